@@ -1,0 +1,1 @@
+"""Text in, prose and raw calls out. Knows no schema, wire format or proxy."""

@@ -1,0 +1,90 @@
+"""Finds the tag in prose at which a block may open. The gate and the parser share one, so they always agree."""
+
+import re
+
+from dsml_lift.markup.pieces import Evidence
+from dsml_lift.markup.quoting import Quoting
+from dsml_lift.markup.tags import HEAD, PARTIAL_HEAD, TAG, Role, identify, read_tag, skip_space
+
+# How far a block with no marker may run before it names its tool.
+_PROBE = 512
+_TAG_ENDS = re.compile(r"[>\n]")
+
+
+def undecided_from(text: str, position: int = 0) -> int:
+    """Where the end of the text may be the start of a tag; its length if nowhere."""
+    start = text.rfind("<", position)
+    return start if start >= 0 and PARTIAL_HEAD.match(text, start) else len(text)
+
+
+class Scanner:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.quoted_tags = 0
+        self._quoting = Quoting()
+        self._unread: list[str] = []
+        # Unmarked elements that are open and are someone else's XML.
+        self._foreign = 0
+
+    def skip(self, prose: str) -> None:
+        self._unread.append(prose)
+
+    def seek(self, text: str, position: int, final: bool) -> tuple[int, bool]:
+        """Pass over prose. Returns where it stops, and whether a block opens there or more text is needed."""
+        stop = len(text) if final else undecided_from(text, position)
+        for head in HEAD.finditer(text, position):
+            if head.start() >= stop:
+                break
+            self.skip(text[position : head.start()])
+            position = head.start()
+            self._quoting.feed("".join(self._unread))
+            self._unread.clear()
+            opens = self._opens_block(head, final)
+            if opens is not False:
+                return position, bool(opens)
+        self.skip(text[position:stop])
+        return stop, False
+
+    def _opens_block(self, head: re.Match[str], final: bool) -> bool | None:
+        _, role, closing = identify(head)
+        if self._quoting.quotes(role, closing):
+            self.quoted_tags += not head["plain"]
+            return False
+        if not head["plain"]:
+            return True
+        if closing:
+            self._foreign = 0 if role is Role.WRAPPER else max(0, self._foreign - 1)
+            return False
+        if not self._quoting.line_is_blank:
+            return False
+        window = head.string[head.start() : head.start() + _PROBE]
+        opens = self._probe(window)
+        if opens is None and (final or len(window) == _PROBE):
+            opens = False
+        if opens is False and role is not Role.WRAPPER:
+            self._foreign += 1
+        return opens
+
+    def _probe(self, text: str) -> bool | None:
+        """Whether a run of unmarked openers leads to a marker or to an offered tool."""
+        position, may_name = 0, not self._foreign
+        while (position := skip_space(text, position)) < len(text):
+            if text[position] != "<":
+                return False
+            if PARTIAL_HEAD.match(text, position) or not _TAG_ENDS.search(text, position):
+                return None
+            if not (match := TAG.match(text, position)):
+                return False
+            tag = read_tag(match)
+            if tag.marked:
+                return True
+            if tag.closing or tag.broken:
+                return False
+            if tag.role is not Role.WRAPPER or "name" in tag.attributes:
+                if may_name and self.evidence.trusts_unmarked and self.evidence.offers(tag.key):
+                    return True
+                if tag.role is Role.OTHER or tag.empty:
+                    return False
+                may_name = False
+            position = tag.end
+        return None

@@ -1,0 +1,202 @@
+"""The spellings of DSML, and the lexer that finds tags. It does not know what a tag means where it stands."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import lru_cache
+
+from dsml_lift.recoveries import Recovery
+
+MARKER = "｜DSML｜"
+OFFICIAL_WRAPPERS = frozenset({"function_calls", "tool_calls", "calls"})
+GROUPS = frozenset({"tool_params", "parameters", "params", "arguments", "args"})
+NAME_ELEMENTS = frozenset({"tool_method", "tool_name", "method"})
+COMMAND_ELEMENTS = frozenset({"tool_command", "command"})
+NAMELESS_COMMAND = "_command"
+SHARED_SUFFIX = 4
+
+
+class Role(Enum):
+    WRAPPER = auto()
+    INVOKE = auto()
+    PARAMETER = auto()
+    SEPARATOR = auto()
+    END = auto()
+    OTHER = auto()
+
+
+# The tokens of V3 and V3.1, as the tags that they amount to: name, role, closing.
+_TOKENS = {
+    "tool calls begin": ("calls", Role.WRAPPER, False),
+    "tool calls end": ("calls", Role.WRAPPER, True),
+    "tool call begin": ("invoke", Role.INVOKE, False),
+    "tool call end": ("invoke", Role.INVOKE, True),
+    "tool sep": ("sep", Role.SEPARATOR, False),
+    "end of sentence": ("end", Role.END, True),
+}
+
+# Every repeat in a head is bounded, so the start of a tag is never held back for long.
+_GAP = r"\s{0,32}+"
+_BAR = "[｜|‖]"
+_BARS = f"{_BAR}(?:{_GAP}{_BAR})?+"
+_NAME = r"[\w.:-]{0,128}+"
+_TOKEN = "|".join(name.replace(" ", "[▁_ ]") for name in _TOKENS)
+
+
+def _head(plain_name: str) -> str:
+    return (
+        f"<{_GAP}(?P<slash>/)?{_GAP}(?:"
+        f"(?P<marker>{_BARS}{_GAP}DSML{_GAP}{_BARS})(?:{_GAP}(?P<late_slash>/))?{_GAP}(?P<name>{_NAME})"
+        f"|{_BARS}{_GAP}(?P<token>{_TOKEN}){_GAP}{_BARS}"
+        f"|(?P<plain>{plain_name}))"
+    )
+
+
+# A quoted value never runs over a tag that matters, so a lost quote can't hide a closer.
+_LESS_THAN = rf"<(?!{_GAP}/?{_GAP}(?:{_BAR}|parameter|invoke))"
+_VALUE = (
+    rf'"(?:[^"\n<]|{_LESS_THAN})*+"'
+    rf"|'(?:[^'\n<]|{_LESS_THAN})*+'"
+    rf"|[“”](?:[^“”\n<]|{_LESS_THAN})*+[“”]"
+    r"""|["'“”‘’]?[\w.:-]++["'“”‘’]?"""
+)
+_QUOTES = "\"'“”‘’"
+_ATTRIBUTE = re.compile(rf"([\w-]*+)[ \t]*+=[ \t]*+({_VALUE})")
+_ATTRIBUTES = rf"(?:(?:[ \t]++[\w-]++|\s*+(?:name|string))?[ \t]*+=[ \t]*+(?:{_VALUE}))*+"
+
+# The start of a tag that can open or close a block.
+HEAD = re.compile(_head(r"(?:invoke|parameter|[a-z_]{0,32}calls|tool_?call)(?![\w.:-])"))
+# The end of a text that may still grow into a head.
+PARTIAL_HEAD = re.compile(
+    f"<{_GAP}/?{_GAP}(?:[a-z_]{{0,40}}+|{_BARS}{_GAP}(?:DS?M?L?{_GAP}|DSML{_GAP}{_BARS}{_GAP}/?{_GAP}{_NAME}"
+    f"|[a-z▁_ ]{{1,20}}+{_GAP}(?:{_BARS}{_GAP})?)?)\\Z"
+)
+TAG = re.compile(
+    _head(r"[A-Za-z_]" + _NAME)
+    + f"(?P<attributes>{_ATTRIBUTES})"
+    + rf"(?:[ \t]*+{_BAR}{{0,2}}+[ \t]*+(?P<empty>/)?(?P<bracket>>)"
+    + rf"|(?P<line_end>(?:[ \t]*+{_BAR}{{1,2}}+)?(?=[ \t]*+(?:[\r\n<]|\Z))))?"
+)
+SPACE = re.compile(r"\s*+")
+TEXT_ON_LINE = re.compile(r"[ \t]*+\S")
+
+
+@dataclass(slots=True, eq=False)
+class Tag:
+    start: int
+    end: int
+    name: str
+    role: Role
+    closing: bool
+    marked: bool
+    legacy: bool
+    attributes: dict[str, str]
+    empty: bool
+    # Its `>` was seen.
+    whole: bool
+    # Something that is no attribute stands where its `>` should be.
+    broken: bool
+    damage: tuple[Recovery, ...]
+    index: int = 0
+    # The next tag, when only white space lies between.
+    neighbour: "Tag | None" = field(default=None, repr=False)
+
+    @property
+    def key(self) -> str:
+        return self.attributes.get("name", self.name)
+
+    @property
+    def structural(self) -> bool:
+        return self.marked or self.role is not Role.OTHER
+
+    @property
+    def frames_calls(self) -> bool:
+        return self.role is Role.WRAPPER or self.role is Role.INVOKE
+
+    def closes(self, opener: "Tag") -> bool:
+        """Whether this closer has the opener's name, or ends like it."""
+        suffix = opener.name[-SHARED_SUFFIX:]
+        alike = self.name == opener.name or (len(suffix) == SHARED_SUFFIX and self.name.endswith(suffix))
+        return self.closing and alike
+
+    def lacks_slash_of(self, opener: "Tag") -> bool:
+        return not self.closing and not self.attributes and self.name in ("", opener.name)
+
+    def shortens(self, name: str) -> bool:
+        stem = self.name.strip("_")
+        return bool(stem) and (name.startswith(stem) or name.endswith(stem))
+
+
+@lru_cache(maxsize=256)
+def _role(name: str) -> Role:
+    if name.endswith("calls") or name in ("tool_call", "toolcall", "tool-call", "function_call"):
+        return Role.WRAPPER
+    if name.endswith("nvoke"):
+        return Role.INVOKE
+    return Role.PARAMETER if name in ("parameter", "param") else Role.OTHER
+
+
+def identify(head: re.Match[str]) -> tuple[str, Role, bool]:
+    """The name and role of a matched head or tag, and whether it closes."""
+    if token := head["token"]:
+        return _TOKENS[token.replace("▁", " ").replace("_", " ")]
+    name = head["plain"] or head["name"]
+    return name, _role(name), bool(head["slash"] or head["late_slash"])
+
+
+def read_tag(match: re.Match[str]) -> Tag:
+    name, role, closing = identify(match)
+    whole = bool(match["bracket"])
+    damage = [] if whole else [Recovery.LOST_BRACKET]
+    if match["token"]:
+        damage += [] if role is Role.END else [Recovery.LEGACY_TOKENS]
+    elif match["marker"] != MARKER:
+        damage.append(Recovery.LOST_MARKER if match["plain"] else Recovery.MARKER_VARIANT)
+    attributes = {}
+    for key, value in _ATTRIBUTE.findall(match["attributes"]):
+        if not (value[0] == value[-1] == '"'):
+            damage.append(Recovery.ODD_QUOTES)
+        attributes[key or "name"] = value[value[0] in _QUOTES : len(value) - (value[-1] in _QUOTES)]
+    # Nothing but the value can follow the `string` attribute.
+    value_follows = match["attributes"].endswith(('"true"', '"false"')) and not match.string.startswith(
+        " ", match.end()
+    )
+    broken = not whole and match["line_end"] is None and not value_follows
+    return Tag(
+        start=match.start(),
+        end=match.end(),
+        name=name,
+        role=role,
+        closing=closing,
+        marked=not match["plain"],
+        legacy=bool(match["token"]),
+        attributes=attributes,
+        empty=bool(match["empty"]),
+        whole=whole,
+        broken=broken,
+        damage=tuple(damage),
+    )
+
+
+def lex(text: str) -> list[Tag]:
+    tags: list[Tag] = []
+    for match in TAG.finditer(text):
+        if match["plain"] and not match["bracket"] and _role(match["plain"]) is Role.OTHER:
+            continue
+        tag = read_tag(match)
+        tag.index = len(tags)
+        if tags and skip_space(text, tags[-1].end) == tag.start:
+            tags[-1].neighbour = tag
+        tags.append(tag)
+    return tags
+
+
+def skip_space(text: str, position: int) -> int:
+    match = SPACE.match(text, position)
+    return match.end() if match else position
+
+
+def starts_line(text: str, position: int) -> bool:
+    while position and text[position - 1] in " \t":
+        position -= 1
+    return not position or text[position - 1] in "\r\n"

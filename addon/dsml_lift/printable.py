@@ -1,0 +1,15 @@
+"""Keeps model text from reaching a terminal as control codes."""
+
+import re
+
+# Controls, line separators, direction overrides and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = " ".join(printable(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 3] + "..."

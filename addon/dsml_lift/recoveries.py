@@ -1,0 +1,75 @@
+"""The names that a report uses. They are stored in flows, so they never change; docs/recoveries.md explains each."""
+
+from enum import StrEnum
+
+
+class Recovery(StrEnum):
+    """One kind of damage that was repaired."""
+
+    MARKER_VARIANT = "marker-variant"
+    LOST_MARKER = "lost-marker"
+    LOST_BRACKET = "lost-bracket"
+    ODD_QUOTES = "odd-quotes"
+    GARBLED_WRAPPER = "garbled-wrapper"
+    REPEATED_WRAPPER = "repeated-wrapper"
+    MISSING_WRAPPER = "missing-wrapper"
+    SUFFIX_CLOSER = "suffix-closer"
+    NAMELESS_CLOSER = "nameless-closer"
+    MISNAMED_CLOSER = "misnamed-closer"
+    SLASHLESS_CLOSER = "slashless-closer"
+    MISSING_CLOSER = "missing-closer"
+    NAME_IN_BODY = "name-in-body"
+    NAME_AS_TAG = "name-as-tag"
+    NAMELESS_COMMAND = "nameless-command"
+    BESPOKE_ELEMENT = "bespoke-element"
+    JSON_BODY = "json-body"
+    SELF_CLOSING = "self-closing"
+    VALUE_IN_ATTRIBUTE = "value-in-attribute"
+    CDATA = "cdata"
+    LEGACY_TOKENS = "legacy-tokens"
+    MARKUP_IN_VALUE = "markup-in-value"
+    STRAY_TAG = "stray-tag"
+    NAME_SPELLING = "name-spelling"
+    NAME_SHELL = "name-shell"
+    NAME_SUBSTRING = "name-substring"
+    KEY_RENAMED = "key-renamed"
+    KEY_ASSIGNED = "key-assigned"
+    ARGUMENTS_UNWRAPPED = "arguments-unwrapped"
+    TYPE_CONVERTED = "type-converted"
+    FROM_REASONING = "from-reasoning"
+    LOOP_COLLAPSED = "loop-collapsed"
+    NATIVE_TWIN = "native-twin"
+    NATIVE_SWALLOWED = "native-swallowed"
+    NATIVE_LEFT_OPEN = "native-left-open"
+    NATIVE_MARKUP = "native-markup"
+    NATIVE_UNWRAPPED = "native-unwrapped"
+
+
+class Reason(StrEnum):
+    """Why markup was left as text."""
+
+    INCOMPLETE = "incomplete"
+    AMBIGUOUS = "ambiguous"
+    MALFORMED = "malformed"
+    NO_NAME = "no-name"
+    BAD_ARGUMENTS = "bad-arguments"
+    UNOFFERED = "unoffered"
+    TOOL_CHOICE = "tool-choice"
+    UPSTREAM_FAILED = "upstream-failed"
+    ECHOED = "echoed"
+    QUOTED = "quoted"
+    MENTIONED = "mentioned"
+    DRAFT = "draft"
+
+    @property
+    def meant_as_call(self) -> bool:
+        return self not in (Reason.ECHOED, Reason.QUOTED, Reason.MENTIONED, Reason.DRAFT)
+
+
+class NotACall(Exception):
+    """Markup that has to stay text."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail

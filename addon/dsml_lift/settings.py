@@ -1,0 +1,62 @@
+"""What a user can set. Each field is the mitmproxy option `dsml_<field>`, and is validated from its text."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+
+Size = Annotated[ByteSize, Field(gt=0)]
+
+
+def _option(default: str | list[str], help: str, **constraints: Any) -> Any:
+    """The default is written as a user would write it, and validated like any other value."""
+    return Field(default, description=help, **constraints)
+
+
+def _names(values: list[str]) -> frozenset[str]:
+    return frozenset(name.strip().lower() for value in values for name in value.split(",") if name.strip())
+
+
+def _any_case(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.IGNORECASE)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_default=True, extra="forbid")
+
+    filter: str = _option("", help="Touch only the requests that match this flow filter.")
+    models: Annotated[re.Pattern[str], BeforeValidator(_any_case)] = _option(
+        "deepseek", help="Models (a regular expression) that get the repairs which rest on no DSML marker."
+    )
+    shell_names: Annotated[frozenset[str], BeforeValidator(_names)] = _option(
+        [], help="More names that mean 'run a shell command'."
+    )
+    substring: bool = _option("true", help="Match a tool by a unique part of its name: true or false.")
+    unoffered: Literal["call", "text"] = _option(
+        "call", help="What a call to a tool that was not offered becomes: call or text."
+    )
+    history: Literal["keep", "clean"] = _option(
+        "keep", help="Leaked markup in a request's earlier assistant messages: keep or clean."
+    )
+    dead_turn: Literal["pass", "error"] = _option(
+        "pass", help="How a turn ends when its markup yields no call: pass or error."
+    )
+    keepalive: float = _option(
+        "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while text is held; 0 for none."
+    )
+    keep_credentials: bool = _option("false", help="Save credential headers with -w, for client replay: true or false.")
+    max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
+    max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")
+    max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
+    max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
+    max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
+
+
+class LimitExceeded(Exception):
+    """Past a limit, traffic goes on unchanged."""
+
+    def __init__(self, field: str, limit: int) -> None:
+        super().__init__(f"over the limit dsml_{field}={limit}")
