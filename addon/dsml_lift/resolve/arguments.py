@@ -1,0 +1,137 @@
+"""Moves a call's values to the keys that a schema declares, and gives them its types."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from dsml_lift.jsontext import INVALID, Json, read_value
+from dsml_lift.markup.pieces import Encoding, RawArgument, raw_arguments
+from dsml_lift.recoveries import NotACall, Reason, Recovery
+from dsml_lift.resolve.schema import Schema, has_type
+
+WRAPPER_KEYS = frozenset({"arguments", "args", "input", "parameters", "params", "tool_params", "tool_input"})
+_COMMAND_KEYS = {"cmd", "command"}
+_SYNONYMS = [
+    _COMMAND_KEYS,
+    {"path", "filepath", "file", "filename"},
+    {"workdir", "cwd", "workingdirectory", "workingdir"},
+    {"content", "contents", "filetext"},
+    {"oldstring", "oldstr", "oldtext"},
+    {"newstring", "newstr", "newtext"},
+]
+_SEPARATORS = re.compile(r"[\W_]+")
+
+
+@dataclass
+class Changes:
+    """What resolving changed, for the report."""
+
+    recoveries: set[Recovery] = field(default_factory=set)
+    steps: list[str] = field(default_factory=list)
+
+    def add(self, recovery: Recovery, step: str) -> None:
+        self.recoveries.add(recovery)
+        self.steps.append(step)
+
+
+def matching_keys(key: str, schema: Schema) -> list[str]:
+    """The declared keys that a key may mean."""
+    if key in schema.properties:
+        return [key]
+    loose = _loose(key)
+    synonyms = next((group for group in _SYNONYMS if loose in group), set())
+    alike = [declared for declared in schema.properties if _loose(declared) == loose]
+    return alike or [declared for declared in schema.properties if _loose(declared) in synonyms]
+
+
+def resolve_arguments(arguments: list[RawArgument], schema: Schema, is_shell: bool, changes: Changes) -> Json:
+    arguments = _unwrap(arguments, schema, is_shell, changes)
+    written = {argument.key for argument in arguments}
+    targets = [_target(argument.key, written, schema, is_shell) for argument in arguments]
+    claims = Counter(targets)
+    resolved = {}
+    for argument, target in zip(arguments, targets, strict=True):
+        key = target if claims[target] == 1 else argument.key
+        if key is None:
+            raise NotACall(Reason.BAD_ARGUMENTS, "a value has no key, and the tool has no single place for it")
+        if key != argument.key:
+            renamed = argument.key is not None and key in matching_keys(argument.key, schema)
+            recovery = Recovery.KEY_RENAMED if renamed else Recovery.KEY_ASSIGNED
+            changes.add(recovery, f"key {argument.key or '(none)'} -> {key}")
+        resolved[key] = _typed(key, argument, schema.types(key), changes)
+    return resolved
+
+
+def freeform_input(arguments: list[RawArgument]) -> str:
+    if len(arguments) != 1:
+        raise NotACall(Reason.BAD_ARGUMENTS, f"a freeform tool takes one value, and the call has {len(arguments)}")
+    (argument,) = arguments
+    value = read_value(argument.text) if argument.encoding is Encoding.JSON else None
+    if argument.key in WRAPPER_KEYS and isinstance(value, dict) and value.keys() == {"input"}:
+        return freeform_input(raw_arguments(value))
+    return value if isinstance(value, str) else argument.text
+
+
+def _loose(key: str) -> str:
+    return _SEPARATORS.sub("", key).lower()
+
+
+def _unwrap(arguments: list[RawArgument], schema: Schema, is_shell: bool, changes: Changes) -> list[RawArgument]:
+    while len(arguments) == 1 and (sole := arguments[0]).key in WRAPPER_KEYS and sole.key not in schema.properties:
+        inner = read_value(sole.text)
+        inner = read_value(inner) if isinstance(inner, str) else inner
+        # With no schema `input` may be the tool's own key, and only `arguments` is sure to be a wrapper.
+        if not schema.properties and (sole.key != "arguments" or not isinstance(inner, dict)):
+            break
+        if isinstance(inner, dict):
+            arguments = raw_arguments(inner)
+        elif isinstance(inner, list) or sole.text.lstrip().startswith("{") or not _sole_string(schema, is_shell):
+            break
+        else:
+            arguments = [RawArgument(None, sole.text, sole.encoding)]
+        changes.add(Recovery.ARGUMENTS_UNWRAPPED, f"key {sole.key} unwrapped")
+    return arguments
+
+
+def _sole_string(schema: Schema, is_shell: bool) -> str | None:
+    return "cmd" if is_shell and not schema.is_known else schema.only_required_string()
+
+
+def _target(key: str | None, written: set[str | None], schema: Schema, is_shell: bool) -> str | None:
+    if key is None:
+        return _sole_string(schema, is_shell)
+    if key in schema.properties:
+        return key
+    matches = matching_keys(key, schema)
+    if not matches and is_shell and key in _COMMAND_KEYS and (sole := schema.only_required_string()):
+        matches = [sole]
+    unfilled = [match for match in matches if match not in written]
+    return unfilled[0] if len(unfilled) == 1 else key
+
+
+def _typed(key: str, argument: RawArgument, types: set[str], changes: Changes) -> Any:
+    text = argument.text
+    stated = read_value(text) if argument.encoding is Encoding.JSON else text
+    if stated is not INVALID and (has_type(stated, types) or stated is None):
+        return stated
+    value = _converted(stated if isinstance(stated, str) else text, types)
+    if value is INVALID:
+        if types and types <= {"array", "object", "null"} and read_value(text) is INVALID:
+            raise NotACall(Reason.BAD_ARGUMENTS, f"{key!r} must be an array or object and is not valid JSON")
+        return text if stated is INVALID else stated
+    if argument.encoding is not Encoding.UNSTATED:
+        changes.add(Recovery.TYPE_CONVERTED, f"key {key} read as {' or '.join(sorted(types)) or 'string'}")
+    return value
+
+
+def _converted(text: str, types: set[str]) -> Any:
+    """The text as one of the types, where that loses nothing."""
+    value = read_value(text.lower() if text.strip() in ("True", "False") else text)
+    if isinstance(value, float):
+        exact = len(text) < 100 and Decimal(repr(value)) == Decimal(text.strip())
+        value = INVALID if not exact else int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if value is not INVALID and not isinstance(value, str) and has_type(value, types):
+        return value
+    return text if has_type(text, types) else INVALID

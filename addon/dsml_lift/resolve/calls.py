@@ -1,0 +1,58 @@
+"""Resolves a raw call against the offered tools."""
+
+from dataclasses import dataclass
+
+from dsml_lift.jsontext import Json, write_value
+from dsml_lift.markup.pieces import RawCall
+from dsml_lift.recoveries import NotACall
+from dsml_lift.resolve.arguments import Changes, freeform_input, resolve_arguments
+from dsml_lift.resolve.names import Match, find_tool, is_shell
+from dsml_lift.resolve.tools import Offer, Tool
+from dsml_lift.settings import Settings
+
+
+@dataclass
+class Call:
+    tool: Tool
+    # A freeform tool's text stands under "input".
+    arguments: Json
+    offered: bool
+    changes: Changes
+    id: str = ""
+
+    @property
+    def payload(self) -> str:
+        """The arguments as the wire carries them."""
+        return str(self.arguments["input"]) if self.tool.kind == "freeform" else write_value(self.arguments)
+
+    def is_same(self, other: "Call") -> bool:
+        return self.tool.full_name == other.tool.full_name and self.arguments == other.arguments
+
+
+def resolve(raw: RawCall, offer: Offer, settings: Settings) -> Call:
+    """Raises NotACall if the arguments can't be read without a guess."""
+    match = find_tool(raw.name, offer, settings)
+    if isinstance(match, Match):
+        try:
+            call = _call(raw, match.tool, True, settings)
+        except NotACall:
+            if not match.must_fit:
+                raise
+        else:
+            if not match.must_fit or match.tool.shape.fits(call.arguments):
+                if match.how:
+                    call.changes.recoveries.add(match.how)
+                    call.changes.steps.insert(0, f"name {raw.name} -> {match.tool.full_name} ({match.how})")
+                return call
+        match = f"the arguments do not fit {match.tool.full_name}"
+    call = _call(raw, Tool(name=raw.name), False, settings)
+    call.changes.steps.insert(0, f"name {raw.name} kept: {match}")
+    return call
+
+
+def _call(raw: RawCall, tool: Tool, offered: bool, settings: Settings) -> Call:
+    changes = Changes(set(raw.recoveries))
+    if tool.kind == "freeform":
+        return Call(tool, {"input": freeform_input(raw.arguments)}, offered, changes)
+    runs_commands = is_shell(tool.name.rpartition("__")[2], settings)
+    return Call(tool, resolve_arguments(raw.arguments, tool.shape, runs_commands, changes), offered, changes)
