@@ -1,0 +1,54 @@
+"""A finished reply as a test case, in the form of tests/cases/."""
+
+from dsml_lift.jsontext import INVALID, Json, read_value
+from dsml_lift.resolve.tools import Tool
+from dsml_lift.turn.policy import Ending
+from dsml_lift.wire.reply import Reply
+
+_FINISH_REASONS = {
+    Ending.STOP: "stop",
+    Ending.LENGTH: "length",
+    Ending.UNSURE: "length",
+    Ending.FAILED: "content_filter",
+}
+
+
+def as_case(case_id: str, protocol: str, reply: Reply) -> Json:
+    """What is expected is what comes out today, so the person who exports a bug must correct it."""
+    request, turn = reply.request, next(iter(reply.turns.values()), None) or reply.turn()
+    tools = request.offer.tools
+    case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": request.model}
+    if any(tool.namespace or tool.kind != "function" for tool in tools):
+        case |= {"protocols": [protocol], "wire_tools": [_wire_tool(tool) for tool in tools]}
+    else:
+        case["tools"] = [{"name": tool.name, "parameters": tool.parameters or {"type": "object"}} for tool in tools]
+    allowed = request.allowed_names()
+    if allowed is not None and len(allowed) <= 1:
+        case["tool_choice"] = next(({"type": "function", "function": {"name": name}} for name in allowed), "none")
+    if turn.reasoning.length:
+        case["reasoning"] = turn.reasoning.read()
+    if natives := turn.natives.calls:
+        case["native_calls"] = [{"name": native.tool.full_name, "arguments": native.read()} for native in natives]
+    finish = _FINISH_REASONS[turn.ending or Ending.FAILED]
+    by_name = {tool.full_name: tool for tool in tools}
+    calls = [_expected(by_name.get(call.name) or Tool(name=call.name), call.arguments) for call in turn.report().calls]
+    return case | {
+        "content": turn.text.read(),
+        "finish_reason": "tool_calls" if natives and finish == "stop" else finish,
+        "expect": {"calls": calls, "text": turn.text.final()},
+    }
+
+
+def _wire_tool(tool: Tool) -> Json:
+    kind = "custom" if tool.kind == "freeform" else tool.kind
+    flat = {"type": kind, "name": tool.name} | ({"parameters": tool.parameters} if tool.parameters else {})
+    return {"type": "namespace", "name": tool.namespace, "tools": [flat]} if tool.namespace else flat
+
+
+def _expected(tool: Tool, payload: str) -> Json:
+    named = {"name": tool.name} | ({"namespace": tool.namespace} if tool.namespace else {})
+    if tool.kind == "freeform":
+        return {"type": "custom_tool_call", **named, "input": payload}
+    arguments = read_value(payload)
+    head = {"type": "tool_search_call"} if tool.kind == "tool_search" else named
+    return {**head, "arguments": payload if arguments is INVALID else arguments}

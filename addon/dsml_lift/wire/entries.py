@@ -1,0 +1,100 @@
+"""An upstream event while it waits to go out, and the places in it that carry the turn's text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dsml_lift.jsontext import Json, as_list
+from dsml_lift.markup.channel import Channel
+
+Path = tuple[str | int, ...]
+
+
+def dig(data: Any, path: Path) -> Any:
+    for step in path:
+        data = data[step]
+    return data
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """A numbered part of a Responses or Messages reply."""
+
+    index: int
+    kind: str
+    slots: dict[int, "Slot"] = field(default_factory=dict)
+    # It holds nothing but text so far, and the client has not heard of it, so it can still be left out.
+    optional: bool = False
+    closed: bool = False
+    left_out: bool = False
+
+    @property
+    def is_undecided(self) -> bool:
+        written = [slot for slot in self.slots.values() if slot.end > slot.start]
+        if not self.optional or any(slot.channel.cleared > slot.start for slot in written):
+            return False
+        return bool(written) or not self.closed
+
+    @property
+    def is_emptied(self) -> bool:
+        slots = self.slots.values()
+        edited = any(slot.channel.is_edited(slot.start, slot.end) for slot in slots)
+        return edited and self.closed and not any(slot.final().strip() for slot in slots)
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """The stretch of a channel that one text part or call holds."""
+
+    channel: Channel
+    # Makes the protocol's event that adds this text to the slot.
+    delta: Callable[[str], Json]
+    start: int = 0
+    end: int = 0
+
+    def final(self) -> str:
+        return self.channel.final(self.start, self.end)
+
+
+class Span(NamedTuple):
+    slot: Slot
+    start: int
+    end: int
+    # Where the text stands in the event. None if the event must only wait for it.
+    path: Path | None
+    is_delta: bool
+    # The event holds the JSON value itself, not its text.
+    is_decoded: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """It keeps bytes and not parsed data, because a long call keeps very many entries waiting."""
+
+    raw: bytes
+    spans: tuple[Span, ...] = ()
+    block: Block | None = None
+    opens_block: bool = False
+    # Set when the event is nothing but a delta. Neighbours with the same pattern differ only in their text.
+    pattern: object = None
+    changes: tuple[Callable[[Json], object], ...] = ()
+    before: tuple[Json, ...] = ()
+    after: tuple[Json, ...] = ()
+    dropped: bool = False
+
+    def set(self, path: Path, value: Any) -> None:
+        self.changes += (lambda data: dig(data, path[:-1]).update({path[-1]: value}),)
+
+    def extend(self, path: Path, items: list[Json]) -> None:
+        def change(data: Json) -> None:
+            holder = dig(data, path[:-1])
+            holder[path[-1]] = as_list(holder.get(path[-1])) + items
+
+        self.changes += (change,)
+
+    @property
+    def is_ready(self) -> bool:
+        for span in self.spans:
+            if span.end > span.slot.channel.cleared:
+                return False
+        return not (self.opens_block and self.block and self.block.is_undecided)
