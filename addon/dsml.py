@@ -1,0 +1,5 @@
+"""mitmdump -s addon/dsml.py"""
+
+from dsml_lift.proxy.addon import DsmlLift
+
+addons = [DsmlLift()]

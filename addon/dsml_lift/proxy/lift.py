@@ -1,0 +1,99 @@
+"""Lifts a flow whose reply is all there: unstreamed, compressed, saved or replayed."""
+
+import logging
+
+from mitmproxy import http
+
+from dsml_lift.printable import one_line
+from dsml_lift.proxy import record
+from dsml_lift.settings import LimitExceeded, Settings
+from dsml_lift.turn.report import Report
+from dsml_lift.wire.protocols import Protocol, protocol_at
+from dsml_lift.wire.reply import Reply, Unreadable
+
+logger = logging.getLogger(__name__)
+
+NO_BODY = (
+    "the flow was saved with no body, as mitmproxy does with streamed ones. "
+    "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py -w FILE"
+)
+_DEAD_TURN_STATUS = 502
+
+
+class CannotLift(Exception):
+    """A model flow that has to be left as it is, and why."""
+
+
+def protocol_of(flow: http.HTTPFlow) -> Protocol | None:
+    """The protocol of a model request. While its body is not there, the path alone decides."""
+    protocol = protocol_at(flow.request.path) if flow.request.method == "POST" else None
+    body = flow.request.get_content(strict=False) if protocol else None
+    return protocol if protocol and (body is None or any(key in body for key in protocol.keys)) else None
+
+
+def has_turn(flow: http.HTTPFlow) -> bool:
+    """Whether upstream answered a model request with something other than an error."""
+    answered = flow.response and (flow.response.status_code == 200 or "dsml_original_status" in flow.metadata)
+    return bool(answered and protocol_of(flow))
+
+
+def start_reply(flow: http.HTTPFlow, settings: Settings) -> Reply:
+    protocol, body = protocol_of(flow), flow.request.get_content(strict=False)
+    if not protocol:
+        raise CannotLift("it is not a model request")
+    if body is None:
+        raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
+    reply = protocol.start(body, settings)
+    if len(body) > settings.max_request:
+        reply.stop(LimitExceeded("max_request", settings.max_request))
+    return reply
+
+
+def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Reply, bytes, bytes]:
+    """Without touching the flow: the finished reply, upstream's body and the body to send."""
+    assert flow.response
+    original = record.original_body(flow)
+    if not original:
+        raise CannotLift("the reply has no body, or mitmproxy streamed it past us" if flow.live else NO_BODY)
+    reply = start_reply(flow, settings)
+    if len(original) > settings.max_record:
+        reply.stop(LimitExceeded("max_record", settings.max_record))
+    sent = reply.feed(original) + reply.close()
+    return reply, original, original if reply.fault else sent
+
+
+def lift(flow: http.HTTPFlow, settings: Settings) -> None:
+    assert flow.response
+    reply, original, sent = rewrite(flow, settings)
+    report = reply.report()
+    record.restore(flow)
+    changed = sent != original
+    record.store(flow, report, original if changed else None, flow.response.status_code if reply.is_error else None)
+    if changed:
+        flow.response.content = sent
+    if reply.is_error:
+        record.set_status(flow.response, _DEAD_TURN_STATUS)
+    announce(flow, report, reply.fault)
+
+
+def report_of(flow: http.HTTPFlow, settings: Settings) -> Report:
+    """The stored report, or the one that lifting would give."""
+    return record.stored_report(flow) if record.exists(flow) else rewrite(flow, settings)[0].report()
+
+
+def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
+    if report.outcome == "clean":
+        return
+    level = logging.INFO if report.outcome in ("lifted", "mended", "cleaned") else logging.WARNING
+    if fault and not isinstance(fault, LimitExceeded | Unreadable):
+        level = logging.ERROR
+    logger.log(level, "%s [%s]", record.summary(report), place(flow))
+
+
+def warn(flow: http.HTTPFlow, message: str) -> None:
+    logger.warning("dsml: %s [%s]", message, place(flow))
+
+
+def place(flow: http.HTTPFlow) -> str:
+    # The query may hold a key.
+    return one_line(flow.request.pretty_host + flow.request.path.partition("?")[0])
