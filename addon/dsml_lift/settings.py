@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
 Size = Annotated[ByteSize, Field(gt=0)]
 
@@ -53,6 +53,14 @@ class Settings(BaseModel):
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
     max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
     max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
+
+
+def parse_settings(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = (f"dsml_{each['loc'][0]}={each['input']!r}: {each['msg']}" for each in error.errors())
+        raise ValueError("; ".join(problems)) from None
 
 
 class LimitExceeded(Exception):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from mitmproxy import ctx
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
-from pydantic import ValidationError
 
-from dsml_lift.settings import Settings
+from dsml_lift.settings import Settings, parse_settings
 
 PREFIX = "dsml_"
 
@@ -27,12 +26,7 @@ def read() -> Settings:
     unknown = [name for name in ctx.options.deferred if name.startswith(PREFIX) and name not in ctx.options]
     if unknown:
         raise OptionsError(f"{unknown[0]} is not an option of dsml-lift")
-    return validate({field: getattr(ctx.options, PREFIX + field) for field in Settings.model_fields})
-
-
-def validate(values: dict[str, object]) -> Settings:
     try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        problems = (f"{PREFIX}{each['loc'][0]}={each['input']!r}: {each['msg']}" for each in error.errors())
-        raise OptionsError("; ".join(problems)) from None
+        return parse_settings({field: getattr(ctx.options, PREFIX + field) for field in Settings.model_fields})
+    except ValueError as error:
+        raise OptionsError(str(error)) from None

@@ -1,0 +1,1 @@
+"""The command dsml-lift: a thin layer over mitmproxy."""

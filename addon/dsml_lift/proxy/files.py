@@ -1,0 +1,123 @@
+"""Reads the turns in a flow or HAR file, as many as can be read."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from mitmproxy import http, io
+from mitmproxy.flow import Flow
+from mitmproxy.io.har import request_to_flow
+from pydantic_core import from_json
+
+from dsml_lift.jsontext import as_object
+from dsml_lift.proxy import record
+from dsml_lift.proxy.lift import CannotLift, has_turn, protocol_of, report_of, start_reply
+from dsml_lift.settings import Settings
+from dsml_lift.turn.report import Report
+
+_FLOW_START = re.compile(rb"(\d{1,12}):")
+_FOREIGN = "it is neither a mitmproxy flow file nor a HAR file"
+
+
+@dataclass
+class SavedTurn:
+    number: int
+    host: str
+    model: str
+    protocol: str
+    report: Report
+    # The addon did not see it live, so the report says what it would have done.
+    recorded: bool
+
+
+class FileProblem(Exception):
+    pass
+
+
+def read_turns(path: Path, settings: Settings, progress: Callable[[float], None]) -> Iterator[SavedTurn | FileProblem]:
+    seen = set()
+    try:
+        with path.open("rb") as file:
+            for number, flow in enumerate(_flows(file, path.stat().st_size, progress), 1):
+                if isinstance(flow, FileProblem):
+                    yield flow
+                # mitmproxy saves a flow twice if it has both a response and an error.
+                elif (
+                    isinstance(flow, http.HTTPFlow)
+                    and has_turn(flow)
+                    and (flow.id, flow.request.timestamp_start) not in seen
+                ):
+                    seen.add((flow.id, flow.request.timestamp_start))
+                    yield _turn(number, flow, settings)
+    except OSError as error:
+        yield FileProblem(f"it can't be read: {error.strerror}")
+    except FileProblem as problem:
+        yield problem
+
+
+def _turn(number: int, flow: http.HTTPFlow, settings: Settings) -> SavedTurn | FileProblem:
+    protocol = protocol_of(flow)
+    assert protocol
+    try:
+        report, model = report_of(flow, settings), start_reply(flow, settings).request.model
+    except (CannotLift, record.UnreadableRecord) as reason:
+        return FileProblem(f"flow {number}: {reason}")
+    if not report.turns and not report.fault:
+        return FileProblem(f"flow {number}: its reply is not {protocol.name} JSON or events in UTF-8")
+    return SavedTurn(number, flow.request.pretty_host, model, protocol.name, report, record.exists(flow))
+
+
+def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem]:
+    start = file.peek(16)
+    if not start:
+        raise FileProblem("it is empty")
+    if not _FLOW_START.match(start):
+        yield from _har_flows(file.read(), progress)
+        return
+    count = position = 0
+    try:
+        for flow in io.FlowReader(file).stream():
+            count, position = count + 1, file.tell() if file.seekable() else 0
+            progress(position / max(1, size))
+            yield flow
+    except Exception as error:  # mitmproxy's reader raises all kinds.
+        raise FileProblem(_diagnose(file, position, size, count, error)) from error
+
+
+def _diagnose(file: BufferedReader, position: int, size: int, count: int, error: Exception) -> str:
+    file.seek(position)
+    head = file.read(16)
+    length = _FLOW_START.match(head)
+    if head.isdigit() or (length and position + length.end() + int(length[1]) >= size):
+        return f"it is cut off after {count} whole flow{'s' * (count != 1)}"
+    return f"flow {count + 1} is damaged or from a newer mitmproxy: {error}"
+
+
+def _har_flows(data: bytes, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem]:
+    problem = ""
+    try:
+        har: Any = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        try:
+            har, problem = from_json(data.removeprefix(b"\xef\xbb\xbf"), allow_partial=True), "it is cut off"
+        except ValueError:
+            is_har = b'"entries"' in data
+            raise FileProblem(f"it is a HAR file that is not valid JSON: {error}" if is_har else _FOREIGN) from error
+    entries = as_object(as_object(har).get("log")).get("entries")
+    if not isinstance(entries, list):
+        raise FileProblem(problem if problem and "log" in as_object(har) else _FOREIGN)
+    for number, entry in enumerate(entries, 1):
+        progress(number / len(entries))
+        try:
+            flow = request_to_flow(entry)
+        except Exception as error:  # As above.
+            if not (problem and number == len(entries)):
+                yield FileProblem(f"entry {number} is not a valid HAR entry: {error!r}")
+        else:
+            yield flow
+    if problem:
+        raise FileProblem(problem)
