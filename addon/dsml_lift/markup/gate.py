@@ -1,10 +1,15 @@
 """Lets prose through as it arrives, and holds everything from the first unquoted tag on."""
 
+from itertools import chain
+
 from dsml_lift.markup.channel import Channel
 from dsml_lift.markup.parser import parse
 from dsml_lift.markup.pieces import Block, Evidence
 from dsml_lift.markup.scanner import Scanner, undecided_from
 from dsml_lift.markup.tags import HEAD
+
+# What stands before the first tag shows whether it is part of a sentence.
+_CONTEXT = 16
 
 
 class Gate(Channel):
@@ -35,7 +40,11 @@ class Gate(Channel):
         if not self._holding:
             return "", []
         held = self.read(self.cleared)
-        blocks, ends_in_value = parse(held, self.scanner, cut_off, self._max_nesting)
+        before = self.read(max(0, self.cleared - _CONTEXT), self.cleared).replace("<", "x")
+        blocks, ends_in_value = parse(before + held, len(before), self.scanner, cut_off, self._max_nesting)
+        for piece in chain.from_iterable(blocks):
+            piece.start -= len(before)
+            piece.end -= len(before)
         self._holding = False
         self._scanned = self.cleared = self.length
         # Text that comes later may be the rest of that value.
@@ -61,4 +70,4 @@ class Gate(Channel):
 
 def parse_whole(text: str, evidence: Evidence, max_nesting: int) -> list[Block]:
     """The unquoted markup in a finished text."""
-    return parse(text, Scanner(evidence), False, max_nesting)[0] if HEAD.search(text) else []
+    return parse(text, 0, Scanner(evidence), False, max_nesting)[0] if HEAD.search(text) else []

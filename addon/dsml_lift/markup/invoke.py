@@ -34,7 +34,7 @@ class Source:
             return False
         if tag.role is Role.PARAMETER:
             is_argument = "string" in tag.attributes and self.evidence.declares(None, tag.key)
-            return self.evidence.offers(tag.key) and not is_argument
+            return self.evidence.offers(tag.key) and not (is_argument or tag.empty)
         if "string" in tag.attributes:
             return False
         if tag.role is Role.INVOKE or tag.name == NAMELESS_COMMAND or tag.name in NAME_ELEMENTS:
@@ -69,7 +69,8 @@ class InvokeReader:
             pass
         if not self._name:
             raise NotACall(Reason.NO_NAME, "the call names no tool")
-        return RawCall(opener.start, self.position, self._name, list(self._arguments.values()), self._recoveries)
+        arguments, markup = list(self._arguments.values()), self._text[opener.start : self.position]
+        return RawCall(opener.start, self.position, self._name, arguments, self._recoveries, markup)
 
     def skip_orphan(self) -> None:
         """Pass over an argument that belongs to no call, so that nothing inside it is taken for one."""
@@ -167,10 +168,16 @@ class InvokeReader:
     def _end_before(self, tag: Tag) -> bool:
         if self._source.cut_off:
             raise NotACall(Reason.INCOMPLETE, "the call has no closer in a turn that was cut off")
-        if not self._arguments and not tag.closing:
+        if not self._arguments and not tag.closing and self._may_begin_again(tag):
             raise NotACall(Reason.INCOMPLETE, "the call was begun again")
         self._recoveries.add(Recovery.MISSING_CLOSER)
         return True
+
+    def _may_begin_again(self, tag: Tag) -> bool:
+        """Whether an opener straight after this call's own may be anything but the next call or the block's end."""
+        if tag.role is Role.WRAPPER:
+            return bool(tag.neighbour and tag.neighbour.attributes)
+        return tag.key == self._name or not self._source.evidence.offers(tag.key)
 
     def _begins_next_call(self, tag: Tag) -> bool:
         if "string" in tag.attributes or "value" in tag.attributes:

@@ -36,6 +36,9 @@ class Layout:
     def in_quotes(self, tag: Tag) -> bool:
         if tag.closing:
             return self.text.startswith(("'", '"', "`", "\\"), self.last_of_run[tag].end)
+        return self.follows_quote(tag)
+
+    def follows_quote(self, tag: Tag) -> bool:
         return bool(_OPENING_QUOTE.search(self.text, max(0, tag.start - 3), tag.start))
 
     def in_sentence(self, tag: Tag) -> bool:

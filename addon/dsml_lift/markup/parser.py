@@ -18,13 +18,12 @@ _FULL_STOP = re.compile(r"[.!?。！] ?\Z")
 _SENTENCE_BEFORE = re.compile(r"[^\s.!?。…] \Z")
 
 
-def parse(text: str, scanner: Scanner, cut_off: bool, max_nesting: int) -> tuple[list[Block], bool]:
-    """The blocks in a text, and whether it ends inside a value."""
+def parse(text: str, position: int, scanner: Scanner, cut_off: bool, max_nesting: int) -> tuple[list[Block], bool]:
+    """The blocks in a text from a position on, and whether it ends inside a value."""
     source = Source(Layout(text), scanner.evidence, cut_off, max_nesting)
     blocks: list[Block] = []
     # Openers that are not closed yet: dropped with their block, or left as text.
     unclosed: dict[str, bool] = {}
-    position = 0
     while True:
         start, opens = scanner.seek(text, position, final=True)
         if not opens:
@@ -162,7 +161,7 @@ class BlockReader:
         if tag.role is Role.INVOKE and following and following.attributes == tag.attributes and not tag.empty:
             return Framing(tag.start, tag.end, opens=True)
         reader = InvokeReader(self._source, tag)
-        failure = NotACall(Reason.NO_NAME, "an argument stands in no call")
+        failure = NotACall(Reason.NO_NAME if self._marked else Reason.MENTIONED, "an argument stands in no call")
         try:
             reader.skip_orphan()
         except Unclosed as unclosed:

@@ -50,6 +50,7 @@ class RawCall:
     name: str
     arguments: list[RawArgument]
     recoveries: set[Recovery] = field(default_factory=set)
+    markup: str = ""
 
 
 @dataclass(slots=True)

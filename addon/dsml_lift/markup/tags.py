@@ -113,6 +113,13 @@ class Tag:
     def frames_calls(self) -> bool:
         return self.role is Role.WRAPPER or self.role is Role.INVOKE
 
+    @property
+    def names_end_of_call(self) -> bool:
+        """An invoke's closer, with or without its slash."""
+        following = self.neighbour
+        has_child = following and not following.closing and not following.frames_calls
+        return self.role is Role.INVOKE and not self.attributes and (self.closing or not has_child)
+
     def closes(self, opener: "Tag") -> bool:
         """Whether this closer has the opener's name, or ends like it."""
         suffix = opener.name[-SHARED_SUFFIX:]

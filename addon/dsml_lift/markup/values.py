@@ -52,6 +52,7 @@ class ValueReader:
         self._layout = layout
         self._opener = opener
         self._enclosing = enclosing
+        self._is_whole_call = opener in enclosing
         self._is_free = is_free
         self._cut_off = cut_off
         self._max_nesting = max_nesting
@@ -59,7 +60,7 @@ class ValueReader:
         self._partner = layout.partner.get(opener)
         self._nested: list[Tag] = []
         self._holds_markup = False
-        # With a block or its own closer inside it, only a closer can end the value.
+        # With a tag inside it that is not in quotes, only a closer can end the value.
         self._needs_closer = False
         self._unmarked_depth = 0
         self._unmarked_closer: Tag | None = None
@@ -75,6 +76,7 @@ class ValueReader:
             if isinstance(step, Value):
                 return step
             self._holds_markup |= tag.structural
+            self._needs_closer |= tag.structural and not self._layout.in_quotes(tag)
             if step:
                 index = step.index
         raise self._unclosed(Reason.INCOMPLETE, "never ends")
@@ -87,8 +89,11 @@ class ValueReader:
             return tag.structural or tag.name in (opener.name, opener.key) or self._is_plain_structure(tag)
         if tag.name in (opener.name, opener.key) and not tag.empty and not self._nested:
             self._unmarked_depth += -1 if tag.closing else 1
-            if self._unmarked_depth < 0 and tag.neighbour and not self._unmarked_closer:
-                self._unmarked_closer = tag
+            following = tag.neighbour
+            if self._unmarked_depth < 0 and following and not self._unmarked_closer:
+                ends_call = following.closing and following.frames_calls
+                next_argument = not following.closing and following.role is Role.PARAMETER
+                self._unmarked_closer = tag if following.marked or ends_call or next_argument else None
         return False
 
     def _is_plain_structure(self, tag: Tag) -> bool:
@@ -103,16 +108,17 @@ class ValueReader:
         if not tag.closing and not tag.lacks_slash_of(nested[-1]):
             self._nest(tag)
             return True
+        if self._layout.follows_quote(tag) and self._layout.in_quotes(tag):
+            return True
         for depth in reversed(range(len(nested))):
             if tag.name in ("", nested[depth].name) or tag.closes(nested[depth]):
                 del nested[depth:]
                 return True
-        if tag.closes(self._opener):
+        if tag is self._partner:  # The openers were never closed, but the value is.
             nested.clear()
         return bool(nested)
 
     def _nest(self, tag: Tag) -> None:
-        self._needs_closer = True
         if not tag.empty and tag.role is not Role.SEPARATOR:
             self._nested.append(tag)
         if len(self._nested) > self._max_nesting:
@@ -131,15 +137,12 @@ class ValueReader:
 
     def _meet_own_closer(self, tag: Tag) -> Value | Tag | None:
         layout = self._layout
-        is_call_end = self._opener in self._enclosing
-        if layout.is_mention(tag) or (layout.text_follows_on_line(tag) and not is_call_end):
-            self._needs_closer = True
+        if layout.is_mention(tag) or (layout.text_follows_on_line(tag) and not self._is_whole_call):
             return None
         later = layout.partner.get(tag)
         if later and self._goes_on(tag, later):
             return later
-        if self._cut_off and not tag.neighbour and not is_call_end:
-            self._needs_closer = True
+        if self._cut_off and not tag.neighbour and not self._is_whole_call:
             return None
         return self._closed_by(tag)
 
@@ -157,7 +160,7 @@ class ValueReader:
         if tag.role is Role.END or (tag.closing and layout.is_mention(tag)):
             return None
         ends_outer = self._ends_enclosing(tag)
-        if not ends_outer and not tag.neighbour and not (self._opener in self._enclosing and layout.ends_text(tag)):
+        if not ends_outer and not tag.neighbour and not (self._is_whole_call and layout.ends_text(tag)):
             return None
         if self._partner and self._partner.index > tag.index and self._closes_properly(tag, self._partner):
             return self._partner
@@ -165,7 +168,14 @@ class ValueReader:
             return self._ended_before(tag)
         if self._cut_off and not tag.closes(self._opener):
             raise self._unclosed(Reason.INCOMPLETE, "has a damaged closer in a turn that was cut off")
-        return self._closed_by(self._unmarked_closer or tag)
+        unmarked, following = self._unmarked_closer, tag.neighbour
+        may_end_call = not following or (following.frames_calls and not following.names_end_of_call)
+        if unmarked and (unmarked.neighbour is not tag or (may_end_call and unmarked.end < tag.start)):
+            return self._closed_by(unmarked)
+        is_exact = self._opener.role is Role.PARAMETER and self._opener.attributes.get("string") != "false"
+        if may_end_call and is_exact and not tag.name and starts_line(layout.text, tag.start):
+            raise self._unclosed(Reason.AMBIGUOUS, "may or may not end in a line break")
+        return self._closed_by(tag)
 
     def _meet_opener(self, tag: Tag) -> Value | Tag | None:
         layout = self._layout
@@ -219,7 +229,7 @@ class ValueReader:
             raise self._unclosed(Reason.INCOMPLETE, "has no closer in a turn that was cut off")
         if self._unmarked_closer:
             return self._closed_by(self._unmarked_closer)
-        if self._needs_closer or self._holds_markup:
+        if self._needs_closer:
             raise self._unclosed(Reason.AMBIGUOUS, "holds markup and has no closer")
         text = self._layout.text[self._opener.end : tag.start]
         if starts_line(self._layout.text, self._opener.start):

@@ -161,7 +161,7 @@ class Turn:
 
     def _admit(self, raw: RawCall) -> Call:
         call = resolve(raw, self._request.offer, self._settings)
-        if call in self._echoes:
+        if self._echoes.includes(raw, call):
             raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
         if not self._request.allows(call.tool):
             raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
