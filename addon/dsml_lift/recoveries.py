@@ -55,6 +55,7 @@ class Reason(StrEnum):
     BAD_ARGUMENTS = "bad-arguments"
     UNOFFERED = "unoffered"
     TOOL_CHOICE = "tool-choice"
+    BAD_REQUEST = "bad-request"
     UPSTREAM_FAILED = "upstream-failed"
     ECHOED = "echoed"
     QUOTED = "quoted"

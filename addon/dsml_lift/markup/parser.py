@@ -131,7 +131,8 @@ class BlockReader:
         return not tag.attributes and self._layout.ends_text(tag)
 
     def _is_mentioned(self, tag: Tag) -> bool:
-        if self._pieces or not self._layout.text_follows_on_line(tag) or tag.legacy:
+        may_go_on = self._source.cut_off and tag.empty and self._layout.ends_text(tag)
+        if self._pieces or tag.legacy or not (may_go_on or self._layout.text_follows_on_line(tag)):
             return False
         if tag.role is Role.PARAMETER or self._text.startswith("{", tag.end):
             return self._layout.is_mention(tag)

@@ -142,7 +142,7 @@ class ValueReader:
         later = layout.partner.get(tag)
         if later and self._goes_on(tag, later):
             return later
-        if self._cut_off and not tag.neighbour and not self._is_whole_call:
+        if self._cut_off and (layout.follows_quote(tag) or not (tag.neighbour or self._is_whole_call)):
             return None
         return self._closed_by(tag)
 

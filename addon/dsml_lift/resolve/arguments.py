@@ -21,6 +21,7 @@ _SYNONYMS = [
     {"oldstring", "oldstr", "oldtext"},
     {"newstring", "newstr", "newtext"},
 ]
+_SHORT_NUMBER = re.compile(r"\s*[-.\d]{1,40}(?:[eE][-+]?\d{1,3})?\s*")
 _SEPARATORS = re.compile(r"[\W_]+")
 
 
@@ -130,7 +131,7 @@ def _converted(text: str, types: set[str]) -> Any:
     """The text as one of the types, where that loses nothing."""
     value = read_value(text.lower() if text.strip() in ("True", "False") else text)
     if isinstance(value, float):
-        exact = len(text) < 100 and Decimal(repr(value)) == Decimal(text.strip())
+        exact = _SHORT_NUMBER.fullmatch(text) and Decimal(repr(value)) == Decimal(text.strip())
         value = INVALID if not exact else int(value) if value.is_integer() and abs(value) < 2**53 else value
     if value is not INVALID and not isinstance(value, str) and has_type(value, types):
         return value

@@ -160,6 +160,8 @@ class Turn:
         return lifted
 
     def _admit(self, raw: RawCall) -> Call:
+        if not self._request.body:
+            raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
         call = resolve(raw, self._request.offer, self._settings)
         if self._echoes.includes(raw, call):
             raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")

@@ -69,9 +69,21 @@ class Reply(ABC):
         """Take in `data: [DONE]`."""
 
     def feed(self, chunk: bytes) -> bytes:
-        shortcut = self._shortcut
-        if shortcut and not self._framer.rest and len(chunk) <= self._max_event and (text := shortcut.text_of(chunk)):
-            return self._feed_delta(shortcut, chunk, text)
+        if (shortcut := self._shortcut) and not self._framer.rest and len(chunk) <= self._max_event:
+            try:
+                if text := shortcut.text_of(chunk):
+                    self._shortcut_helped = True
+                    slot = shortcut.slot
+                    channel = slot.channel
+                    channel.feed(text)
+                    end = slot.end = channel.length
+                    if channel.cleared == end and not self.outbox.waiting:
+                        return chunk
+                    span = Span(slot, end - len(text), end, shortcut.path, True)
+                    self.outbox.waiting.append(Entry(chunk, (span,), shortcut.block, False, self._pattern))
+                    return self._run(lambda out: self._check_held(channel))
+            except Exception as fault:
+                return self._give_up(fault, []) + chunk
         if self.fault:
             return chunk
         self._framer.rest += chunk
@@ -122,7 +134,7 @@ class Reply(ABC):
 
     def finish(self, turn: Turn, ending: Ending, reply_id: object, entry: Entry) -> Verdict:
         """End the turn at this event. The protocol then adds the verdict's calls to it."""
-        verdict = turn.finish(ending, str(reply_id))
+        verdict = turn.finish(ending, f"{reply_id} {next(n for n, each in self.turns.items() if each is turn)}")
         self._shortcut = None
         for slot in self._native_slots.pop(turn, []):
             if self.streamed and slot.channel.edits and not slot.channel.length:
@@ -131,22 +143,6 @@ class Reply(ABC):
             verdict.error = ""  # The other choices may be good.
         self._silenced = bool(verdict.error)
         return verdict
-
-    def _feed_delta(self, shortcut: Shortcut, event: bytes, text: str) -> bytes:
-        slot = shortcut.slot
-        channel = slot.channel
-        start = channel.length
-        self._shortcut_helped = True
-        try:
-            channel.feed(text)
-        except Exception as fault:
-            return self._give_up(fault, []) + event
-        end = slot.end = channel.length
-        if channel.cleared == end and not self.outbox.waiting:
-            return event
-        span = Span(slot, start, end, shortcut.path, True)
-        self.outbox.waiting.append(Entry(event, (span,), shortcut.block, False, self._pattern))
-        return self._run(lambda out: self._check_held(channel))
 
     def _run(self, step: Callable[[list[bytes]], None]) -> bytes:
         out: list[bytes] = []

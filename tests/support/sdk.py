@@ -1,0 +1,58 @@
+"""Asks through the official SDKs, and lets them put the reply together.
+
+python -m tests.support.sdk URL PROTOCOL    prints the calls, as a program behind `dsml-lift run` sees them
+"""
+
+import json
+import sys
+
+import anthropic
+import openai
+from openai.lib.streaming.chat import ChatCompletionStreamState
+
+from tests.support.cases import LEAK, request_for
+from tests.support.reading import from_body
+
+_OPTIONS = {"api_key": "sk-dummy-0123456789", "max_retries": 0, "timeout": 30}
+
+
+def client_for(protocol, url, **http):
+    sdk = anthropic if protocol == "messages" else openai
+    kind = anthropic.Anthropic if protocol == "messages" else openai.OpenAI
+    return kind(base_url=url, http_client=sdk.DefaultHttpxClient(**http), **_OPTIONS)
+
+
+def ask_sdk(client, prefix, protocol, request):
+    base = str(client.base_url).rstrip("/") + prefix
+    client = client.with_options(base_url=base if protocol == "messages" else f"{base}/v1")
+    fields = {key: value for key, value in request.items() if key != "stream"}
+    reply = {"chat": _chat, "responses": _responses, "messages": _messages}[protocol](client, fields, request["stream"])
+    return from_body(reply.to_dict(warnings=False, exclude_none=True), protocol)
+
+
+def _chat(client, fields, stream):
+    if not stream:
+        return client.chat.completions.create(**fields)
+    state = ChatCompletionStreamState()
+    for chunk in client.chat.completions.create(**fields, stream=True):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot
+
+
+def _responses(client, fields, stream):
+    if not stream:
+        return client.responses.create(**fields)
+    with client.responses.stream(model=fields["model"], input=fields["input"], extra_body=fields) as events:
+        return list(events)[-1].response
+
+
+def _messages(client, fields, stream):
+    if not stream:
+        return client.messages.create(**fields)
+    with client.messages.stream(**fields) as events:
+        return events.get_final_message()
+
+
+if __name__ == "__main__":
+    url, protocol = sys.argv[1:]
+    print(json.dumps(ask_sdk(client_for(protocol, url), "", protocol, request_for(LEAK, protocol)).calls))

@@ -1,0 +1,156 @@
+"""A scripted model server on loopback: HTTP/1.1, with or without TLS, and HTTP/2."""
+
+import itertools
+import json
+import socket
+import socketserver
+import ssl
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.parser import BytesHeaderParser
+
+import h2.config
+import h2.connection
+import h2.events
+from cryptography.hazmat.primitives import serialization
+from cryptography.x509 import DNSName
+from mitmproxy.certs import CertStore
+
+from tests.support.replies import body_for, stream_for
+
+DROP = object()
+
+
+@dataclass
+class Answer:
+    """`parts` are bytes to write, functions to call in between, or DROP to break the connection."""
+
+    parts: list
+    content_type: str = "text/event-stream"
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    with_length: bool = False
+
+    def all_headers(self):
+        size = sum(len(part) for part in self.parts if isinstance(part, bytes))
+        return (
+            {"content-type": self.content_type}
+            | self.headers
+            | ({"content-length": str(size)} if self.with_length else {})
+        )
+
+
+def answer_for(case, protocol, size=4):
+    if size:
+        return Answer(stream_for(case, protocol, size))
+    return Answer([body_for(case, protocol)], "application/json", with_length=True)
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def tls_context(folder, protocols=("http/1.1",)):
+    """A server context for localhost, and the file of the authority that signed it."""
+    store = CertStore.from_store(folder, "upstream", 2048)
+    entry = store.get_cert("localhost", [DNSName("localhost")])
+    key = entry.privatekey.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (folder / "localhost.pem").write_bytes(key + entry.cert.to_pem())
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "localhost.pem")
+    context.set_alpn_protocols(protocols)
+    return context, folder / "upstream-ca-cert.pem"
+
+
+class Upstream(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.tls, self.port = tls, self.server_address[1]
+        self.url = f"https://localhost:{self.port}" if tls else f"http://127.0.0.1:{self.port}"
+        self.received = []
+        self.keeps_requests = True
+        self._answers, self._numbers = {}, itertools.count()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def serve(self, answer):
+        """Returns the path prefix under which this answer, or this function of the request, is served."""
+        prefix = f"/r{next(self._numbers)}"
+        self._answers[prefix] = answer
+        return prefix
+
+    def answer(self, request):
+        self.received += [request] * self.keeps_requests
+        answer = self._answers.get("/" + request.path.split("/")[1], Answer([b"{}"], "application/json", 404))
+        return answer(request) if callable(answer) else answer
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError):  # Clients hang up on purpose.
+            tls = self.server.tls
+            with tls.wrap_socket(self.request, server_side=True) if tls else self.request as peer:
+                (self._http2 if tls and peer.selected_alpn_protocol() == "h2" else self._http1)(peer)
+
+    def _http1(self, peer):
+        with peer.makefile("rb") as reader:
+            while line := reader.readline():
+                head = b"".join(itertools.takewhile(bytes.strip, reader))
+                headers = {name.lower(): value for name, value in BytesHeaderParser().parsebytes(head).items()}
+                body = reader.read(int(headers.get("content-length", 0)))
+                while "transfer-encoding" in headers and (piece := reader.read(int(reader.readline(), 16) + 2)[:-2]):
+                    body += piece
+                answer = self.server.answer(Received(line.split()[1].decode(), headers, body))
+                fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
+                head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+                peer.sendall(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode())
+                for part in [*answer.parts, b""]:
+                    if part is DROP:
+                        return
+                    if callable(part):
+                        part()
+                    else:
+                        peer.sendall(part if answer.with_length else b"%x\r\n%s\r\n" % (len(part), part))
+
+    def _http2(self, peer):
+        link = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="utf-8"))
+        link.initiate_connection()
+        requests = {}
+        while data := peer.recv(65536):
+            for event in link.receive_data(data):
+                if isinstance(event, h2.events.RequestReceived):
+                    headers = dict(event.headers)
+                    requests[event.stream_id] = Received(headers[":path"], headers, b"")
+                elif isinstance(event, h2.events.DataReceived):
+                    requests[event.stream_id].body += event.data
+                    link.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+                elif isinstance(event, h2.events.StreamEnded):
+                    self._answer_http2(peer, link, event.stream_id, self.server.answer(requests[event.stream_id]))
+            peer.sendall(link.data_to_send())
+
+    def _answer_http2(self, peer, link, stream, answer):
+        link.send_headers(stream, [(":status", str(answer.status)), *answer.all_headers().items()])
+        for part in answer.parts:
+            peer.sendall(link.data_to_send())
+            if part is DROP:
+                link.reset_stream(stream, error_code=2)
+                return
+            part() if callable(part) else link.send_data(stream, part)
+        link.end_stream(stream)
