@@ -56,7 +56,8 @@ def _chat(case, size):
 def _responses(case, size):
     items = []
     if reasoning := case.get("reasoning"):
-        items.append({"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": reasoning}]})
+        thought = [{"type": "reasoning_text", "text": reasoning}]
+        items.append({"type": "reasoning", "summary": [], "content": thought, "encrypted_content": "resp_7-0"})
     if case["content"]:
         part = {"type": "output_text", "text": case["content"], "annotations": []}
         items.append({"type": "message", "role": "assistant", "content": [part]})

@@ -216,7 +216,8 @@ class Turn:
         failed = [left for left in self._left if left.reason.meant_as_call]
         if self._settings.dead_turn != "error" or not failed or self._calls or self.natives.calls:
             return ""
-        return f"dsml-lift: the model wrote a tool call that could not be recovered ({failed[0].reason})"
+        # pi and opencode retry only errors that are worded as the server's.
+        return f"server error: dsml-lift: the model wrote a tool call that could not be recovered ({failed[0].reason})"
 
     def _leave(self, reason: Reason, detail: str) -> None:
         left = LeftAlone(reason=reason, detail=detail)
