@@ -121,13 +121,15 @@ class _Handler(socketserver.BaseRequestHandler):
                 fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
                 peer.sendall(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode())
-                for part in [*answer.parts, b""]:
-                    if part is DROP:
-                        return
-                    if callable(part):
+                for kind, parts in itertools.groupby([*answer.parts, b""], type):
+                    if kind is bytes:
+                        chunks = (b"%x\r\n%s\r\n" % (len(part), part) for part in parts)
+                        peer.sendall(b"".join(parts if answer.with_length else chunks))
+                        continue
+                    for part in parts:
+                        if part is DROP:
+                            return
                         part()
-                    else:
-                        peer.sendall(part if answer.with_length else b"%x\r\n%s\r\n" % (len(part), part))
 
     def _http2(self, peer):
         link = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="utf-8"))

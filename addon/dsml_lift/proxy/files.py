@@ -19,7 +19,8 @@ from dsml_lift.proxy.lift import CannotLift, has_turn, protocol_of, report_of, s
 from dsml_lift.settings import Settings
 from dsml_lift.turn.report import Report
 
-_FLOW_START = re.compile(rb"(\d{1,12}):")
+# A flow's length, then the length of its first key.
+_FLOW_START = re.compile(rb"(\d{1,12}):(?=\d*(?:[:;]|\Z))")
 _FOREIGN = "it is neither a mitmproxy flow file nor a HAR file"
 
 
