@@ -121,7 +121,8 @@ class _Handler(socketserver.BaseRequestHandler):
                 fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
                 peer.sendall(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode())
-                for kind, parts in itertools.groupby([*answer.parts, b""], type):
+                for kind, group in itertools.groupby([*answer.parts, b""], type):
+                    parts = list(group)
                     if kind is bytes:
                         chunks = (b"%x\r\n%s\r\n" % (len(part), part) for part in parts)
                         peer.sendall(b"".join(parts if answer.with_length else chunks))

@@ -179,7 +179,7 @@ class BlockReader:
         text_after = self._layout.text_follows_on_line(self._framing[-1])
         inside = text_after and (not starts_line(self._text, start) or _SENTENCE_AFTER.match(self._text, end))
         ends_sentence = len(self._pieces) == 1 and _SENTENCE_BEFORE.search(self._text, max(0, start - 2), start)
-        if inside or ends_sentence:
+        if inside or ends_sentence or not self._marked:
             return [Unread(start, end, Reason.MENTIONED, "a tag stands in a sentence")]
         return self._pieces
 

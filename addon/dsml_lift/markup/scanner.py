@@ -8,6 +8,7 @@ from dsml_lift.markup.tags import HEAD, PARTIAL_HEAD, TAG, Role, identify, read_
 
 # How far a block with no marker may run before it names its tool.
 _PROBE = 512
+_PROBED_TAGS = 5
 _TAG_ENDS = re.compile(r"[>\n]")
 
 
@@ -68,7 +69,9 @@ class Scanner:
     def _probe(self, text: str) -> bool | None:
         """Whether a run of unmarked openers leads to a marker or to an offered tool."""
         position, may_name = 0, not self._foreign
-        while (position := skip_space(text, position)) < len(text):
+        for _ in range(_PROBED_TAGS):
+            if (position := skip_space(text, position)) == len(text):
+                return None
             if text[position] != "<":
                 return False
             if PARTIAL_HEAD.match(text, position) or not _TAG_ENDS.search(text, position):
@@ -87,4 +90,4 @@ class Scanner:
                     return False
                 may_name = False
             position = tag.end
-        return None
+        return may_name and self.evidence.trusts_unmarked  # A loop of wrappers, which the parser can judge.

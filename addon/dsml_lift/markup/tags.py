@@ -77,6 +77,7 @@ TAG = re.compile(
     + rf"(?:[ \t]*+{_BAR}{{0,2}}+[ \t]*+(?P<empty>/)?(?P<bracket>>)"
     + rf"|(?P<line_end>(?:[ \t]*+{_BAR}{{1,2}}+)?(?=[ \t]*+(?:[\r\n<]|\Z))))?"
 )
+_NEXT_STRUCTURE = re.compile(f"<{_GAP}/?{_GAP}(?:{_BAR}|param)")
 SPACE = re.compile(r"\s*+")
 TEXT_ON_LINE = re.compile(r"[ \t]*+\S")
 
@@ -187,7 +188,9 @@ def read_tag(match: re.Match[str]) -> Tag:
 
 def lex(text: str) -> list[Tag]:
     tags: list[Tag] = []
-    for match in TAG.finditer(text):
+    position = 0
+    while match := TAG.search(text, position):
+        position = match.end()
         if match["plain"] and not match["bracket"] and _role(match["plain"]) is Role.OTHER:
             continue
         tag = read_tag(match)
@@ -195,7 +198,16 @@ def lex(text: str) -> list[Tag]:
         if tags and skip_space(text, tags[-1].end) == tag.start:
             tags[-1].neighbour = tag
         tags.append(tag)
+        if tag.marked and tag.role is Role.PARAMETER and "string" in tag.attributes:
+            position = _skip_data(text, position)
     return tags
+
+
+def _skip_data(text: str, position: int) -> int:
+    """In a marked value that its own closer ends, other XML can only be data, and need not be read."""
+    closer = _NEXT_STRUCTURE.search(text, position)
+    head = closer and HEAD.match(text, closer.start())
+    return head.start() if head and head["marker"] and identify(head)[1:] == (Role.PARAMETER, True) else position
 
 
 def skip_space(text: str, position: int) -> int:

@@ -14,7 +14,7 @@ _BEFORE_FIRST_KEY = re.compile(r'\s{0,64}+(?:\{\s{0,64}+(?:\}\s{0,64}+|"[^"]{0,6
 # A marker as JSON may spell it. A line break before it is layout, which a mend removes.
 _MARKER = re.compile(r"(?:\\n)?(?:<|\\u003[cC]) ?(?:\\?/)? ?(?:(?:[｜|‖]|\\u(?:[fF]{2}5[cC]|2016)) ?){1,2}DSML")
 _MAYBE_MARKER = re.compile(
-    r"(?:\\n)?(?:(?:<|\\u003[cC])(?:[ /｜|‖]|\\/|\\u(?:[fF]{2}5[cC]|2016)){0,8}+(?:D|DS|DSM)?)?"
+    r"(?=[<\\])(?:\\n)?(?:(?:<|\\u003[cC])(?:[ /｜|‖]|\\/|\\u(?:[fF]{2}5[cC]|2016)){0,8}+(?:D|DS|DSM)?)?"
     r"(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z"
 )
 _LONGEST_MARKER = 72
@@ -37,7 +37,8 @@ class NativeCall(Channel):
         self.length += self._buffer.write(text)
         if self.holding:
             return
-        if self._watching and (self._before_first_key or self._pending or "<" in text or "\\" in text):
+        may_start_marker = "<" in text or ("\\" in text and ("\\u" in text or text.endswith(("\\", "\\n"))))
+        if (may_start_marker or self._pending or self._before_first_key) and self._watching:
             self._scan(self._pending + text)
         else:
             self.cleared = self.length

@@ -1,0 +1,131 @@
+"""The cost in a real mitmdump: CPU, a large request, memory, and two workers behind nginx."""
+
+import http.client
+import json
+import os
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from tests.bench.workloads import both_proxies, clean_stream, large_request
+from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, request_for, tool, turn
+from tests.support.proxy import ROOT, free_port, mitmdump, post, read_until, running, sending
+from tests.support.reading import read
+from tests.support.replies import stream_for
+from tests.support.upstream import DROP, Answer, Upstream, answer_for
+
+
+def _cpu_seconds(proxy, path, protocol, expected):
+    process = psutil.Process(proxy.process.pid)
+    before = sum(process.cpu_times()[:2])
+    assert post(proxy.url + path, request_for(LEAK, protocol)) == expected
+    time.sleep(0.2)  # The flow is stored after its last byte has gone.
+    return sum(process.cpu_times()[:2]) - before
+
+
+def cpu():
+    """Both proxies work at once on the same core, so that both meet the same changes in the machine's speed."""
+    with Upstream() as upstream, ThreadPoolExecutor(2) as pool:
+        first, second = both_proxies(upstream.url)
+        with first as bare, second as addon:
+            for proxy in (bare, addon) if hasattr(os, "sched_setaffinity") else ():
+                os.sched_setaffinity(proxy.process.pid, {max(os.sched_getaffinity(0))})
+            for kind, protocol in product(("prose", "code", "native"), PROTOCOLS):
+                events = clean_stream(kind, protocol, 50_000)
+                path = upstream.serve(Answer(events)) + PATHS[protocol]
+                measure = partial(_cpu_seconds, path=path, protocol=protocol, expected=b"".join(events))
+                pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
+                theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
+                figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
+                yield f"CPU, {kind}, {protocol}", *figures, ours <= 1.15 * theirs
+
+
+def request_size():
+    with Upstream() as upstream:
+        upstream.keeps_requests = False
+        with mitmdump(upstream.url, "-q", scripts=()) as bare, mitmdump(upstream.url, "-q") as addon:
+            for name, case, protocol in (
+                (n, c, p) for n, c in (("clean", turn("Hello.")), ("leak", LEAK)) for p in PROTOCOLS
+            ):
+                body = json.dumps(request_for(case | large_request(), protocol), ensure_ascii=False).encode()
+                path, spent = (
+                    upstream.serve(answer_for(case, protocol)) + PATHS[protocol],
+                    {bare.port: [], addon.port: []},
+                )
+                for proxy in (bare, addon) * 21:
+                    began = time.perf_counter()
+                    reply = post(proxy.url + path, body)
+                    spent[proxy.port].append((time.perf_counter() - began) * 1e3)
+                assert read(reply, protocol).calls == [LS] * (name == "leak")
+                theirs, ours = map(median, spent.values())
+                work = f"{len(body) / 1e6:.1f} MB request, {name} reply, {protocol}"
+                yield work, f"{theirs:.0f} ms", f"{ours:.0f} ms", f"{ours - theirs:+.0f} ms", ours - theirs <= 20
+
+
+def memory():
+    with Upstream() as upstream, mitmdump(upstream.url, "-q") as proxy:
+        upstream.keeps_requests = False
+        urls = {}
+        for protocol in PROTOCOLS:
+            events = stream_for(LEAK, protocol, 8)
+            ends = {"whole": events[10:], "dropped": [DROP], "hung up": [lambda: time.sleep(0.05), *events[10:]]}
+            for way, end in ends.items():
+                urls[protocol, way] = proxy.url + upstream.serve(Answer(events[:10] + end)) + PATHS[protocol]
+        resident = {}
+        for number in range(1, 10_001):
+            protocol, way = PROTOCOLS[number // 6 % 3], ("dropped", "hung up", *["whole"] * 4)[number % 6]
+            with (
+                sending(urls[protocol, way], request_for(LEAK, protocol)) as reply,
+                suppress(http.client.IncompleteRead),
+            ):
+                read_until(reply, b"Listing") if way == "hung up" else reply.read()
+            if number in (1000, 10_000):
+                resident[number] = psutil.Process(proxy.process.pid).memory_info().rss / 2**20
+    early, late = resident.values()
+    yield (
+        "Memory after 10,000 flows",
+        f"{early:.0f} MiB",
+        f"{late:.0f} MiB",
+        f"{late / early - 1:+.1%}",
+        late <= 1.1 * early,
+    )
+
+
+def balanced():
+    nginx, port, count = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), free_port(), 300
+    if not nginx:
+        yield "Two workers behind nginx", "", "", "nginx is not installed", False
+        return
+    with (
+        Upstream() as upstream,
+        mitmdump(upstream.url) as one,
+        mitmdump(upstream.url) as two,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        config = (ROOT / "docs" / "nginx.conf").read_text()
+        for documented, actual in ((8080, port), (8081, one.port), (8082, two.port)):
+            config = config.replace(f":{documented};", f":{actual};")
+        Path(folder, "nginx.conf").write_text(config)
+
+        def gets_own_call(number):
+            protocol = PROTOCOLS[number % 3]
+            case = turn(block("probe", n=str(number)), tools=[tool(f"probe_{number}", n="integer!")])
+            paced = [part for event in stream_for(case, protocol, 16) for part in (event, lambda: time.sleep(0.01))]
+            reply = post(
+                f"http://127.0.0.1:{port}{upstream.serve(Answer(paced))}{PATHS[protocol]}", request_for(case, protocol)
+            )
+            return read(reply, protocol).calls == [{"name": f"probe_{number}", "arguments": {"n": number}}]
+
+        with running([nginx, "-p", folder, "-c", f"{folder}/nginx.conf"], port), ThreadPoolExecutor(50) as pool:
+            right = sum(pool.map(gets_own_call, range(count)))
+        shares = [len(worker.said("lifted")) for worker in (one, two)]
+    result = f"workers took {shares[0]} and {shares[1]}"
+    yield "Two workers behind nginx", f"{count} streams", f"{right} right", result, right == count and all(shares)

@@ -1,0 +1,74 @@
+"""What the benchmark sends."""
+
+import json
+import random
+import re
+from itertools import cycle, islice
+from pathlib import Path
+
+from tests.support.cases import block, dsml, tool, turn
+from tests.support.proxy import SCRIPT, mitmdump
+from tests.support.replies import stream_for
+
+_PROSE = "The cache is stale, so a rebuild should fix it. 先看一下文件。 We check the tests next.\n\n"
+_CODE = (
+    "Use `Vec<T>` here:\n```rust\nfn f(a: &[u8]) -> Option<u8> {\n    for i in 0..n { if a[i] < max { x <<= 1; } }\n"
+    '    html!(<div class="row">{x}</div>)\n}\n```\n'
+)
+
+
+def _tokens(text, count):
+    return list(islice(cycle(re.findall(r" ?\w{1,6}|\s+| ?[^\w\s]{1,2}", text)), count))
+
+
+def clean_stream(kind, protocol, count):
+    """`count` events of about one token each."""
+    if kind == "native":
+        pieces = ['{"path": "a", "content": "', *(json.dumps(token)[1:-1] for token in _tokens(_CODE, count)), '"}']
+        case = turn(native_calls=[{"name": "write_file", "arguments": "".join(pieces)}], finish_reason="tool_calls")
+    else:
+        pieces = _tokens(_PROSE if kind == "prose" else _CODE, count)
+        case = turn("".join(pieces))
+    return stream_for(case, protocol, map(len, pieces).__next__)
+
+
+def argument(size):
+    return block("write_file", path="a", content=(_CODE * (size // len(_CODE) + 1))[:size])
+
+
+def _flood(unit, before="", after=""):
+    return lambda size: dsml(before + unit * (size // len(dsml(unit))) + after)
+
+
+_VALUE = '<§invoke name="bash">\n<§parameter name="command" string="true">'
+FLOODS = {
+    "one argument": argument,
+    "`<`": _flood("<"),
+    "openers": _flood('<§invoke name="bash">\n'),
+    "wrappers": _flood("<§tool_calls>\n"),
+    "closers": _flood("</§invoke>\n"),
+    "backticks": _flood("`` `", after="\n<§tool_calls>"),
+    "quoted tags": _flood("`<§invoke>` "),
+    "unmarked openers": _flood("<tool_calls>\n"),
+    "nesting, 60 deep": _flood('<§invoke name="a">' * 60 + "</§invoke>" * 60, _VALUE, "x</§parameter></§invoke>"),
+    "damaged calls": _flood(_VALUE + "ls</§>\n"),
+}
+
+
+def large_request():
+    """About 5 MB, with 500 tools."""
+    rng = random.Random(0)
+    tools = [tool(f"tool_{n}", path="string!", limit="integer") | {"description": _PROSE * 5} for n in range(499)]
+    history = [
+        {"role": role, "content": (_CODE + _PROSE) * 20 + f"It calls {rng.random()}"}
+        for role in ("assistant", "user") * 480
+    ]
+    return {"tools": [*tools, tool("bash", command="string!")], "history": history}
+
+
+def both_proxies(upstream_url):
+    """The baseline and the addon."""
+    return (
+        mitmdump(upstream_url, "-q", scripts=[script])
+        for script in (Path(__file__).with_name("stream_only.py"), SCRIPT)
+    )
