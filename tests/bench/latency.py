@@ -20,7 +20,10 @@ async def _delays(port, upstream_port, protocol):
     connected = asyncio.Barrier(_STREAMS)
 
     async def serve(reader, writer):
-        number = int((await reader.readuntil(b"\r\n\r\n")).split(b"/")[1])
+        if not (request_line := await reader.readline()):
+            return writer.close()  # mitmproxy connects ahead of any request.
+        number = int(request_line.split(b"/")[1])
+        await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(len(body))
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
         await connected.wait()
@@ -30,7 +33,7 @@ async def _delays(port, upstream_port, protocol):
             sent_at[number].append(perf_counter())
             writer.write(b"%x\r\n%s\r\n" % (len(event), event))
         writer.write(b"0\r\n\r\n")
-        writer.close()
+        return writer.close()
 
     async def receive(number):
         sent_at[number] = deque()

@@ -78,6 +78,7 @@ TAG = re.compile(
     + rf"|(?P<line_end>(?:[ \t]*+{_BAR}{{1,2}}+)?(?=[ \t]*+(?:[\r\n<]|\Z))))?"
 )
 _NEXT_STRUCTURE = re.compile(f"<{_GAP}/?{_GAP}(?:{_BAR}|param)")
+_CALL_TAG = re.compile(r"calls?(?:[>\\&]|[_ ](?:begin|end))")
 SPACE = re.compile(r"\s*+")
 TEXT_ON_LINE = re.compile(r"[ \t]*+\S")
 
@@ -208,6 +209,11 @@ def _skip_data(text: str, position: int) -> int:
     closer = _NEXT_STRUCTURE.search(text, position)
     head = closer and HEAD.match(text, closer.start())
     return head.start() if head and head["marker"] and identify(head)[1:] == (Role.PARAMETER, True) else position
+
+
+def may_hold_call(text: str) -> bool:
+    """A quick test for long texts. It holds for markup in any spelling, however it is escaped."""
+    return "DSML" in text or "nvoke" in text or "▁" in text or bool(_CALL_TAG.search(text))
 
 
 def skip_space(text: str, position: int) -> int:

@@ -10,13 +10,11 @@ from typing import Any
 from dsml_lift.jsontext import as_text, read_value
 from dsml_lift.markup.parser import calls_anywhere
 from dsml_lift.markup.pieces import RawCall
+from dsml_lift.markup.tags import may_hold_call
 from dsml_lift.recoveries import NotACall
 from dsml_lift.resolve.calls import Call, resolve
 from dsml_lift.turn.request import Request, strings_in
 
-# Every call holds one of these, however it is escaped.
-_SIGNS = ("DSML", "invoke", "call")
-_TAG_SIGN = re.compile(r"(?:DSML|invoke(?:\s|\\)|calls?(?:>|\\|&|[▁_ ]begin|▁))")
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+|\\'""")
 _ESCAPE_LEVELS = 3
 # What readers, grep, diffs, quotes and comments put in front of a line.
@@ -39,8 +37,7 @@ class Echoes:
     @cached_property
     def _texts(self) -> list[str]:
         texts = strings_in(list(self._request.outside_input()))
-        suspects = (text for text in texts if any(sign in text for sign in _SIGNS) and _TAG_SIGN.search(text))
-        return [reading for text in suspects for reading in _readings(text)]
+        return [reading for text in filter(may_hold_call, texts) for reading in _readings(text)]
 
     @cached_property
     def _squashed_texts(self) -> set[str]:
