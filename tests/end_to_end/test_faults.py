@@ -120,7 +120,7 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
         "turn.echo:Echoes.includes",
         "turn.twins:Natives.finish",
         "wire.sse:Framer.take_events",
-        "wire.shortcut:Shortcut.text_of",
+        "wire.shortcut:Shortcut.learn",
         "wire.outbox:Outbox.drain",
         "wire.reply:Reply.__init__",
         "proxy.live:LiveReply.__init__",

@@ -14,6 +14,9 @@ class Edit(NamedTuple):
 class Channel:
     """On its own it holds nothing back. Subclasses keep `cleared` behind `length` while they are unsure."""
 
+    # While all is clear, only text with one of these characters can make it hold anything back.
+    alarms = ""
+
     def __init__(self) -> None:
         self.length = 0
         # Everything before this offset may be sent.
@@ -23,6 +26,10 @@ class Channel:
 
     def feed(self, text: str) -> None:
         self.cleared = self.length = self.length + self._buffer.write(text)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.cleared == self.length
 
     def read(self, start: int = 0, end: int | None = None) -> str:
         """A stretch as it arrived."""

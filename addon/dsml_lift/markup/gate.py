@@ -6,13 +6,15 @@ from dsml_lift.markup.channel import Channel
 from dsml_lift.markup.parser import parse
 from dsml_lift.markup.pieces import Block, Evidence
 from dsml_lift.markup.scanner import Scanner, undecided_from
-from dsml_lift.markup.tags import HEAD
+from dsml_lift.markup.tags import HEAD, may_hold_call
 
 # What stands before the first tag shows whether it is part of a sentence.
 _CONTEXT = 16
 
 
 class Gate(Channel):
+    alarms = "<"
+
     def __init__(self, evidence: Evidence, max_nesting: int) -> None:
         super().__init__()
         self.scanner = Scanner(evidence)
@@ -70,4 +72,4 @@ class Gate(Channel):
 
 def parse_whole(text: str, evidence: Evidence, max_nesting: int) -> list[Block]:
     """The unquoted markup in a finished text."""
-    return parse(text, 0, Scanner(evidence), False, max_nesting)[0] if HEAD.search(text) else []
+    return parse(text, 0, Scanner(evidence), False, max_nesting)[0] if may_hold_call(text) else []

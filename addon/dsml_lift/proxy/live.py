@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from io import BytesIO
 
 from mitmproxy import http
 
@@ -47,10 +48,10 @@ class LiveReply:
         self._flow = flow
         self._reply = reply
         self._other = response.stream if callable(response.stream) else None
-        self._room = int(reply.request.settings.max_record)
-        self._received: list[bytes] = []
-        # By the number of the chunk, what went out in its place. Most chunks go out as they are.
-        self._replaced: dict[int, bytes] = {}
+        self._limit = self._room = int(reply.request.settings.max_record)
+        self._received = BytesIO()
+        # Stretches of what was received, and what went out in their place. Most chunks go out as they are.
+        self._replaced: list[tuple[int, int, bytes]] = []
         # The length will change. Without chunks, an HTTP/1.1 client would take a dropped connection for the end.
         response.headers.pop("content-length", None)
         if flow.request.is_http11:
@@ -59,7 +60,7 @@ class LiveReply:
 
     def pass_on(self, chunk: bytes) -> list[bytes]:
         # Returning b"" would end an HTTP/1.1 body, so nothing to send is an empty list.
-        self._room -= len(chunk)
+        self._room -= self._received.write(chunk)
         if self._room < 0:
             return self._past_limit(chunk)
         if chunk:
@@ -69,8 +70,8 @@ class LiveReply:
         else:
             return []
         if sent is not chunk and sent != chunk:
-            self._replaced[len(self._received)] = sent
-        self._received.append(chunk)
+            end = self._limit - self._room
+            self._replaced.append((end - len(chunk), end, sent))
         return [sent] if sent else []
 
     def after_other(self, chunk: bytes) -> list[bytes]:
@@ -86,13 +87,8 @@ class LiveReply:
         flow.response.stream = True
         # After a broken stream the client never gets what was held, but the flow shows it.
         unsent = reply.close()
-        original = b"".join(self._received)
-        sent = (
-            b"".join(self._replaced.get(n, chunk) for n, chunk in enumerate(self._received))
-            if self._replaced
-            else original
-        )
-        sent += unsent
+        original = self._received.getvalue()
+        sent = _with_replacements(original, self._replaced) + unsent
         if self._room >= 0:
             flow.response.raw_content = sent
         report = reply.report()
@@ -100,10 +96,21 @@ class LiveReply:
         announce(flow, report, reply.fault)
 
     def _past_limit(self, chunk: bytes) -> list[bytes]:
-        self._received.clear()
+        self._received = BytesIO()
         self._replaced.clear()
-        sent = self._reply.stop(LimitExceeded("max_record", self._reply.request.settings.max_record)) + chunk
+        sent = self._reply.stop(LimitExceeded("max_record", self._limit)) + chunk
         return [sent] if sent else []
+
+
+def _with_replacements(original: bytes, replacements: list[tuple[int, int, bytes]]) -> bytes:
+    if not replacements:
+        return original
+    view, position = memoryview(original), 0
+    parts: list[bytes | memoryview] = []
+    for start, end, sent in replacements:
+        parts += view[position:start], sent
+        position = end
+    return b"".join([*parts, view[position:]])
 
 
 def _body_has_ended() -> bool:

@@ -21,6 +21,8 @@ _LONGEST_MARKER = 72
 
 
 class NativeCall(Channel):
+    alarms = "<\\"
+
     def __init__(self, tool: Tool, call_id: str, request: Request, may_have_twin: bool) -> None:
         super().__init__()
         self.tool = tool

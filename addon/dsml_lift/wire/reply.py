@@ -19,8 +19,8 @@ from dsml_lift.wire.outbox import Outbox
 from dsml_lift.wire.shortcut import Shortcut
 from dsml_lift.wire.sse import Framer, data_of
 
-# Events to read in full after a shortcut was of no use, so that streams with no pattern don't pay for learning.
-_LEARNING_PAUSE = 16
+# Compiling a shortcut costs as much as reading some dozens of events, so a pattern must first repeat.
+_WORTH_LEARNING = 4
 _JSON_START = re.compile(rb"[ \t]*+\{")
 
 
@@ -51,8 +51,10 @@ class Reply(ABC):
         self._native_slots: dict[Turn, list[Slot]] = {}
         self._shortcut: Shortcut | None = None
         self._pattern: Json | None = None
-        self._shortcut_helped = True
-        self._pause = 0 if shortcuts else float("inf")
+        self._repeats = 0
+        self._takes_shortcuts = shortcuts
+        # Nothing is held or half seen, so text with no alarm in it can go out before the turn has it.
+        self._is_calm = False
         self._quiet_since = 0.0
 
     @abstractmethod
@@ -69,21 +71,15 @@ class Reply(ABC):
         """Take in `data: [DONE]`."""
 
     def feed(self, chunk: bytes) -> bytes:
-        if (shortcut := self._shortcut) and not self._framer.rest and len(chunk) <= self._max_event:
-            try:
-                if text := shortcut.text_of(chunk):
-                    self._shortcut_helped = True
-                    slot = shortcut.slot
-                    channel = slot.channel
-                    channel.feed(text)
-                    end = slot.end = channel.length
-                    if channel.cleared == end and not self.outbox.waiting:
-                        return chunk
-                    span = Span(slot, end - len(text), end, shortcut.path, True)
-                    self.outbox.waiting.append(Entry(chunk, (span,), shortcut.block, False, self._pattern))
-                    return self._run(lambda out: self._check_held(channel))
-            except Exception as fault:
-                return self._give_up(fault, []) + chunk
+        # Most events end in these few lines, where every call that is saved shows in the proxy's CPU time.
+        if (shortcut := self._shortcut) and len(chunk) <= self._max_event:
+            if self._is_calm and chunk.startswith(shortcut.head) and chunk.endswith(shortcut.tail):
+                middle = chunk[shortcut.middle]
+                if shortcut.is_calm(middle):
+                    shortcut.skimmed += middle
+                    return chunk
+            if not self._framer.rest and (text := shortcut.text_of(chunk)):
+                return self._take_delta(chunk, shortcut, text)
         if self.fault:
             return chunk
         self._framer.rest += chunk
@@ -102,7 +98,11 @@ class Reply(ABC):
 
     def stop(self, fault: Exception) -> bytes:
         """Give up from outside."""
-        return b"" if self.fault else self._give_up(fault, [])
+
+        def step(out: list[bytes]) -> None:
+            raise fault
+
+        return b"" if self.fault else self._run(step)
 
     def turn(self, index: int = 0) -> Turn:
         if index not in self.turns:
@@ -134,8 +134,8 @@ class Reply(ABC):
 
     def finish(self, turn: Turn, ending: Ending, reply_id: object, entry: Entry) -> Verdict:
         """End the turn at this event. The protocol then adds the verdict's calls to it."""
-        verdict = turn.finish(ending, f"{reply_id} {next(n for n, each in self.turns.items() if each is turn)}")
-        self._shortcut = None
+        choice = next(index for index, each in self.turns.items() if each is turn)
+        verdict = turn.finish(ending, f"{reply_id} {choice}")
         for slot in self._native_slots.pop(turn, []):
             if self.streamed and slot.channel.edits and not slot.channel.length:
                 self.outbox.fill(slot, entry)
@@ -147,14 +147,34 @@ class Reply(ABC):
     def _run(self, step: Callable[[list[bytes]], None]) -> bytes:
         out: list[bytes] = []
         try:
+            if self._shortcut:
+                self._shortcut.catch_up()
             step(out)
             self.outbox.drain(out)
             self._keep_alive(out)
         except Exception as fault:
             return self._give_up(fault, out)
-        if self.outbox.renumbers and not self.outbox.waiting:
-            self._shortcut = None
+        is_busy = self.outbox.waiting or self.outbox.renumbers or self._framer.rest
+        self._is_calm = not is_busy and self._shortcut is not None and self._shortcut.slot.channel.is_clear
         return b"".join(out)
+
+    def _take_delta(self, event: bytes, shortcut: Shortcut, text: str) -> bytes:
+        slot, outbox = shortcut.slot, self.outbox
+        channel, waiting = slot.channel, outbox.waiting
+        try:
+            shortcut.catch_up()
+            channel.feed(text)
+        except Exception as fault:
+            return self._give_up(fault, []) + event
+        end = slot.end = channel.length
+        # What waits may be only this run of deltas, as after a `<` that opened no tag.
+        self._is_calm = channel.cleared == end and (not waiting or waiting[0].pattern is self._pattern)
+        if self._is_calm and not outbox.renumbers:
+            self._quiet_since = 0.0
+            return b"".join(outbox.release()) + event if waiting else event
+        span = Span(slot, end - len(text), end, shortcut.path, True)
+        waiting.append(Entry(event, (span,), shortcut.block, False, self._pattern))
+        return self._run(lambda out: self._check_held(channel))
 
     def _take_complete(self, out: list[bytes]) -> None:
         if self.streamed:
@@ -181,13 +201,13 @@ class Reply(ABC):
                 continue
             self.outbox.waiting.append(entry)
             if shortcut and (text := shortcut.text_of(event)):
-                self._shortcut_helped = True
                 entry.block, entry.pattern = shortcut.block, self._pattern
                 self.carry(entry, shortcut.slot, shortcut.path, text)
             elif payload := data_of(event).strip():
                 self._began = True
-                self._shortcut = None
                 self._read(payload, entry)
+                if entry.pattern is None:
+                    self._shortcut = self._pattern = None
             self.outbox.drain(out)
 
     def _read(self, payload: bytes, entry: Entry) -> None:
@@ -206,13 +226,11 @@ class Reply(ABC):
         dig(data, span.path[:-1])[span.path[-1]] = ""
         data.pop("sequence_number", None)
         if data != self._pattern:
-            self._pattern = data
+            self._pattern, self._shortcut, self._repeats = data, None, 0
         entry.pattern = self._pattern
-        self._pause -= 1
-        if self._pause < 0:
+        self._repeats += 1
+        if self._repeats == _WORTH_LEARNING and self._takes_shortcuts:
             self._shortcut = Shortcut.learn(entry)
-            self._pause = 0 if self._shortcut_helped else _LEARNING_PAUSE
-            self._shortcut_helped = False
 
     def _check_held(self, channel: Channel) -> None:
         if channel.length - channel.cleared > self._settings.max_held:
