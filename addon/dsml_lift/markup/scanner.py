@@ -5,11 +5,13 @@ import re
 from dsml_lift.markup.pieces import Evidence
 from dsml_lift.markup.quoting import Quoting
 from dsml_lift.markup.tags import HEAD, PARTIAL_HEAD, TAG, Role, identify, read_tag, skip_space
+from dsml_lift.recoveries import Recovery
 
 # How far a block with no marker may run before it names its tool.
 _PROBE = 512
 _PROBED_TAGS = 5
 _TAG_ENDS = re.compile(r"[>\n]")
+_NEXT_LINE = re.compile(r"\s*+[^\n]*+\n")
 
 
 def undecided_from(text: str, position: int = 0) -> int:
@@ -59,14 +61,15 @@ class Scanner:
         if not self._quoting.line_is_blank:
             return False
         window = head.string[head.start() : head.start() + _PROBE]
-        opens = self._probe(window)
-        if opens is None and (final or len(window) == _PROBE):
+        may_grow = not final and len(window) < _PROBE
+        opens = self._probe(window, may_grow)
+        if opens is None and not may_grow:
             opens = False
         if opens is False and role is not Role.WRAPPER:
             self._foreign += 1
         return opens
 
-    def _probe(self, text: str) -> bool | None:
+    def _probe(self, text: str, may_grow: bool) -> bool | None:
         """Whether a run of unmarked openers leads to a marker or to an offered tool."""
         position, may_name = 0, not self._foreign
         for _ in range(_PROBED_TAGS):
@@ -81,6 +84,10 @@ class Scanner:
             tag = read_tag(match)
             if tag.marked:
                 return True
+            # Its `>` may turn out to be in a value, and its attributes may go on in the next line.
+            may_change = not tag.whole or Recovery.ODD_QUOTES in tag.damage
+            if may_grow and may_change and not _NEXT_LINE.match(text, tag.end):
+                return None
             if tag.closing or tag.broken:
                 return False
             if tag.role is not Role.WRAPPER or "name" in tag.attributes:
