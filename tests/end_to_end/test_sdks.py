@@ -38,6 +38,14 @@ def test_what_is_not_held_arrives_while_upstream_waits(proxy, upstream, protocol
             arrived.set()
 
 
+def client_tls(version):
+    context = ssl.create_default_context(cafile=AUTHORITY)
+    context.set_alpn_protocols([version])
+    # Some HTTP clients would offer HTTP/1.1 first, and mitmproxy would take it.
+    context.set_alpn_protocols = lambda _: None
+    return context
+
+
 @pytest.mark.parametrize("upstream_speaks", ["http/1.1", "h2"])
 @pytest.mark.parametrize("mode", ["regular", "reverse"])
 def test_tls_and_http_versions(tmp_path, mode, upstream_speaks):
@@ -48,11 +56,11 @@ def test_tls_and_http_versions(tmp_path, mode, upstream_speaks):
             (upstream.url, {"proxy": proxy.url}) if mode == "regular" else (f"https://localhost:{proxy.port}", {})
         )
         for protocol, size, http2 in ((p, s, h) for p in PATHS for s in (0, 3) for h in (False, True)):
-            client = client_for(protocol, url, verify=ssl.create_default_context(cafile=AUTHORITY), http2=http2, **via)
+            client = client_for(protocol, url, verify=client_tls("h2" if http2 else "http/1.1"), http2=http2, **via)
             prefix = upstream.serve(answer_for(LEAK, protocol, size)) + "/any/prefix"
             assert ask_sdk(client, prefix, protocol, request_for(LEAK, protocol, bool(size))).calls == [LS]
         assert (":path" in upstream.received[-1].headers) == (upstream_speaks == "h2")
-        assert "HTTP/2" in proxy.log
+        assert "/messages HTTP/2.0" in proxy.log
 
 
 def test_tools_belong_to_their_own_flow(proxy, upstream):
