@@ -1,6 +1,8 @@
 """Saved flows: writing them, reading them and replaying them."""
 
 import json
+import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,22 @@ from dsml_lift.proxy import record
 from flows.build import FLOWS as SHIPPED
 from flows.build import build, make_flow
 from tests.support.cases import CASES, LEAK, LS, PATHS, PROTOCOLS, request_for, turn
-from tests.support.proxy import FLOWS, KEY, ask, mitmdump, offline, post, save_flows, saved_flows, sending
+from tests.support.proxy import (
+    BIN,
+    CONFDIR,
+    FLOWS,
+    KEY,
+    ROOT,
+    ask,
+    free_port,
+    mitmdump,
+    offline,
+    post,
+    running,
+    save_flows,
+    saved_flows,
+    sending,
+)
 from tests.support.reading import assert_as_expected, read
 from tests.support.upstream import Answer, answer_for
 
@@ -113,27 +130,25 @@ def test_client_replay_forgets_an_old_outcome(live, upstream, tmp_path):
     assert (replayed.marked, replayed.comment, replayed.metadata) == ("", "", {})
 
 
-def test_the_documented_server_replay_works_offline_and_forwards_no_miss(upstream):
-    options = {
-        "server_replay_extra": "404",
-        "server_replay_ignore_content": "true",
-        "server_replay_ignore_host": "true",
-    }
-    options |= {"server_replay_ignore_port": "true", "connection_strategy": "lazy"}
+@pytest.mark.parametrize("extra", ["404", "kill"])
+def test_the_documented_server_replay_forwards_no_miss_even_after_its_last_flow(upstream, tmp_path, extra):
+    flow, port = saved_flows(FLOWS / "garbled-wrapper.flow")[0], free_port()
+    flow.request.url = upstream.url + PATHS["chat"]
+    manual = (ROOT / "docs" / "flows.md").read_text("utf-8").replace("\\\n", "").replace("=404", f"={extra}")
+    options = re.search(r"dsml-lift serve \S+ --server-replay \S+(.*)", manual)[1].split()
+    serve = [BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR]
     asked = len(upstream.received)
-    url = upstream.url.replace("http:", "https:")
-    with mitmdump(
-        url,
-        "--server-replay",
-        FLOWS / "garbled-wrapper.flow",
-        "--server-replay",
-        FLOWS / "messages-nameless-command.flow",
-        **options,
-    ) as proxy:
-        assert read(post(proxy.url + PATHS["chat"], request_for(LEAK, "chat")), "chat").calls[0]["name"] == "bash"
-        for _ in range(2):
-            with sending(proxy.url + PATHS["chat"], request_for(LEAK, "chat")) as response:
+    with running([*serve, "--server-replay", save_flows(tmp_path / "in", [flow]), *options], port) as proxy:
+
+        def assert_refused(path):
+            killed = pytest.raises(ConnectionError) if extra == "kill" else nullcontext()
+            with killed, sending(proxy.url + path, request_for(LEAK, "chat")) as response:
                 assert response.status == 404
+
+        assert_refused("/v1/models")
+        assert read(post(proxy.url + PATHS["chat"], request_for(LEAK, "chat")), "chat").calls[0]["name"] == "bash"
+        assert_refused(PATHS["chat"])
+        assert_refused("/v1/models")
     assert len(upstream.received) == asked
 
 

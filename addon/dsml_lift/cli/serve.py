@@ -32,7 +32,10 @@ def port(text: str) -> int:
 
 def serve(upstream: SplitResult, wanted_port: int, ui: str | None, arguments: list[str]) -> int:
     try:
-        with socket.create_server((_LOOPBACK, wanted_port)) as probe:
+        # It must not listen, or a script that waits for the port would go ahead too early.
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind((_LOOPBACK, wanted_port))
             free_port = probe.getsockname()[1]
     except OSError as error:
         print(f"dsml-lift: can't listen on port {wanted_port}: {error.strerror}. Try --port.", file=sys.stderr)

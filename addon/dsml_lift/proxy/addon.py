@@ -15,6 +15,7 @@ from dsml_lift.proxy import credentials, options, record, view
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.lift import CannotLift, lift, place, protocol_of, start_reply, warn
 from dsml_lift.proxy.live import LiveReply, RequestCopy
+from dsml_lift.proxy.replay import SpentReplay
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.history import cleaned_request
 from dsml_lift.wire.protocols import protocol_at
@@ -43,7 +44,7 @@ class _Exchange:
 class DsmlLift:
     def __init__(self) -> None:
         self.settings = Settings.model_validate({})
-        self.addons = [Commands(lambda: self.settings)]
+        self.addons = [Commands(lambda: self.settings), SpentReplay()]
         self._filter: flowfilter.TFilter | None = None
         self._exchanges: dict[str, _Exchange] = {}
         self._unmask: dict[str, Callable[[], None]] = {}
