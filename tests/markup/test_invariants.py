@@ -2,19 +2,13 @@
 
 import pytest
 
-from tests.support.cases import CASES, dsml, turn
+from tests.support.cases import CASES, turn
 from tests.support.inprocess import calls_of
 from tests.support.invariants import check
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        '<invoke name="<command>"<parameter name=y<｜tool▁calls▁end｜>',
-    ],
-)
-def test_a_finding_keeps_the_invariants(text):
-    check(dsml(text))
+def test_a_bracket_in_an_unmarked_openers_attribute_keeps_the_invariants():
+    check('<invoke name="<command>"<parameter name=y<｜tool▁calls▁end｜>')
 
 
 def test_every_case_keeps_the_invariants():
