@@ -64,6 +64,7 @@ def test_an_allowed_list_binds(allowed, calls):
         (CASES["backtick-fence"], "clean"),
         (CASES["narration-mentions-opener"], "clean"),
         (CASES["reasoning-considers-then-declines"], "clean"),
+        (CASES["inline-thought-declines"], "clean"),
         (CASES["three-closers-after-prose"], "cleaned"),
         (LEAK, "lifted"),
         (CASES["native-arguments-wrapper"], "mended"),
@@ -72,6 +73,7 @@ def test_an_allowed_list_binds(allowed, calls):
         (CASES["first-call-closed-second-cut"], "unrecovered"),
         (CASES["unfinished-opener-alone"], "unrecovered"),
         (CASES["reasoning-ends-in-closers-only"], "unrecovered"),
+        (CASES["json-list-in-wrapper"], "unrecovered"),
         (CASES["content-filtered"], "unrecovered"),
     ],
 )

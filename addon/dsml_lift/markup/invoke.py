@@ -15,6 +15,7 @@ _ENCODINGS = {"true": Encoding.TEXT, "false": Encoding.JSON}
 _WORD = re.compile(r"\s*+([\w.:-]++)(?=[ \t]*+[\r\n<{`])")
 # An object, perhaps fenced, up to the first tag that is outside its strings.
 _JSON_BODY = re.compile(r'\s*+(?:```\w*+\s*+)?(\{(?:[^"<`]++|"(?:[^"\\]++|\\.)*+")*+)(?:```)?', re.DOTALL)
+_JSON_START = re.compile(r"\s*+(?:```\w*+\s*+)?(?:\[\s*+)?\{")
 _CDATA = re.compile(r"\s*+<!\[CDATA\[((?:(?!\]\]>).)*+)\]\]>\s*+", re.DOTALL)
 _SPILLED_TAG = re.compile(r"""DSML|\b(?:name|string)=\S+>""")
 
@@ -43,7 +44,7 @@ class Source:
             return tag.structural or self.evidence.offers(tag.key)
         if tag.role is Role.WRAPPER:
             word = _WORD.match(self.layout.text, tag.end)
-            return bool(_JSON_BODY.match(self.layout.text, tag.end) or (word and self.evidence.offers(word[1])))
+            return bool(_JSON_START.match(self.layout.text, tag.end) or (word and self.evidence.offers(word[1])))
         return self.evidence.offers(tag.name)
 
 

@@ -11,6 +11,7 @@ from dsml_lift.markup.pieces import Block, Framing, Piece, RawCall, Unread, with
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve
 from dsml_lift.resolve.tools import Tool
+from dsml_lift.turn.drafts import closing_blocks, inline_drafts
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.ids import call_id
 from dsml_lift.turn.native import NativeCall
@@ -61,7 +62,7 @@ class Turn:
 
     def start_native(self, tool: Tool, native_id: str) -> NativeCall:
         """All text must be out before a call starts, so what is held is decided now."""
-        self._settle_text(cut_off=False)
+        self._settle_text(cut_off=False, ends_turn=False)
         native = self.natives.start(tool, native_id, self._calls)
         if self.verdict:
             native.release()
@@ -72,7 +73,7 @@ class Turn:
         if ending is Ending.FAILED:
             return self._fail()
         cut_off = ending is not Ending.STOP
-        self._settle_text(cut_off)
+        self._settle_text(cut_off, ends_turn=not cut_off)
         self.text.open()
         if not (self._calls or self.natives.calls):
             self._read_silent_turn(cut_off)
@@ -125,11 +126,15 @@ class Turn:
         self.verdict = Verdict(returned_text=self._taken)
         return self.verdict
 
-    def _settle_text(self, cut_off: bool) -> None:
+    def _settle_text(self, cut_off: bool, ends_turn: bool) -> None:
         held, blocks = self.text.take(cut_off)
         if not blocks:
             return
         self._markup += [held[block[0].start : block[-1].end] for block in blocks]
+        if not (self.reasoning.length or self.natives.calls):
+            for draft in inline_drafts(self.text.read(0, self.text.length - len(held)), held, blocks, ends_turn):
+                if any(map(_is_meant_as_call, draft)):
+                    draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
         already_left = len(self._left)
         lifted = [self._lift(block) for block in blocks]
         # Where no call came out, the text stays exactly as it was, so that the reader sees what went wrong.
@@ -183,16 +188,12 @@ class Turn:
     def _lift_from_reasoning(self, cut_off: bool) -> None:
         reasoning = self.reasoning.read().rstrip().removesuffix("</think>")
         blocks = parse_whole(reasoning, self._request, self._settings.max_nesting)
-        final: Block = []
-        end = len(reasoning)
-        while blocks and not reasoning[blocks[-1][-1].end : end].strip():
-            final[:0] = blocks.pop()
-            end = final[0].start
+        final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
         if blocks and not final:
             self._leave(Reason.DRAFT, "markup in the reasoning is followed by more thought")
         if not final:
             return
-        self._markup.append(reasoning[end:])
+        self._markup.append(reasoning[final[0].start :])
         if cut_off or all(isinstance(piece, Framing) for piece in final):
             self._leave(Reason.INCOMPLETE, "the reasoning ends in markup that is cut off or holds no call")
             return

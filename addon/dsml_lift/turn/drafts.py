@@ -1,0 +1,37 @@
+"""Tells the calls that a model only tried out in its reasoning from those that end it."""
+
+import re
+
+from dsml_lift.markup.pieces import Block
+
+_THOUGHT_START = re.compile(r"\s*+<think>")
+# After a quote mark or inside a sentence, the tag is only mentioned.
+_THOUGHT_TAG = re.compile(r"""<(?<![`"']<)(?<!\w <)(/?)think>""")
+
+
+def closing_blocks(thought: str, blocks: list[Block]) -> list[Block]:
+    """The blocks that no more thought follows."""
+    first, end = len(blocks), len(thought)
+    while first and not thought[blocks[first - 1][-1].end : end].strip():
+        first -= 1
+        end = blocks[first][0].start
+    return blocks[first:]
+
+
+def inline_drafts(before: str, held: str, blocks: list[Block], ends_turn: bool) -> list[Block]:
+    """The drafts among the blocks of a held text, where a server with no reasoning parser left the thought in it."""
+    if any(tag[1] for tag in _THOUGHT_TAG.finditer(before)):
+        return []
+    starts = [0] + [block[-1].end for block in blocks]
+    ends = [block[0].start for block in blocks] + [len(held)]
+    tags = (_THOUGHT_TAG.search(held, start, end) for start, end in zip(starts, ends, strict=True))
+    # The opener is often in the prompt, so a closer alone shows that the text began as thought.
+    if (tag := next(filter(None, tags), None)) and tag[1]:
+        thought, answer = held[: tag.start()], held[tag.end() :]
+    elif _THOUGHT_START.match(before + held):
+        thought, answer = held, ""
+    else:
+        return []
+    inside = [block for block in blocks if block[0].start < len(thought)]
+    meant = closing_blocks(thought, inside) if ends_turn and not answer.strip() else []
+    return inside[: len(inside) - len(meant)]
