@@ -13,9 +13,10 @@ from dsml_lift.settings import LimitExceeded
 
 _ENCODINGS = {"true": Encoding.TEXT, "false": Encoding.JSON}
 _WORD = re.compile(r"\s*+([\w.:-]++)(?=[ \t]*+[\r\n<{`])")
+_OPTIONAL_FENCE = r"\s*+(?:```\w*+\s*+)?"
 # An object, perhaps fenced, up to the first tag that is outside its strings.
-_JSON_BODY = re.compile(r'\s*+(?:```\w*+\s*+)?(\{(?:[^"<`]++|"(?:[^"\\]++|\\.)*+")*+)(?:```)?', re.DOTALL)
-_JSON_START = re.compile(r"\s*+(?:```\w*+\s*+)?(?:\[\s*+)?\{")
+_JSON_BODY = re.compile(_OPTIONAL_FENCE + r'(\{(?:[^"<`]++|"(?:[^"\\]++|\\.)*+")*+)(?:```)?', re.DOTALL)
+_JSON_START = re.compile(_OPTIONAL_FENCE + r"(?:\[\s*+)?\{")
 _CDATA = re.compile(r"\s*+<!\[CDATA\[((?:(?!\]\]>).)*+)\]\]>\s*+", re.DOTALL)
 _SPILLED_TAG = re.compile(r"""DSML|\b(?:name|string)=\S+>""")
 

@@ -62,7 +62,7 @@ class Turn:
 
     def start_native(self, tool: Tool, native_id: str) -> NativeCall:
         """All text must be out before a call starts, so what is held is decided now."""
-        self._settle_text(cut_off=False, ends_turn=False)
+        self._settle_text(cut_off=False)
         native = self.natives.start(tool, native_id, self._calls)
         if self.verdict:
             native.release()
@@ -73,7 +73,7 @@ class Turn:
         if ending is Ending.FAILED:
             return self._fail()
         cut_off = ending is not Ending.STOP
-        self._settle_text(cut_off, ends_turn=not cut_off)
+        self._settle_text(cut_off)
         self.text.open()
         if not (self._calls or self.natives.calls):
             self._read_silent_turn(cut_off)
@@ -126,15 +126,13 @@ class Turn:
         self.verdict = Verdict(returned_text=self._taken)
         return self.verdict
 
-    def _settle_text(self, cut_off: bool, ends_turn: bool) -> None:
+    def _settle_text(self, cut_off: bool) -> None:
         held, blocks = self.text.take(cut_off)
         if not blocks:
             return
         self._markup += [held[block[0].start : block[-1].end] for block in blocks]
-        if not (self.reasoning.length or self.natives.calls):
-            for draft in inline_drafts(self.text.read(0, self.text.length - len(held)), held, blocks, ends_turn):
-                if any(map(_is_meant_as_call, draft)):
-                    draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
+        held_from = self.text.length - len(held)
+        self._mark_drafts(held_from, held, blocks)
         already_left = len(self._left)
         lifted = [self._lift(block) for block in blocks]
         # Where no call came out, the text stays exactly as it was, so that the reader sees what went wrong.
@@ -148,7 +146,14 @@ class Turn:
             self._taken += held[block[0].start : block[-1].end] if calls else ""
         last = blocks[-1][-1]
         self._ends_in_opener = isinstance(last, Framing) and last.opens and not held[last.end :].strip()
-        self.text.replace_from(self.text.length - len(held), without(held, dropped))
+        self.text.replace_from(held_from, without(held, dropped))
+
+    def _mark_drafts(self, held_from: int, held: str, blocks: list[Block]) -> None:
+        if self.reasoning.length or self.natives.calls:
+            return
+        for draft in inline_drafts(self.text.read(0, held_from), held, blocks, ends_turn=self.ending is Ending.STOP):
+            if any(map(_is_meant_as_call, draft)):
+                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
 
     def _lift(self, block: Block) -> set[int]:
         """Add the block's calls, and return the identities of the pieces that they came from."""
