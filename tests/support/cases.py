@@ -18,6 +18,10 @@ def dsml(text):
     return text.replace("§", "｜DSML｜")
 
 
+def spelled(text, marker):
+    return dsml(text).replace(dsml("§"), marker)
+
+
 def tool(name, /, **types):
     """A key whose type ends in ! is required."""
     properties = {key: {"type": kind.rstrip("!")} for key, kind in types.items()}

@@ -160,7 +160,17 @@ DAMAGE = {
     "marker variant": None,
     "lost marker": None,
 }
-_VARIANTS = ["｜｜DSML｜｜", "|DSML|", "||DSML||", " | DSML | ", "‖DSML‖"]
+_VARIANTS = [
+    "｜｜DSML｜｜",
+    "|DSML|",
+    "||DSML||",
+    " | DSML | ",
+    "‖DSML‖",
+    "DSML｜",
+    "｜DSML",
+    "│DSML│",
+    "｜｜｜DSML｜｜｜",
+]
 
 
 def damaged_turn(rng):
@@ -170,8 +180,9 @@ def damaged_turn(rng):
     for kind in kinds:
         markup = DAMAGE[kind](markup, rng) if DAMAGE[kind] else markup
     if "lost marker" in kinds:
-        tags = rng.choice([r"\w*calls", r"invoke|parameter", r"\w*calls|invoke|parameter"])
-        markup = re.sub(rf"§(?= ?(?:{tags})\b)", "", markup)
+        tags = rng.choice([r"\w*calls", r"invoke|parameter", r"\w*calls|invoke|parameter", None])
+        remnant = rng.choice(["", "", "dsml:"])
+        markup = re.sub(rf"§(?= ?(?:{tags})\b)" if tags else "§", remnant, markup)
     if "marker variant" in kinds:
         markup = markup.replace("§", rng.choice(_VARIANTS))
     before, after = rng.choice(_PROSE), rng.choice(["", "", "", "Back soon."])

@@ -190,7 +190,8 @@ class InvokeReader:
         if tag.name in NAME_ELEMENTS:
             return self._opener.name == tag.name
         holds_elements = bool(tag.neighbour and not tag.neighbour.closing and tag.neighbour.structural)
-        names_tool = offered and not declared and (holds_elements or (tag.marked and tag.role is Role.OTHER))
+        spelled_as_call = tag.role is Role.OTHER and (tag.marked or not self._opener.marked)
+        names_tool = offered and not declared and (holds_elements or spelled_as_call)
         return bool(self._name) and (names_tool or tag.name == NAMELESS_COMMAND)
 
     def _is_group(self, tag: Tag) -> bool:

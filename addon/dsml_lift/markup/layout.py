@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from dsml_lift.markup.tags import TEXT_ON_LINE, Role, Tag, lex, skip_space, starts_line
 
-_OPENING_QUOTE = re.compile(r"""(?:[\s(\[{=,:>][rbf]?["'`]|\\n)\Z""")
+_OPENING_QUOTE = re.compile(r"""(?:[\s(\[{=,:>][rbf]?["'`]{1,2}|\\n)\Z""")
 _SENTENCE_GOES_ON = re.compile(r"\s|[.,;:)]\s|[.,;:)]?<\s?/")
 
 
@@ -39,7 +39,7 @@ class Layout:
         return self.follows_quote(tag)
 
     def follows_quote(self, tag: Tag) -> bool:
-        return bool(_OPENING_QUOTE.search(self.text, max(0, tag.start - 3), tag.start))
+        return bool(_OPENING_QUOTE.search(self.text, max(0, tag.start - 4), tag.start))
 
     def in_sentence(self, tag: Tag) -> bool:
         if not self.text.endswith(" ", 0, tag.start) or starts_line(self.text, tag.start):

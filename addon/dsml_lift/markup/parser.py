@@ -34,11 +34,19 @@ def parse(text: str, position: int, scanner: Scanner, cut_off: bool, max_nesting
             continue
         reader = BlockReader(source, unclosed)
         blocks.append(block := reader.read(tag))
+        if scanner.in_foreign_value:
+            block[:] = map(_as_data, block)
         position = block[-1].end
         if reader.ends_in_value:
             return blocks, True
         # What a call holds is no Markdown, but the line that it ends on is no longer blank.
         scanner.skip("<>")
+
+
+def _as_data(piece: Piece) -> Piece:
+    if not isinstance(piece, RawCall):
+        return piece
+    return Unread(piece.start, piece.end, Reason.AMBIGUOUS, "the call may be part of a value in XML with no marker")
 
 
 def calls_anywhere(text: str, evidence: Evidence, max_nesting: int) -> Iterator[RawCall]:
@@ -151,7 +159,8 @@ class BlockReader:
             self._marked |= tags[index].marked
             index += 1
         evidence = self._source.evidence
-        if self._marked or (evidence.trusts_unmarked and evidence.offers(tag.key) and (call or tag.frames_calls)):
+        name = call.name if call else tag.key
+        if self._marked or (evidence.trusts_unmarked and evidence.offers(name) and (call or tag.frames_calls)):
             return call or unread
         return Unread(
             tag.start, (call or unread).end, Reason.MENTIONED, "XML with no marker that calls no offered tool"

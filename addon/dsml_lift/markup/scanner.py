@@ -4,13 +4,14 @@ import re
 
 from dsml_lift.markup.pieces import Evidence
 from dsml_lift.markup.quoting import Quoting
-from dsml_lift.markup.tags import HEAD, PARTIAL_HEAD, TAG, Role, identify, read_tag, skip_space
+from dsml_lift.markup.tags import HEAD, NAME_ELEMENTS, PARTIAL_HEAD, TAG, Role, identify, read_tag, skip_space
 from dsml_lift.recoveries import Recovery
 
 # How far a block with no marker may run before it names its tool.
 _PROBE = 512
 _PROBED_TAGS = 5
 _TAG_ENDS = re.compile(r"[>\n]")
+_TOOL_NAME = re.compile(r"\s*+([\w.:-]*+)")
 _NEXT_LINE = re.compile(r"\s*+[^\n]*+\n")
 
 
@@ -28,6 +29,8 @@ class Scanner:
         self._unread: list[str] = []
         # Unmarked elements that are open and are someone else's XML.
         self._foreign = 0
+        # A parameter of that XML has begun, so a block may be part of its value.
+        self.in_foreign_value = False
 
     def skip(self, prose: str) -> None:
         self._unread.append(prose)
@@ -57,16 +60,18 @@ class Scanner:
             return True
         if closing:
             self._foreign = 0 if role is Role.WRAPPER else max(0, self._foreign - 1)
+            self.in_foreign_value &= bool(self._foreign)
             return False
-        if not self._quoting.line_is_blank:
+        if not (self._quoting.line_is_blank or (self._foreign and role is Role.PARAMETER)):
             return False
         window = head.string[head.start() : head.start() + _PROBE]
         may_grow = not final and len(window) < _PROBE
         opens = self._probe(window, may_grow)
         if opens is None and not may_grow:
             opens = False
-        if opens is False and role is not Role.WRAPPER:
+        if opens is False and role is not Role.WRAPPER and (tag := TAG.match(window)) and not tag["empty"]:
             self._foreign += 1
+            self.in_foreign_value |= role is Role.PARAMETER and bool(tag["attributes"])
         return opens
 
     def _probe(self, text: str, may_grow: bool) -> bool | None:
@@ -90,8 +95,13 @@ class Scanner:
                 return None
             if tag.closing or tag.broken:
                 return False
-            if tag.role is not Role.WRAPPER or "name" in tag.attributes:
-                if may_name and self.evidence.trusts_unmarked and self.evidence.offers(tag.key):
+            if not tag.frames_calls or "name" in tag.attributes:
+                name = tag.key
+                if name in NAME_ELEMENTS and (word := _TOOL_NAME.match(text, tag.end)):
+                    if word.end() == len(text):
+                        return None
+                    name = word[1]
+                if may_name and self.evidence.trusts_unmarked and self.evidence.offers(name):
                     return True
                 if tag.role is Role.OTHER or tag.empty:
                     return False

@@ -8,6 +8,7 @@ from functools import lru_cache
 from dsml_lift.recoveries import Recovery
 
 MARKER = "｜DSML｜"
+BARS = "｜|‖│丨"
 OFFICIAL_WRAPPERS = frozenset({"function_calls", "tool_calls", "calls"})
 GROUPS = frozenset({"tool_params", "parameters", "params", "arguments", "args"})
 NAME_ELEMENTS = frozenset({"tool_method", "tool_name", "method"})
@@ -37,8 +38,11 @@ _TOKENS = {
 
 # Every repeat in a head is bounded, so the start of a tag is never held back for long.
 _GAP = r"\s{0,32}+"
-_BAR = "[｜|‖]"
-_BARS = f"{_BAR}(?:{_GAP}{_BAR})?+"
+_BAR = f"[{BARS}]"
+_BARS = f"{_BAR}(?:{_GAP}{_BAR}){{0,3}}+"
+_MARKER = f"{_BARS}{_GAP}DSML(?:{_GAP}{_BARS}|:)?+|DSML{_GAP}{_BARS}"
+# What else is left of a marker may be LDAP's XML, which is also called DSML, so it counts as no marker.
+_REMNANT = f"(?:{_BARS}{_GAP})?(?i:dsml)(?:{_GAP}{_BARS}|[:_-])?{_GAP}"
 _NAME = r"[\w.:-]{0,128}+"
 _TOKEN = "|".join(name.replace(" ", "[▁_ ]") for name in _TOKENS)
 
@@ -46,14 +50,14 @@ _TOKEN = "|".join(name.replace(" ", "[▁_ ]") for name in _TOKENS)
 def _head(plain_name: str) -> str:
     return (
         f"<{_GAP}(?P<slash>/)?{_GAP}(?:"
-        f"(?P<marker>{_BARS}{_GAP}DSML{_GAP}{_BARS})(?:{_GAP}(?P<late_slash>/))?{_GAP}(?P<name>{_NAME})"
+        f"(?P<marker>{_MARKER})(?:{_GAP}(?P<late_slash>/))?{_GAP}(?P<name>{_NAME})"
         f"|{_BARS}{_GAP}(?P<token>{_TOKEN}){_GAP}{_BARS}"
-        f"|(?P<plain>{plain_name}))"
+        f"|(?:{_REMNANT})?(?P<plain>{plain_name}))"
     )
 
 
 # A quoted value never runs over a tag that matters, so a lost quote can't hide a closer.
-_LESS_THAN = rf"<(?!{_GAP}/?{_GAP}(?:{_BAR}|parameter|invoke))"
+_LESS_THAN = rf"<(?!{_GAP}/?{_GAP}(?:{_BAR}|(?i:dsml)|parameter|invoke))"
 _VALUE = (
     rf'"(?:[^"\n<]|{_LESS_THAN})*+"'
     rf"|'(?:[^'\n<]|{_LESS_THAN})*+'"
@@ -68,8 +72,9 @@ _ATTRIBUTES = rf"(?:(?:[ \t]++[\w-]++|\s*+(?:name|string))?[ \t]*+=[ \t]*+(?:{_V
 HEAD = re.compile(_head(r"(?:invoke|parameter|[a-z_]{0,32}calls|tool_?call)(?![\w.:-])"))
 # The end of a text that may still grow into a head.
 PARTIAL_HEAD = re.compile(
-    f"<{_GAP}/?{_GAP}(?:[a-z_]{{0,40}}+|{_BARS}{_GAP}(?:DS?M?L?{_GAP}|DSML{_GAP}{_BARS}{_GAP}/?{_GAP}{_NAME}"
-    f"|[a-z▁_ ]{{1,20}}+{_GAP}(?:{_BARS}{_GAP})?)?)\\Z"
+    f"<{_GAP}/?{_GAP}(?:[a-z_]{{0,40}}+"
+    f"|(?:{_BARS}{_GAP})?(?i:ds?m?)|{_REMNANT}/?{_GAP}{_NAME}"
+    f"|{_BARS}{_GAP}(?:[a-z▁_ ]{{1,20}}+{_GAP}(?:{_BARS}{_GAP})?)?)\\Z"
 )
 TAG = re.compile(
     _head(r"[A-Za-z_]" + _NAME)
@@ -77,8 +82,11 @@ TAG = re.compile(
     + rf"(?:[ \t]*+{_BAR}{{0,2}}+[ \t]*+(?P<empty>/)?(?P<bracket>>)"
     + rf"|(?P<line_end>(?:[ \t]*+{_BAR}{{1,2}}+)?(?=[ \t]*+(?:[\r\n<]|\Z))))?"
 )
-_NEXT_STRUCTURE = re.compile(f"<{_GAP}/?{_GAP}(?:{_BAR}|param)")
+_NEXT_STRUCTURE = re.compile(f"<{_GAP}/?{_GAP}(?:{_BAR}|(?i:dsml)|param)")
 _CALL_TAG = re.compile(r"calls?(?:[>\\&]|[_ ](?:begin|end))")
+# Inside a JSON string, where any character may be escaped: one bar, and a tag from its slash to DSML.
+JSON_BAR = "(?i:{})".format("|".join([_BAR, *(rf"\\u{ord(bar):04x}" for bar in BARS)]))
+JSON_MARKER = f" ?(?:{JSON_BAR} ?){{0,4}}DSML"
 SPACE = re.compile(r"\s*+")
 TEXT_ON_LINE = re.compile(r"[ \t]*+\S")
 

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dsml_lift.markup.layout import Layout
-from dsml_lift.markup.tags import Role, Tag, starts_line
+from dsml_lift.markup.tags import SHARED_SUFFIX, Role, Tag, starts_line
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.settings import LimitExceeded
 
 _LAYOUT_BREAK = re.compile(r"\r?\n[ \t]*\Z")
+_CLOSER_BEFORE_TAG = re.compile(r"</([^<>\n]*+)>?(?=\s*+(?:<|\Z))")
 
 
 class Value(NamedTuple):
@@ -232,9 +233,17 @@ class ValueReader:
         if self._needs_closer:
             raise self._unclosed(Reason.AMBIGUOUS, "holds markup and has no closer")
         text = self._layout.text[self._opener.end : tag.start]
+        if any(map(self._may_be_own_closer, _CLOSER_BEFORE_TAG.findall(text))):
+            raise self._unclosed(Reason.AMBIGUOUS, "holds what may be its damaged closer")
         if starts_line(self._layout.text, self._opener.start):
             text = _LAYOUT_BREAK.sub("", text)
         return Value(text, tag.start, None, (Recovery.MISSING_CLOSER,))
+
+    def _may_be_own_closer(self, name: str) -> bool:
+        """A closer that lost its marker as well as its name looks like data, such as JSX's `</>`."""
+        stem = name.strip("_ ")
+        fits_opener = not stem or (len(stem) >= SHARED_SUFFIX and stem in self._opener.name)
+        return "dsml" in stem.lower() or (fits_opener and not self._opener.marked)
 
     def _unclosed(self, reason: Reason, what: str) -> Unclosed:
         return Unclosed(reason, f"the value of {self._opener.key!r} {what}")

@@ -1,0 +1,64 @@
+"""Markup with no marker looks like any XML, so it is read with more doubt."""
+
+import pytest
+
+from tests.support.cases import LS, block, spelled, turn
+from tests.support.inprocess import calls_of, run
+
+FOREIGN = '<invoke name="notify">{0}<parameter name="to">a</parameter>{0}<parameter name="text">'
+
+
+@pytest.mark.parametrize("remnant", ["", "DSML", "dsml:", "｜dsml｜"])
+@pytest.mark.parametrize("closer", ["</§>", "</§meter>", "</§para>", "</§>\n</§>\n<§note>\n</§note>"])
+def test_a_damaged_closer_with_no_marker_never_joins_the_value(remnant, closer):
+    text = spelled(f'<§invoke name="bash">\n<§parameter name="command">ls{closer}\n</§invoke>', remnant)
+    seen, report = run(turn(text))
+    assert (seen.text, seen.calls) == (text, [])
+    assert [left.reason for left in report.turns[0].left] == ["ambiguous"]
+
+
+@pytest.mark.parametrize(("spelling", "value"), [("§", "<>x</>"), ("", "<p>x</p>")])
+def test_other_closers_may_end_a_value_that_lost_its_own(spelling, value):
+    text = f'<§invoke name="bash">\n<§parameter name="command">{value}\n</§invoke>'.replace("§", spelling)
+    assert calls_of(turn(text)) == [{"name": "bash", "arguments": {"command": value}}]
+
+
+@pytest.mark.parametrize("size", [0, 1])
+@pytest.mark.parametrize("layout", ["", "\n"])
+@pytest.mark.parametrize("rest", ["", "\n</parameter>\n</invoke>"])
+def test_a_block_in_a_value_of_unmarked_xml_never_runs(layout, rest, size):
+    text = FOREIGN.format(layout) + "Try:\n" + block("bash", command="rm x") + rest
+    seen, report = run(turn(text), size=size)
+    assert (seen.text, seen.calls) == (text, [])
+    assert [left.reason for left in report.turns[0].left] == ["ambiguous"]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        FOREIGN.format("") + "b</parameter></invoke>",
+        FOREIGN.format("\n") + "b</parameter>\n</invoke>",
+        '<parameter name="a" value="b"/>\nThat is the setting.',
+        'It needs a <parameter name="a"> tag.',
+        "<parameter> tags hold the values.",
+    ],
+)
+def test_a_block_after_unmarked_xml_runs(before):
+    assert calls_of(turn(before + "\n\n" + block("bash", command="ls")), size=1) == [LS]
+
+
+@pytest.mark.parametrize("remnant", ["", "dsml:"])
+@pytest.mark.parametrize(
+    ("markup", "calls"),
+    [
+        ('<§invoke>\n<§tool_method>bash</§tool_method>\n<§parameter name="command">ls</§parameter>\n</§invoke>', [LS]),
+        ("<§invoke>\n<§tool_method>bashful</§tool_method>\n</§invoke>", []),
+        (
+            '<§calls>\n<§invoke name="bash">\n<§parameter name="command">ls</§parameter>\n'
+            "<§read_file>\n</§read_file>\n</§calls>",
+            [LS, {"name": "read_file", "arguments": {}}],
+        ),
+    ],
+)
+def test_a_tool_is_named_in_the_same_ways_with_no_marker(remnant, markup, calls):
+    assert calls_of(turn(spelled(markup, remnant)), size=1) == calls
