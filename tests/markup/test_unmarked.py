@@ -19,7 +19,7 @@ def test_a_damaged_closer_with_no_marker_never_joins_the_value(remnant, closer):
 
 @pytest.mark.parametrize(("spelling", "value"), [("§", "<>x</>"), ("", "<p>x</p>")])
 def test_other_closers_may_end_a_value_that_lost_its_own(spelling, value):
-    text = f'<§invoke name="bash">\n<§parameter name="command">{value}\n</§invoke>'.replace("§", spelling)
+    text = spelled(f'<§invoke name="bash">\n<§parameter name="command">{value}\n</§invoke>', spelling)
     assert calls_of(turn(text)) == [{"name": "bash", "arguments": {"command": value}}]
 
 

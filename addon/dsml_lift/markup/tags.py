@@ -84,7 +84,8 @@ TAG = re.compile(
 )
 _NEXT_STRUCTURE = re.compile(f"<{_GAP}/?{_GAP}(?:{_BAR}|(?i:dsml)|param)")
 _CALL_TAG = re.compile(r"calls?(?:[>\\&]|[_ ](?:begin|end))")
-# Inside a JSON string, where any character may be escaped: one bar, and a tag from its slash to DSML.
+# Inside a JSON string, where any character may be escaped: a `<`, one bar, and a tag from its slash to DSML.
+JSON_LESS_THAN = r"(?:<|\\u003[cC])"
 JSON_BAR = "(?i:{})".format("|".join([_BAR, *(rf"\\u{ord(bar):04x}" for bar in BARS)]))
 JSON_MARKER = f" ?(?:{JSON_BAR} ?){{0,4}}DSML"
 SPACE = re.compile(r"\s*+")

@@ -6,15 +6,15 @@ from itertools import islice
 from dsml_lift.jsontext import Json, read_value, write_value
 from dsml_lift.markup.gate import parse_whole
 from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
-from dsml_lift.markup.tags import BARS, JSON_MARKER, MARKER, Role, lex
+from dsml_lift.markup.tags import BARS, JSON_LESS_THAN, JSON_MARKER, MARKER, Role, lex
 from dsml_lift.recoveries import NotACall, Recovery
 from dsml_lift.resolve.arguments import Changes, resolve_arguments
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.request import Request
 
 # Closers, whole or in part, up to the end, as JSON may spell them.
-_CLOSERS = re.compile(rf"(?:(?:<|\\u003[cC]) ?\\?/(?:[\w\s{BARS}:>]|\\[nru])*+)++\Z")
-_FIRST_CLOSER = re.compile(r"(?:<|\\u003[cC]) ?\\?/" + JSON_MARKER)
+_CLOSERS = re.compile(rf"(?:{JSON_LESS_THAN} ?\\?/(?:[\w\s{BARS}:>]|\\[nru])*+)++\Z")
+_FIRST_CLOSER = re.compile(rf"{JSON_LESS_THAN} ?\\?/{JSON_MARKER}")
 _LONGEST_CLOSERS = 512
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)

@@ -4,7 +4,7 @@ import re
 
 from dsml_lift.jsontext import Json, as_object, read_value
 from dsml_lift.markup.channel import Channel
-from dsml_lift.markup.tags import JSON_BAR, JSON_MARKER
+from dsml_lift.markup.tags import JSON_BAR, JSON_LESS_THAN, JSON_MARKER
 from dsml_lift.resolve.arguments import WRAPPER_KEYS
 from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Tool
@@ -13,9 +13,9 @@ from dsml_lift.turn.request import Request
 _FIRST_KEY = re.compile(r'\s*+\{\s*+"([^"]*+)"')
 _BEFORE_FIRST_KEY = re.compile(r'\s{0,64}+(?:\{\s{0,64}+(?:\}\s{0,64}+|"[^"]{0,64}+)?)?')
 # A marker as JSON may spell it. A line break before it is layout, which a mend removes.
-_MARKER = re.compile(r"(?:\\n)?(?:<|\\u003[cC]) ?(?:\\?/)?" + JSON_MARKER)
+_MARKER = re.compile(rf"(?:\\n)?{JSON_LESS_THAN} ?(?:\\?/)?{JSON_MARKER}")
 _MAYBE_MARKER = re.compile(
-    rf"(?=[<\\])(?:\\n)?(?:(?:<|\\u003[cC])(?:[ /]|\\/|{JSON_BAR}){{0,11}}+(?:D|DS|DSM)?)?"
+    rf"(?=[<\\])(?:\\n)?(?:{JSON_LESS_THAN}(?:[ /]|\\/|{JSON_BAR}){{0,11}}+(?:D|DS|DSM)?)?"
     r"(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z"
 )
 _LONGEST_MARKER = 72
