@@ -62,3 +62,13 @@ def test_a_block_after_unmarked_xml_runs(before):
 )
 def test_a_tool_is_named_in_the_same_ways_with_no_marker(remnant, markup, calls):
     assert calls_of(turn(spelled(markup, remnant)), size=1) == calls
+
+
+def test_a_closer_inside_two_quotes_never_lets_a_value_swallow_the_next_call():
+    text = (
+        '<invoke name="bash">\n<parameter name="command" string="true">ls</parameter>\n</>\n'
+        '<invoke name="write_file">\n<parameter name="arguments" string="false">'
+        '{"content": "`</§invoke>`", "path": "a"}</parameter></invoke>'
+    )
+    for end in range(len(text) + 1):
+        assert calls_of(turn(text[:end], finish_reason="length")) in ([], [LS])
