@@ -58,6 +58,7 @@ def make_flow(case, protocol, streamed=True, name="flow"):
 def build(folder):
     for name, (case, protocol, streamed) in FLOWS.items():
         save_flows(folder / f"{name}.flow", [make_flow(CASES[case], protocol, streamed, name)])
+    (folder / "garbled-wrapper.txt").write_text(CASES["live-garbled-wrapper"]["content"] + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -8,23 +8,45 @@ Json = dict[str, Any]
 INVALID: Any = object()
 
 
+class _Fraction(float):
+    """Keeps its spelling, because `3.10` may be meant as a version."""
+
+    literal: str
+
+
 def _finite(literal: str) -> float:
-    number = float(literal)
+    number = _Fraction(literal)
+    number.literal = literal
     if not math.isfinite(number):
         raise ValueError(literal)
     return number
 
 
+def _one_value_each(pairs: list[tuple[str, Any]]) -> Json:
+    members = dict(pairs)
+    if len(members) < len(pairs) and any(members[key] != value for key, value in pairs):
+        raise ValueError("one key has two values")
+    return members
+
+
 # Not strict, because models write raw line breaks inside strings.
-_VALUES = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, strict=False)
+_VALUES = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_one_value_each, strict=False)
 
 
 def read_value(text: str) -> Any:
-    """The value that a model wrote, or INVALID. NaN and infinity are invalid: no agent could read them back."""
+    """The value that a model wrote, or INVALID, as NaN, infinity and one key with two values are."""
     try:
         return _VALUES.decode(text)
     except (ValueError, RecursionError):
         return INVALID
+
+
+def read_prefix(text: str, start: int) -> tuple[Any, int]:
+    """The same for the value that starts at a place in a text, and where it ends."""
+    try:
+        return _VALUES.raw_decode(text, start)
+    except (ValueError, RecursionError):
+        return INVALID, start
 
 
 def read_object(data: bytes) -> Json | None:
@@ -38,6 +60,17 @@ def read_object(data: bytes) -> Json | None:
 
 def write_value(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def literal(value: Any) -> str:
+    """A value that was read, as JSON. A number, alone or as a member, is spelled as it was."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{write_value(key)}: {_spelled(member)}" for key, member in value.items()) + "}"
+    return _spelled(value)
+
+
+def _spelled(value: Any) -> str:
+    return value.literal if isinstance(value, _Fraction) else write_value(value)
 
 
 def write_bytes(value: Any) -> bytes:

@@ -1,5 +1,6 @@
 """The names that a report uses. They are stored in flows, so they never change; docs/recoveries.md explains each."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -18,6 +19,12 @@ class Recovery(StrEnum):
     MISNAMED_CLOSER = "misnamed-closer"
     SLASHLESS_CLOSER = "slashless-closer"
     MISSING_CLOSER = "missing-closer"
+    FUSED_CLOSER = "fused-closer"
+    SLASHED_OPENER = "slashed-opener"
+    GARBLED_TAG = "garbled-tag"
+    FALSE_START = "false-start"
+    FOREIGN_FORM = "foreign-form"
+    NAME_FROM_KEYS = "name-from-keys"
     NAME_IN_BODY = "name-in-body"
     NAME_AS_TAG = "name-as-tag"
     NAMELESS_COMMAND = "nameless-command"
@@ -36,6 +43,7 @@ class Recovery(StrEnum):
     KEY_ASSIGNED = "key-assigned"
     ARGUMENTS_UNWRAPPED = "arguments-unwrapped"
     TYPE_CONVERTED = "type-converted"
+    NULL_FILLED = "null-filled"
     FROM_REASONING = "from-reasoning"
     LOOP_COLLAPSED = "loop-collapsed"
     NATIVE_TWIN = "native-twin"
@@ -43,6 +51,10 @@ class Recovery(StrEnum):
     NATIVE_LEFT_OPEN = "native-left-open"
     NATIVE_MARKUP = "native-markup"
     NATIVE_UNWRAPPED = "native-unwrapped"
+
+
+def those_that_hold(conditions: Mapping[Recovery, object]) -> frozenset[Recovery]:
+    return frozenset(recovery for recovery, holds in conditions.items() if holds)
 
 
 class Reason(StrEnum):
@@ -57,6 +69,12 @@ class Reason(StrEnum):
     TOOL_CHOICE = "tool-choice"
     BAD_REQUEST = "bad-request"
     UPSTREAM_FAILED = "upstream-failed"
+    NO_TOOLS = "no-tools"
+    NOT_PARALLEL = "not-parallel"
+    QUOTE_NOT_CLOSED = "quote-not-closed"
+    RUN_ON = "run-on"
+    STRAY_MARKER = "stray-marker"
+    DIALECT_OFF = "dialect-off"
     ECHOED = "echoed"
     QUOTED = "quoted"
     MENTIONED = "mentioned"

@@ -3,9 +3,23 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
-Size = Annotated[ByteSize, Field(gt=0)]
+from dsml_lift.markup.dialects import DIALECTS, parse_choice
+
+_SIZE = re.compile(r"(?:\d+|\d{1,3}(?:[,_ ]\d{3})+)(?:\.0)?|(?:\d*\.)?\d+ *[A-Za-z]+")
+
+
+def _whole_size(value: object) -> object:
+    """pydantic reads as much of a size as it understands, and ignores the rest."""
+    if not isinstance(value, str):
+        return value
+    if not _SIZE.fullmatch(value.strip()):
+        raise ValueError("not a size such as 8000000, 8,000,000, 50kB or 1.5MiB")
+    return re.sub("[,_ ]", "", value)
+
+
+Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
 
 
 def _option(default: str | list[str], help: str, **constraints: Any) -> Any:
@@ -41,18 +55,37 @@ class Settings(BaseModel):
     history: Literal["keep", "clean"] = _option(
         "keep", help="Leaked markup in a request's earlier assistant messages: keep or clean."
     )
-    dead_turn: Literal["pass", "error"] = _option(
-        "pass", help="How a turn ends when its markup yields no call: pass or error."
+    dead_turn: Literal["auto", "pass", "error"] = _option(
+        "auto",
+        help="How a turn ends when its markup yields no call: pass, error, or auto, "
+        "which makes a known agent retry up to three times.",
+    )
+    no_tools: Literal["auto", "call", "strip", "text"] = _option(
+        "auto",
+        help="What markup becomes when the request offers no tools: call, strip, text, or auto, "
+        "which is strip for a known agent and call for other programs.",
+    )
+    websocket: Literal["auto", "allow"] = _option(
+        "auto", help="A WebSocket is not lifted. auto refuses Codex's, so that it uses HTTP; allow lets it through."
+    )
+    dialects: Annotated[str, AfterValidator(parse_choice)] = _option(
+        "off", help=f"Other models' markup to lift: off, auto, or any of {', '.join(DIALECTS)}, with commas."
     )
     keepalive: float = _option(
         "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while text is held; 0 for none."
     )
-    keep_credentials: bool = _option("false", help="Save credential headers with -w, for client replay: true or false.")
+    keep_credentials: bool = _option(
+        "false", help="Save credentials in headers and URLs with -w, for client replay: true or false."
+    )
     max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
     max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
     max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
     max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
+
+    def without_retries(self) -> "Settings":
+        """For a reply that no agent is waiting for."""
+        return self.model_copy(update={"dead_turn": "pass"}) if self.dead_turn == "auto" else self
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:

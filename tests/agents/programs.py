@@ -3,12 +3,15 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.cases import MODEL
+from tests.support.cases import MODEL, PROTOCOLS
 from tests.support.proxy import KEY
 
 INSTALLED = Path(__file__).parent / "node_modules" / ".bin"
+# Each agent compacts its history when a reply says that it took FULL tokens.
+WINDOW, FULL = 180_000, 175_000
 
 
 def _write(file, content):
@@ -16,7 +19,7 @@ def _write(file, content):
     file.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
-def codex(home, url, protocol, idle_ms=300_000):
+def codex(home, url, protocol, idle_ms=300_000, websockets=False):
     # Codex offers apply_patch as a tool only for models that its catalog says can use it.
     model = {
         "slug": MODEL,
@@ -39,6 +42,7 @@ def codex(home, url, protocol, idle_ms=300_000):
         model = "{MODEL}"
         model_provider = "lift"
         model_catalog_json = "{home / "catalog.json"}"
+        model_auto_compact_token_limit = {WINDOW - 20_000}
         check_for_update_on_startup = false
         analytics.enabled = false
         features = {{ plugins = false, apps = false, daemon_auto_start = false, daemon_updates = false }}
@@ -48,46 +52,98 @@ def codex(home, url, protocol, idle_ms=300_000):
         env_key = "DEEPSEEK_API_KEY"
         wire_api = "responses"
         stream_idle_timeout_ms = {idle_ms}
+        supports_websockets = {json.dumps(websockets)}
+        [projects."{home.parent / "work"}"]
+        trust_level = "trusted"
         """,
     )
     return ["codex", "exec", "--skip-git-repo-check", "-s", "workspace-write", "go"], {"DEEPSEEK_API_KEY": KEY}
 
 
-def opencode(home, url, protocol):
+def opencode(home, url, protocol, title=("--title", "t")):
     package = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}[protocol]
-    provider = {"npm": f"@ai-sdk/{package}", "options": {"baseURL": f"{url}/v1", "apiKey": KEY}, "models": {MODEL: {}}}
+    provider = {"npm": f"@ai-sdk/{package}", "options": {"baseURL": f"{url}/v1", "apiKey": KEY}}
+    provider["models"] = {MODEL: {"limit": {"context": WINDOW, "output": 20_000}}}
     _write(
         home / ".config" / "opencode" / "opencode.json",
         {"autoupdate": False, "model": f"lift/{MODEL}", "provider": {"lift": provider}},
     )
     switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
     variables = {f"OPENCODE_DISABLE_{name}": "1" for name in switches} | {"npm_config_offline": "true"}
-    return ["opencode", "run", "--pure", "--title", "t", "go"], variables
+    return ["opencode", "run", "--pure", *title, "go"], variables
 
 
 def pi(home, url, protocol):
     api = {"chat": "openai-completions", "responses": "openai-responses", "messages": "anthropic-messages"}[protocol]
     provider = {"baseUrl": url if protocol == "messages" else f"{url}/v1", "apiKey": KEY, "api": api}
-    provider |= {"models": [{"id": MODEL, "reasoning": True}], "compat": {"supportsDeveloperRole": False}}
+    provider |= {"models": [{"id": MODEL, "reasoning": True, "contextWindow": WINDOW}]}
+    provider["compat"] = {"supportsDeveloperRole": False}
     _write(home / ".pi" / "agent" / "models.json", {"providers": {"lift": provider}})
+    settings = {"compaction": {"keepRecentTokens": 1}, "retry": {"baseDelayMs": 10}}
+    _write(home / ".pi" / "agent" / "settings.json", settings)
     return ["pi", "--provider", "lift", "--model", MODEL, "-p", "go"], {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
 
 
 def claude(home, url, protocol):
     variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_MODEL": MODEL}
-    return ["claude", "-p", "go", "--allowedTools", "Bash"], variables | {
+    return ["claude", "-p", "go", "--allowedTools", "Bash", "--autocompact", str(WINDOW)], variables | {
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"
     }
 
 
-def run_agent(agent, folder, url, protocol, wrapper=(), **variables):
+SETUPS = [
+    (codex, "responses"),
+    *((agent, each) for agent in (opencode, pi) for each in PROTOCOLS),
+    (claude, "messages"),
+]
+ONE_EACH = [(codex, "responses"), (opencode, "chat"), (pi, "chat"), (claude, "messages")]
+# Each agent's shell tool, and the key of its command.
+SHELLS = {codex: ("exec_command", "cmd"), opencode: ("bash", "command"), pi: ("bash", "command")}
+SHELLS[claude] = ("Bash", "command")
+_INTERACTIVE = {
+    codex: ["go"],
+    opencode: ["--pure", "--prompt", "go"],
+    pi: ["--provider", "lift", "--model", MODEL, "go"],
+    claude: ["go"],
+}
+
+
+def _set_up(agent, folder, url, protocol):
     """In an empty home, with `folder / "work"` as its project."""
     home, work = folder / "home", folder / "work"
     home.mkdir(parents=True)
     work.mkdir()
     (program, *arguments), own = agent(home, url, protocol)
-    environment = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"} | own | variables
-    command = [*wrapper, INSTALLED / program, *arguments]
+    environment = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"} | own
+    return [INSTALLED / program, *arguments], work, environment
+
+
+def run_agent(agent, folder, url, protocol, wrapper=(), **variables):
+    command, work, environment = _set_up(agent, folder, url, protocol)
     return subprocess.run(
-        command, cwd=work, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        [*wrapper, *command],
+        cwd=work,
+        env=environment | variables,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
+
+
+@contextmanager
+def on_screen(agent, folder, url, protocol):
+    """Runs the interactive front end in a terminal of its own. Yields a function that takes a tmux command."""
+    (program, *_), work, environment = _set_up(agent, folder, url, protocol)
+    answers = {"hasCompletedOnboarding": True, "projects": {str(work): {"hasTrustDialogAccepted": True}}}
+    _write(folder / "home" / ".claude.json", answers)
+
+    def tmux(*words):
+        command = ["tmux", "-S", folder / "tmux", *words]
+        return subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True).stdout
+
+    tmux("new-session", "-d", "-x", "150", "-y", "50", program, *_INTERACTIVE[agent])
+    try:
+        yield tmux
+    finally:
+        tmux("kill-server")

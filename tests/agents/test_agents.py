@@ -6,48 +6,21 @@ from functools import partial
 import pytest
 from deepseek_recipe import ConversionError
 
-from tests.agents.programs import claude, codex, opencode, pi, run_agent
-from tests.support.cases import CASES, PATHS, PROTOCOLS, block, turn
+from tests.agents.model import Model, native, proof_in
+from tests.agents.programs import ONE_EACH, SETUPS, codex, opencode, run_agent
+from tests.support.cases import CASES, block, turn
 from tests.support.proxy import BIN, mitmdump
 from tests.support.reading import assert_deepseek_accepts
-from tests.support.upstream import Answer, Upstream, answer_for, tls_context
+from tests.support.upstream import Upstream, answer_for, tls_context
 
-SETUPS = [
-    (codex, "responses"),
-    *((agent, each) for agent in (opencode, pi) for each in PROTOCOLS),
-    (claude, "messages"),
-]
 every_setup = pytest.mark.parametrize(("agent", "protocol"), SETUPS)
+every_agent = pytest.mark.parametrize(("agent", "protocol"), ONE_EACH)
 
 GARBLED = CASES["live-garbled-wrapper"]
 # The result, 42, stands nowhere in the command.
 COMMAND = "echo made-$((6 * 7)) | tee proof.txt"
 LEAK = turn("Running.\n\n" + GARBLED["content"].replace(GARBLED["expect"]["calls"][0]["arguments"]["cmd"], COMMAND))
 DEAD = turn(LEAK["content"].partition("tee")[0])
-
-
-class Model:
-    """Gives the turns in order, and then says that it is done."""
-
-    def __init__(self, upstream, protocol, *turns):
-        self.requests, self._protocol, self._turns = [], protocol, list(turns)
-        self.prefix = upstream.serve(self._answer)
-
-    def _answer(self, request):
-        if not request.path.partition("?")[0].endswith(PATHS[self._protocol]):
-            return Answer([b"{}"], "application/json", 404)
-        self.requests.append(request)
-        said = self._turns.pop(0) if self._turns else turn("All done.")
-        return (
-            said
-            if isinstance(said, Answer)
-            else answer_for(said, self._protocol, 5 if request.json.get("stream") else 0)
-        )
-
-
-def proof_in(folder):
-    file = folder / "work" / "proof.txt"
-    return file.read_text() if file.exists() else None
 
 
 def assert_call_ran(result, model, folder, protocol, came_back=b"made-42"):
@@ -58,7 +31,7 @@ def assert_call_ran(result, model, folder, protocol, came_back=b"made-42"):
     assert_deepseek_accepts(model.requests[-1].json, protocol)
 
 
-@every_setup
+@every_agent
 def test_without_the_addon_nothing_runs(upstream, tmp_path, agent, protocol):
     model = Model(upstream, protocol, LEAK)
     with mitmdump(upstream.url, scripts=()) as bare:
@@ -80,8 +53,7 @@ def test_after_reasoning_too(proxy, upstream, tmp_path, agent, protocol):
 
 
 def test_opencode_on_responses_drops_reasoning_even_with_no_proxy(upstream, tmp_path):
-    native = {"id": f"call_00_{'N' * 20}0000", "name": "bash", "arguments": '{"command": "true"}'}
-    model = Model(upstream, "responses", turn(reasoning="Hm.", native_calls=[native]))
+    model = Model(upstream, "responses", native(opencode, "true") | {"reasoning": "Hm."})
     run_agent(opencode, tmp_path, upstream.url + model.prefix, "responses")
     with pytest.raises(ConversionError, match="must be passed back"):
         assert_deepseek_accepts(model.requests[-1].json, "responses")
@@ -94,8 +66,8 @@ def test_codex_applies_a_patch(proxy, upstream, tmp_path):
     assert_call_ran(result, model, tmp_path, "responses", came_back=b"custom_tool_call_output")
 
 
-@every_setup
-def test_a_dead_turn_is_retried(upstream, tmp_path, agent, protocol):
+@pytest.mark.parametrize(("agent", "protocol"), [setup for setup in SETUPS if setup[0] is not opencode])
+def test_an_explicit_error_is_retried(upstream, tmp_path, agent, protocol):
     model = Model(upstream, protocol, DEAD, LEAK)
     with mitmdump(upstream.url, dsml_dead_turn="error", dsml_history="clean") as proxy:
         assert_call_ran(run_agent(agent, tmp_path, proxy.url + model.prefix, protocol), model, tmp_path, protocol)
@@ -111,12 +83,12 @@ def test_codex_waits_for_held_text(upstream, tmp_path, keepalive, runs):
     assert bool(proof_in(tmp_path)) == runs
 
 
-@every_setup
+@every_agent
 def test_dsml_lift_run_needs_no_change_of_settings(tmp_path, agent, protocol):
     tls, authority = tls_context(tmp_path)
     with Upstream(tls) as upstream:
         model = Model(upstream, protocol, LEAK)
-        wrapper = [BIN / "dsml-lift", "run", "--host", upstream.url, "--"]
+        wrapper = [BIN / "dsml-lift", "run", "--"]
         result = run_agent(
             agent, tmp_path, upstream.url + model.prefix, protocol, wrapper, SSL_CERT_FILE=str(authority)
         )

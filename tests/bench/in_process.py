@@ -23,7 +23,7 @@ def _seconds(work):
     return time.process_time() - began
 
 
-def _median_pair(baseline, work):
+def median_pair(baseline, work):
     """They run in turns, so that a slow stretch of the machine hits both."""
     pairs = [(_seconds(baseline), _seconds(work)) for _ in range(5)]
     return sorted(pairs, key=lambda pair: pair[1] / pair[0])[2]
@@ -50,7 +50,7 @@ def large_argument():
     deltas = list(cut(argument(10**6), 4))
     for protocol in PROTOCOLS:
         assert len(_lift(deltas, protocol).calls[0].arguments["content"]) == 10**6
-        theirs, ours = _median_pair(lambda p=protocol: _recipe(deltas, p), lambda p=protocol: _lift(deltas, p))
+        theirs, ours = median_pair(lambda p=protocol: _recipe(deltas, p), lambda p=protocol: _lift(deltas, p))
         yield (
             f"1 MB argument, {protocol}",
             f"{theirs * 1e3:.0f} ms",
@@ -64,6 +64,6 @@ def growth():
     for name, make in FLOODS.items():
         small, large = (list(cut(make(size), 4)) for size in (10**5, 10**6))
         # Ten small runs are timed as one, so that both figures are equally open to noise.
-        ten, once = _median_pair(lambda d=small: [bool(_lift(d)) for _ in range(10)], lambda d=large: _lift(d))
+        ten, once = median_pair(lambda d=small: [bool(_lift(d)) for _ in range(10)], lambda d=large: _lift(d))
         ratio = once / ten * 10
         yield f"10× the input, {name}", f"{ten * 100:.0f} ms", f"{once * 1e3:.0f} ms", f"{ratio:.1f}×", ratio <= 12

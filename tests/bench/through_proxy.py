@@ -9,18 +9,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import median
 
 import psutil
 
-from tests.bench.workloads import both_proxies, clean_stream, large_request
-from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, request_for, tool, turn
+from tests.bench.workloads import both_proxies, clean_streams, large_request
+from tests.support.cases import LEAK, LS, PROTOCOLS, block, tool, turn
 from tests.support.proxy import ROOT, free_port, mitmdump, post, read_until, running, sending
 from tests.support.reading import read
 from tests.support.replies import stream_for
 from tests.support.upstream import DROP, Answer, Upstream, answer_for
+from tests.support.wire import PATHS, request_for
 
 
 def _cpu_seconds(proxy, path, protocol, expected):
@@ -38,8 +38,7 @@ def cpu():
         with first as bare, second as addon:
             for proxy in (bare, addon) if hasattr(os, "sched_setaffinity") else ():
                 os.sched_setaffinity(proxy.process.pid, {max(os.sched_getaffinity(0))})
-            for kind, protocol in product(("prose", "code", "native"), PROTOCOLS):
-                events = clean_stream(kind, protocol, 50_000)
+            for kind, protocol, events in clean_streams(50_000):
                 path = upstream.serve(Answer(events)) + PATHS[protocol]
                 measure = partial(_cpu_seconds, path=path, protocol=protocol, expected=b"".join(events))
                 pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]

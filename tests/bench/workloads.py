@@ -3,13 +3,15 @@
 import json
 import random
 import re
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 
-from tests.support.cases import block, dsml, tool, turn
+from tests.servers.scripts import ROUTES, recorded_events
+from tests.support.cases import PROTOCOLS, block, dsml, tool, turn
 from tests.support.proxy import SCRIPT, mitmdump
 from tests.support.replies import stream_for
 
+STREAM_ONLY = Path(__file__).with_name("stream_only.py")
 _PROSE = "The cache is stale, so a rebuild should fix it. 先看一下文件。 We check the tests next.\n\n"
 _CODE = (
     "Use `Vec<T>` here:\n```rust\nfn f(a: &[u8]) -> Option<u8> {\n    for i in 0..n { if a[i] < max { x <<= 1; } }\n"
@@ -30,6 +32,21 @@ def clean_stream(kind, protocol, count):
         pieces = _tokens(_PROSE if kind == "prose" else _CODE, count)
         case = turn("".join(pieces))
     return stream_for(case, protocol, map(len, pieces).__next__)
+
+
+def recorded_stream(server, protocol, count):
+    """A real server's clean reply, with its deltas of text repeated until there are `count`."""
+    events = recorded_events(server, protocol, "clean")
+    first, last = (next(n for n, event in enumerate(events) if sign in event) for sign in (b'"The"', rb'\n\n"'))
+    return [*events[:first], *islice(cycle(events[first:last]), count), *events[last:]]
+
+
+def clean_streams(count):
+    """The name, protocol and events of each stream whose CPU time is measured."""
+    for kind, protocol in product(("prose", "code", "native"), PROTOCOLS):
+        yield kind, protocol, clean_stream(kind, protocol, count)
+    for server, protocol in ROUTES:
+        yield f"recorded from {server}", protocol, recorded_stream(server, protocol, count)
 
 
 def argument(size):
@@ -68,7 +85,4 @@ def large_request():
 
 def both_proxies(upstream_url):
     """The baseline and the addon."""
-    return (
-        mitmdump(upstream_url, "-q", scripts=[script])
-        for script in (Path(__file__).with_name("stream_only.py"), SCRIPT)
-    )
+    return (mitmdump(upstream_url, "-q", scripts=[script]) for script in (STREAM_ONLY, SCRIPT))

@@ -36,6 +36,11 @@ def test_json(files, name):
         "reasons": [],
         "recoveries": [],
         "causes": ["server-parser"],
+        "dialect": "dsml",
+        "delivery": "offline",
+        "retried": False,
+        "gave_up": False,
+        "stripped": False,
     }
     assert found["leak_rates"][0] == {
         "model": "deepseek-flash",
@@ -94,3 +99,25 @@ def test_progress_on_a_large_file(tmp_path):
     result = dsml_lift("report", tmp_path / "big", "--json")
     assert "reading big: 50%" in result.stderr
     assert json.loads(result.stdout)["outcomes"] == {"lifted": 12}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda entry: entry["request"].pop("postData"), "entry 2: its request was saved with no body"),
+        (lambda entry: entry["request"]["postData"].pop("text"), "entry 2: its request was saved with no body"),
+        (lambda entry: entry["response"]["content"].pop("text"), "entry 2: its reply was saved with no body"),
+        (lambda entry: entry["response"]["content"].update(text="<html>"), "2: its reply is not chat JSON"),
+        (lambda entry: entry.pop("response"), "entry 2 is not a valid HAR entry: it lacks the field 'status'"),
+    ],
+)
+def test_a_bad_har_entry_is_named_with_its_cause(files, tmp_path, damage, message):
+    har = json.loads((files / "raw.har").read_text("utf-8"))
+    entries = har["log"]["entries"]
+    damage(entries[1])
+    entries[0]["request"] = {"method": "GET", "url": "https://provider.invalid/v1/models"}
+    (tmp_path / "bad.har").write_text(json.dumps({"log": {"entries": entries[:2]}}))
+    result = dsml_lift("report", tmp_path / "bad.har")
+    assert (result.returncode, result.stdout) == (1, "No model turn could be read.\n")
+    assert message in result.stderr
+    assert "KeyError" not in result.stderr

@@ -1,8 +1,10 @@
 """Broken streams, limits, other addons and faults of our own, against a real mitmdump."""
 
 import http.client
+import json
 import resource
 import threading
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, dsml, request
 from tests.support.proxy import KEY, SCRIPT, ask, mitmdump, post, read_until, saved_flows, sending, wait_until
 from tests.support.reading import read
 from tests.support.replies import sse, stream_for
+from tests.support.sdk import ask_sdk, client_for
 from tests.support.upstream import DROP, Answer, answer_for
 
 ADDONS = Path(__file__).parent / "addons"
@@ -21,43 +24,68 @@ ERRORS = {
 }
 
 
-def before_finish(protocol):
-    events = stream_for(LEAK, protocol, 16)
-    return events[: -1 if protocol == "responses" else -2]
+def with_native(name, **arguments):
+    """The text is only markup, so its block is left out and the call's is renumbered."""
+    call = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    return turn(block("bash", command="ls"), native_calls=[call], finish_reason="tool_calls")
+
+
+# While a twin is held nothing has changed yet. With another tool's call, the markup has already been taken out.
+TWIN, OTHER = with_native("bash", command="ls -l"), with_native("read_file", path="a/long/path/to/a/file")
+every_turn = pytest.mark.parametrize("case", [LEAK, TWIN, OTHER], ids=["leak", "twin", "other call"])
+
+
+def before_finish(protocol, case):
+    return stream_for(case, protocol, 16)[: -1 if protocol == "responses" else -2]
+
+
+def assert_not_lifted(sent, parts, case, protocol):
+    """Upstream's bytes, or else a stream in good order that has upstream's call and no other."""
+    if sent != b"".join(parts):
+        assert case is OTHER
+        assert b'"bash"' not in sent
+        if protocol != "responses":
+            read(sent.removesuffix(b'data: {"torn'), protocol)
+        assert sent.endswith(parts[-1]) or b"overloaded" not in parts[-1]
 
 
 def is_lifted(proxy, upstream, protocol="chat", size=4):
     return read(ask(proxy, upstream, LEAK, protocol, answer_for(LEAK, protocol, size)), protocol).calls == [LS]
 
 
+@every_turn
 @pytest.mark.parametrize("with_length", [False, True])
-def test_upstream_drops_at_every_point(proxy, upstream, protocol, with_length):
-    events = before_finish(protocol)
+def test_upstream_drops_at_every_point(proxy, upstream, protocol, with_length, case):
+    events = before_finish(protocol, case)
     for count in range(len(events)):
         for torn in ([], [events[count][:30]]):
             answer = Answer([*events[:count], *torn, DROP, *events], with_length=with_length)
             with pytest.raises(http.client.IncompleteRead) as broken:
                 ask(proxy, upstream, LEAK, protocol, answer)
-            assert b"".join(events).startswith(broken.value.partial)
+            sent = broken.value.partial
+            assert b"".join(events).startswith(sent) or (case is OTHER and b'"bash"' not in sent)
     assert is_lifted(proxy, upstream, protocol)
 
 
-def test_upstream_errors_or_just_ends_at_every_point(proxy, upstream, protocol):
-    events = before_finish(protocol)
+@every_turn
+def test_upstream_errors_or_just_ends_at_every_point(proxy, upstream, protocol, case):
+    events = before_finish(protocol, case)
     for count in range(1, len(events) + 1):
         for ending in ([sse(ERRORS[protocol])], [], [b'data: {"torn']):
             parts = events[:count] + ending
-            assert ask(proxy, upstream, LEAK, protocol, Answer(parts)) == b"".join(parts)
+            assert_not_lifted(ask(proxy, upstream, case, protocol, Answer(parts)), parts, case, protocol)
 
 
+@every_turn
 @pytest.mark.parametrize("garbage", [b'data: {"content": "x\n\n', b'data: {"content": "\xff"}\n\n'])
-def test_an_unreadable_event_in_held_text_lifts_nothing(proxy, upstream, protocol, garbage):
-    events = stream_for(LEAK, protocol)
-    parts = [*events[:25], garbage, *events[25:]]
-    assert ask(proxy, upstream, LEAK, protocol, Answer(parts)) == b"".join(parts)
+def test_an_unreadable_event_in_held_text_lifts_nothing(proxy, upstream, protocol, garbage, case):
+    events = stream_for(case, protocol)
+    for place in (25, len(events) - 4) if case is TWIN else (25,):
+        parts = [*events[:place], garbage, *events[place:]]
+        assert ask(proxy, upstream, case, protocol, Answer(parts)) == b"".join(parts)
     assert wait_until(lambda: proxy.said("not valid JSON or UTF-8"))
-    sent = ask(proxy, upstream, LEAK, protocol, Answer([garbage, *events]))
-    assert read(sent.removeprefix(garbage), protocol).calls == [LS]
+    sent = ask(proxy, upstream, case, protocol, Answer([garbage, *events]))
+    assert read(sent.removeprefix(garbage), protocol).calls[-1] == LS
 
 
 def test_an_unreadable_request_or_body_passes(proxy, upstream):
@@ -66,9 +94,12 @@ def test_an_unreadable_request_or_body_passes(proxy, upstream):
     assert ask(proxy, upstream, LEAK, "chat", Answer([b'{"a": \xff'], "application/json")) == b'{"a": \xff'
 
 
-def test_a_hang_up_and_sigterm_both_save_what_there_was(upstream, tmp_path):
-    events, end = stream_for(LEAK, "chat"), threading.Event()
-    url = upstream.serve(Answer([b"".join(events[:20]), end.wait, *events[20:]])) + PATHS["chat"]
+@pytest.mark.parametrize(
+    ("case", "place"), [(LEAK, 20), (TWIN | {"content": LEAK["content"]}, -3)], ids=["leak", "twin"]
+)
+def test_a_hang_up_and_sigterm_both_save_what_there_was(upstream, tmp_path, case, place):
+    events, end = stream_for(case, "chat"), threading.Event()
+    url = upstream.serve(Answer([b"".join(events[:place]), end.wait, *events[place:]])) + PATHS["chat"]
     with mitmdump(upstream.url, "-w", tmp_path / "out.flow") as proxy:
         with sending(proxy.url + url, request_for(LEAK, "chat")) as response:
             read_until(response, b"List")
@@ -82,7 +113,7 @@ def test_a_hang_up_and_sigterm_both_save_what_there_was(upstream, tmp_path):
                 response.read()
     end.set()
     hung_up, _, interrupted = saved_flows(tmp_path / "out.flow")
-    assert hung_up.response.content == interrupted.response.content == b"".join(events[:20])
+    assert hung_up.response.content == interrupted.response.content == b"".join(events[:place])
     assert KEY.encode() not in (tmp_path / "out.flow").read_bytes()
 
 
@@ -93,6 +124,9 @@ def test_another_addon_that_streams(upstream, order):
             for size in (0, 4):
                 seen = read(ask(proxy, upstream, LEAK, protocol, answer_for(LEAK, protocol, size)), protocol)
                 assert (seen.calls, seen.text) == ([LS], "LISTing.\n\n")
+                assert read(ask(proxy, upstream, OTHER, protocol, answer_for(OTHER, protocol, size)), protocol).calls[
+                    1:
+                ] == [LS]
 
 
 def test_stream_large_bodies(upstream):
@@ -115,22 +149,25 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
     layers = [
         "markup.gate:Gate.feed",
         "markup.scanner:Scanner.seek",
-        "markup.values:ValueReader.read",
+        "markup.call:CallReader.read",
         "resolve.schema:Schema.types",
-        "turn.echo:Echoes.includes",
+        "turn.echo:Echoes.refuse_echo",
         "turn.twins:Natives.finish",
-        "wire.sse:Framer.take_events",
-        "wire.shortcut:Shortcut.learn",
+        "wire.framing:Framer.take_events",
+        "wire.shortcut:Shape.of",
+        "wire.shortcut:Shortcut.feed",
         "wire.outbox:Outbox.drain",
-        "wire.reply:Reply.__init__",
+        "wire.reader:Reader.read",
         "proxy.live:LiveReply.__init__",
     ]
     with mitmdump(upstream.url, scripts=[ADDONS / "breaks.py", SCRIPT]) as proxy:
         for layer in layers:
-            for number, protocol in enumerate(PROTOCOLS, 1):
-                answer = answer_for(LEAK, protocol)
+            for number, (protocol, case) in enumerate(product(PROTOCOLS, (LEAK, TWIN, OTHER)), 1):
+                answer = answer_for(case, protocol)
                 url = proxy.url + upstream.serve(answer) + PATHS[protocol]
-                assert post(url, request_for(LEAK, protocol), {"x-break": layer}) == b"".join(answer.parts), layer
+                sent = post(url, request_for(case, protocol), {"x-break": layer})
+                assert sent == b"".join(answer.parts) or case is OTHER, layer
+                assert read(sent, protocol).calls == read(b"".join(answer.parts), protocol).calls, layer
                 assert is_lifted(proxy, upstream, protocol)
                 assert len(proxy.said(layer)) == number
 
@@ -159,6 +196,19 @@ def test_past_a_limit_traffic_goes_on_unchanged(upstream, limit, value, case):
             assert ask(proxy, upstream, case, protocol, answer) == b"".join(answer.parts)
         assert is_lifted(proxy, upstream)
         assert len(proxy.said(limit)) == len(runs)
+
+
+@pytest.mark.parametrize("limit", ["dsml_max_held", "dsml_max_event", "dsml_max_record"])
+def test_past_a_limit_the_sdks_still_get_the_native_call(upstream, limit):
+    long = dsml("`<§x>` ") + "x" * 30_000
+    with mitmdump(upstream.url, **{limit: "10kB"}) as proxy:
+        for protocol, size, name in product(PROTOCOLS, (0, 15_000), ("bash", "write_file")):
+            case = with_native(name, command=long)
+            prefix = upstream.serve(answer_for(case, protocol, size))
+            seen = ask_sdk(client_for(protocol, proxy.url), prefix, protocol, request_for(case, protocol, size > 0))
+            assert (seen.calls, seen.finish) == ([{"name": name, "arguments": {"command": long}}], "tool_calls")
+            assert seen.text == case["content"] or (size and name != "bash" and protocol != "chat")
+        assert len(wait_until(lambda: proxy.said(limit)[11:])) == 1
 
 
 def test_the_default_limits_are_above_real_use(upstream):

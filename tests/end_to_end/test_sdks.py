@@ -14,13 +14,14 @@ from tests.support.reading import assert_as_expected
 from tests.support.replies import stream_for
 from tests.support.sdk import ask_sdk, client_for
 from tests.support.upstream import Answer, Upstream, answer_for, tls_context
+from tests.wire.decided import as_decided
 
 
 @pytest.mark.parametrize("size", [0, 16])
 def test_every_case(proxy, upstream, protocol, size):
     client = client_for(protocol, proxy.url)
     # The Messages SDK repairs the cut-off JSON of that case by itself.
-    for case in (case for name, case in CASES.items() if name != "native-left-open-but-cut-off"):
+    for case in (as_decided(case) for name, case in CASES.items() if name != "native-left-open-but-cut-off"):
         if protocol in protocols_of(case) and (size or not case.get("streamed_only")):
             request = request_for(case, protocol, stream=bool(size))
             seen = ask_sdk(client, upstream.serve(answer_for(case, protocol, size)), protocol, request)
@@ -77,6 +78,20 @@ def test_tools_belong_to_their_own_flow(proxy, upstream):
         assert list(pool.map(call_of, range(count))) == [
             [{"name": f"probe_{n}", "arguments": {"n": n}}] for n in range(count)
         ]
+
+
+@pytest.mark.parametrize("size", [0, 4])
+def test_going_on_with_previous_response_id(proxy, upstream, size):
+    def client(answer):
+        return client_for("responses", proxy.url + upstream.serve(answer) + "/v1").responses
+
+    request = request_for(LEAK, "responses", size > 0)
+    first = client(answer_for(LEAK, "responses", size)).create(**request)
+    first = list(first)[-1].response if size else first
+    call = first.output[-1].to_dict()
+    output = {"type": "function_call_output", "call_id": call["call_id"], "output": "a.txt"}
+    client(answer_for(turn("Done."), "responses", 0)).create(model="m", previous_response_id=first.id, input=[output])
+    assert upstream.received[-1].json["input"] == [call, output]
 
 
 def test_a_dead_turn_is_an_error_for_the_sdks(upstream):

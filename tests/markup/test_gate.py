@@ -1,6 +1,6 @@
 import pytest
 
-from dsml_lift.markup.tags import HEAD, PARTIAL_HEAD
+from dsml_lift.markup.spelling import heads
 from tests.support.cases import CASES, block, dsml, turn
 from tests.support.inprocess import start
 
@@ -21,6 +21,11 @@ def passed(text, **fields):
         '<invoke name="notify">\n<parameter name="to">x',
         "<tool_calls>\nare not used here",
         "<div>\n<p>Hello",
+        "The model writes <§tool_calls> before its calls",
+        "It ends with </§parameter></§invoke>, as a rule",
+        "模型会输出<§tool_calls>标签",
+        "<pre>\n" + block("bash", command="ls") + "\n</pre>\nSee?",
+        "| Format | DSML |\n| Bars | ｜ or ｜｜ here |",
     ],
 )
 def test_prose_is_not_held(text):
@@ -40,9 +45,12 @@ def test_another_models_xml_is_released_once_its_first_value_begins():
 
 
 def test_every_start_of_a_head_is_held():
-    heads = {head[0] for case in CASES.values() for head in HEAD.finditer(case["content"])}
-    assert len(heads) > 50
-    assert [head[:end] for head in heads for end in range(1, len(head)) if not PARTIAL_HEAD.match(head[:end])] == []
+    texts = [case["content"] for case in CASES.values()]
+    whole, partial = heads()
+    found = {text[head.start() : head.start() + 48] for text in texts for head in whole.finditer(text)}
+    starts = {head[:end] for head in found for end in range(1, len(head))}
+    assert len(found) > 50
+    assert [start for start in starts if not (whole.match(start) or partial.match(start))] == []
 
 
 def test_a_clean_reply_never_parses_the_request():

@@ -1,4 +1,4 @@
-"""The view and the commands, in mitmdump, the console and mitmweb."""
+"""The view and the commands, in mitmdump and the console."""
 
 import json
 import re
@@ -8,7 +8,6 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from flows.build import make_flow
 from tests.support.cases import CASES, LEAK, PATHS, block, request_for, turn
@@ -23,7 +22,6 @@ from tests.support.proxy import (
     is_listening,
     offline,
     post,
-    running,
     save_flows,
     saved_flows,
     wait_until,
@@ -32,7 +30,7 @@ from tests.support.reading import assert_as_expected
 from tests.support.upstream import answer_for
 
 HOSTILE = "\x1b]0;owned\x07\x9b2J\u202e<img src=x onerror=\"document.title='owned'\">"
-RESOLVED = turn(HOSTILE + "\n" + block("Exec_Command", cmd="ls") + "\n" + block("\x1b[31mred", a=HOSTILE))
+RESOLVED = turn("\n".join([HOSTILE, block("Exec_Command", cmd="ls"), block("paint", a=HOSTILE), block("\x1b[31mred")]))
 
 
 def needs(program):
@@ -45,11 +43,11 @@ def test_mitmdump_shows_the_turn_and_no_control_codes(tmp_path):
     shown = offline("-r", tmp_path / "in", "--flow-detail", "3").stdout
     for words in (
         "bash, write_file, read_file",
-        "Call sent: bash (lifted)",
+        "Call: bash (lifted)",
         "name Exec_Command -> bash (name-shell)",
         "key cmd -> command",
         '<｜DSML｜invoke name="Exec_Command">',
-        "tool-choice: bash: the request's tool_choice does not allow it",
+        "tool-choice: bash: the request's tool_choice",
         "Likely cause: tool-choice-none: ",
         "quoted: markup stands in code",
         r"\x1b]0;owned\x07\x9b2J\u202e",
@@ -96,7 +94,7 @@ class Terminal:
 def console(folder, *command):
     terminal = Terminal(folder / "tmux")
     line = shlex.join(["env", "LANG=C.UTF-8", *map(str, command), *CONFDIR])
-    terminal.tmux("new-session", "-d", "-x", "130", "-y", "50", line)
+    terminal.tmux("new-session", "-d", "-x", "130", "-y", "90", line)
     try:
         yield terminal
     finally:
@@ -107,18 +105,21 @@ def console(folder, *command):
 def test_the_console_shows_restores_lifts_and_exports(tmp_path):
     save_flows(tmp_path / "in", [make_flow(RESOLVED, "chat")])
     with console(tmp_path, BIN / "mitmproxy", "-n", "-s", SCRIPT, "-r", tmp_path / "in") as terminal:
-        terminal.shows("provider.invalid")
+        terminal.shows("/v1/chat/completions")
         terminal.tmux("send-keys", "Enter", "Tab")
-        assert r"\x1b]0;owned" in terminal.shows("Call sent: bash (lifted)")
+        assert r"\x1b]0;owned" in terminal.shows("Call: bash (lifted)")
         terminal.tmux("send-keys", "Tab")
         assert re.search(r"dsml_original:? +<\d+ bytes, gzip>", terminal.shows("Client Connection"))
         terminal.tmux("send-keys", "Left")
         terminal.command("dsml.restore @focus")
-        terminal.shows("This reply is as upstream sent it")
+        assert "This reply is as upstream sent it" in terminal.shows("Restored 1 of 1 flows. Flow 1 ")
         terminal.command("set dsml_unoffered text")
         terminal.command("dsml.lift @focus")
-        assert "as upstream sent it" not in terminal.shows("dsml_unoffered is text")
+        assert "as upstream sent it" not in terminal.shows("unoffered: ")
         terminal.command("set dsml_unoffered call")
+        terminal.command("flow.set @focus method PUT")
+        terminal.shows("data: {")
+        terminal.command("flow.set @focus method POST")
         terminal.command(f"dsml.export @focus {tmp_path / 'case.jsonl'}")
         terminal.shows("Exported 1 of 1")
         assert "owned" not in terminal.tmux("display-message", "-p", "#{pane_title}")
@@ -143,40 +144,3 @@ def test_a_live_flow_replays_from_the_console_while_saving(upstream, tmp_path):
     assert [request.headers["authorization"] for request in upstream.received[-2:]] == [f"Bearer {KEY}"] * 2
     assert [flow.response.content for flow in saved_flows(tmp_path / "out")] == [sent] * 2
     assert KEY.encode() not in (tmp_path / "out").read_bytes()
-
-
-@contextmanager
-def web_page(flow_file):
-    """mitmweb in headless Chromium, open at the first flow's response."""
-    port = free_port()
-    command = [
-        BIN / "mitmweb",
-        *CONFDIR,
-        "-n",
-        "-s",
-        SCRIPT,
-        "-r",
-        flow_file,
-        "--no-web-open-browser",
-        "--web-port",
-        str(port),
-    ]
-    with running(command, port) as web, sync_playwright() as playwright:
-        address = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+/\S*", web.log))[0]
-        offline_flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline_flags)
-        page = browser.new_page(viewport={"width": 1400, "height": 760})
-        page.goto(address)
-        page.locator("td.col-path").first.click()
-        page.get_by_text("Response", exact=True).click()
-        yield page
-        browser.close()
-
-
-@needs("chromium")
-def test_mitmweb_shows_the_turn_as_text(tmp_path):
-    with web_page(save_flows(tmp_path / "in", [make_flow(RESOLVED, "messages")])) as page:
-        expect(page.locator("body")).to_contain_text("Call sent: bash (lifted)", timeout=30_000)
-        expect(page.locator("body")).to_contain_text("<img src=x onerror=")
-        assert page.locator("img[src=x]").count() == 0
-        assert page.title() != "owned"

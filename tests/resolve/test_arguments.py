@@ -48,6 +48,32 @@ def test_json_for_a_string_keeps_its_spelling(text, expected):
     assert value_of(text, {"type": "string"}, ' string="false"') == expected
 
 
+@pytest.mark.parametrize("literal", ["3.10", "3.0", "1e3", "-0", "0.1234567890123456789012"])
+@pytest.mark.parametrize("schema", [{"type": "string"}, {"anyOf": [{"type": "string"}, {"type": "null"}]}])
+def test_a_number_for_a_string_keeps_its_literal(literal, schema):
+    assert value_of(literal, schema, ' string="false"') == f'"{literal}"'
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("NaN", '"NaN"'), ("30s", '"30s"'), ("True", '"True"')]
+    + [(damaged, "stays text") for damaged in ("", "4>", '"4', "4]", "4\n5", "4</param")],
+)
+def test_broken_json_is_no_string_for_a_key_that_takes_none(text, expected):
+    assert value_of(text, INTEGER, ' string="false"') == expected
+
+
+@pytest.mark.parametrize("text", ['{"command": "ls", "command": "rm x"}', '{"command": "ls"'])
+@pytest.mark.parametrize("encode", [str, json.dumps])
+@pytest.mark.parametrize("tools", [LEAK["tools"], None])
+def test_a_wrapper_with_broken_json_is_refused(text, encode, tools):
+    assert calls_of(turn(block("bash", arguments=encode(text)), tools=tools)) == []
+
+
+def test_a_number_in_a_wrapper_keeps_its_literal():
+    assert calls_of(turn(block("bash", arguments='{"command": 3.10}')))[0]["arguments"] == {"command": "3.10"}
+
+
 def test_references_are_followed_and_cycles_end():
     loop = {"a/b": {"anyOf": [{"$ref": "#/$defs/a~1b"}, INTEGER]}}
     assert value_of("5", {"$ref": "#/$defs/a~1b"}, **{"$defs": loop}) == "5"

@@ -3,17 +3,17 @@
 import json
 
 from dsml_lift.settings import parse_settings
-from dsml_lift.wire.protocols import PROTOCOLS
+from dsml_lift.wire.pump import Pump
 from tests.support.cases import request_for
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 
 
-def start(case, protocol="chat", shortcuts=True, **options):
-    wire = PROTOCOLS[protocol]
-    return wire.reply(
-        wire.request(json.dumps(request_for(case, protocol)).encode(), parse_settings(options)), shortcuts
-    )
+def start(case, protocol="chat", shortcuts=True, user_agent="", **options):
+    request = json.dumps(request_for(case, protocol)).encode()
+    reply = Pump(protocol, request, user_agent=user_agent, settings=parse_settings(options))
+    reply.takes_shortcuts = shortcuts
+    return reply
 
 
 def pump(reply, chunks):

@@ -33,11 +33,35 @@ def events_in(raw):
 
 
 def read(raw, protocol, choice=0):
+    if protocol == "ollama":
+        return from_lines([json.loads(line) for line in raw.splitlines()])
     if raw.lstrip().startswith(b"{"):
         return from_body(json.loads(raw), protocol, choice)
     events = list(events_in(raw))
     body = _gather_chat(events, choice) if protocol == "chat" else _GATHER[protocol](events)
     return from_body(body, protocol)
+
+
+def from_lines(lines):
+    """Ollama's reply. An unstreamed one is one line."""
+    *earlier, last = lines
+    assert not any(line.get("done") or line.get("error") for line in earlier), "a line follows the last"
+    messages = [line.get("message", {}) for line in lines]
+    calls = [call for message in messages for call in message.get("tool_calls") or []]
+    assert [call["function"].get("index", n) for n, call in enumerate(calls)] == list(range(len(calls)))
+    reason = last.get("done_reason")
+    text = "".join(message.get("content") or "" for message in messages)
+    results = [{"role": "tool", "tool_name": call["function"]["name"], "content": "done"} for call in calls]
+    return Seen(
+        text=text,
+        history=[{"role": "assistant", "content": text, "tool_calls": calls}, *results],
+        reasoning="".join(message.get("thinking") or "" for message in messages),
+        calls=[{key: call["function"][key] for key in ("name", "arguments")} for call in calls],
+        ids=[call["id"] for call in calls if "id" in call],
+        finish="tool_calls" if calls and reason == "stop" else reason,
+        tokens=last.get("eval_count"),
+        error=last.get("error"),
+    )
 
 
 def _gather_chat(events, index):
@@ -87,6 +111,27 @@ def _gather_responses(events):
     error = last.get("response", {}).get("error") or (last if last["type"] == "error" else None)
     unfinished = [{"type": "message", "content": [{"text": texts.get(n, "")}]} for n in range(len(done), len(added))]
     return {"output": done + unfinished, "error": error}
+
+
+def from_response_events(events):
+    """A Responses stream with items known by id, as llama.cpp and Ollama send it. The text is that of the deltas."""
+    items = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+    added = [event["item"] for event in events if event["type"] == "response.output_item.added"]
+    deltas = {item.get("id") or item["call_id"]: "" for item in added}
+    for event in events:
+        if event["type"].endswith(".delta"):
+            deltas[event["item_id"]] += event["delta"]
+        elif event["type"].endswith(("text.done", "arguments.done")):
+            assert event.get("text", event.get("arguments")) == deltas[event["item_id"]]
+    assert all(item["arguments"] == deltas[item.get("id") or item["call_id"]] for item in items if "arguments" in item)
+    numbers = [event["sequence_number"] for event in events if "sequence_number" in event]
+    assert numbers == list(range(len(numbers)))
+    done, seen = from_body({"output": items}, "responses"), from_body(events[-1]["response"], "responses")
+    assert (done.text, done.calls, done.ids) == (seen.text, seen.calls, seen.ids)
+    streamed = "".join(deltas[item["id"]] for item in added if item["type"] == "message")
+    assert seen.text in (streamed, "")  # Ollama never closes or lists a message that a call follows.
+    seen.text = streamed
+    return seen
 
 
 def _gather_messages(events):

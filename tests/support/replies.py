@@ -123,7 +123,31 @@ def _messages(case, size):
     return events, message | ending | {"content": [whole for whole, _, _ in blocks]}
 
 
-_WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages}
+def ollama_line(number, message, **extra):
+    stamp = f"2026-01-02T03:04:05.{number * 7919 % 10**9}Z"
+    message = {"role": "assistant", "content": ""} | message
+    return {"model": MODEL, "created_at": stamp, "message": message, "done": False} | extra
+
+
+def _ollama(case, size):
+    messages = [{"thinking": piece} for piece in cut(case.get("reasoning", ""), size)]
+    messages += ({"content": piece} for piece in cut(case["content"], size))
+    calls = [
+        {
+            "id": call["id"],
+            "function": {"index": n, "name": call["name"], "arguments": parsed(call["arguments"] or "{}")},
+        }
+        for n, call in enumerate(natives(case))
+    ]
+    messages += ({"tool_calls": [call]} for call in calls)
+    reason = case["finish_reason"].replace("tool_calls", "stop")
+    ending = {"done": True, "done_reason": reason, "prompt_eval_count": 11, "eval_count": 13}
+    whole = {"content": case["content"], "thinking": case.get("reasoning"), "tool_calls": calls}
+    lines = [*(ollama_line(*each) for each in enumerate(messages, 1)), ollama_line(0, {}, **ending)]
+    return lines, ollama_line(0, {key: value for key, value in whole.items() if value}, **ending)
+
+
+_WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages, "ollama": _ollama}
 
 
 def sse(event, ascii_only=False):
@@ -132,12 +156,20 @@ def sse(event, ascii_only=False):
     return f"{name}data: {data}\n\n".encode("utf-8", "backslashreplace")
 
 
+def ndjson(event, ascii_only=False):
+    return f"{json.dumps(event, ensure_ascii=ascii_only, separators=(',', ':'))}\n".encode("utf-8", "backslashreplace")
+
+
+def framed(events, protocol, ascii_only=False):
+    return [(ndjson if protocol == "ollama" else sse)(event, ascii_only) for event in events]
+
+
 def events_for(case, protocol, size=4):
     return _WRITERS[protocol](case, size)[0]
 
 
 def stream_for(case, protocol, size=4, ascii_only=False):
-    return [sse(event, ascii_only) for event in events_for(case, protocol, size)] + [DONE] * (protocol == "chat")
+    return framed(events_for(case, protocol, size), protocol, ascii_only) + [DONE] * (protocol == "chat")
 
 
 def body_for(case, protocol):

@@ -7,11 +7,12 @@ import json
 import sys
 
 import anthropic
+import ollama
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support.cases import LEAK, request_for
-from tests.support.reading import from_body
+from tests.support.reading import from_body, from_lines
 
 _OPTIONS = {"api_key": "sk-dummy-0123456789", "max_retries": 0, "timeout": 30}
 
@@ -28,6 +29,12 @@ def ask_sdk(client, prefix, protocol, request):
     fields = {key: value for key, value in request.items() if key != "stream"}
     reply = {"chat": _chat, "responses": _responses, "messages": _messages}[protocol](client, fields, request["stream"])
     return from_body(reply.to_dict(warnings=False, exclude_none=True), protocol)
+
+
+def ask_ollama(url, request):
+    client = ollama.Client(url, timeout=60)
+    reply = client.chat(**request)
+    return from_lines([each.model_dump(exclude_none=True) for each in (reply if request["stream"] else [reply])])
 
 
 def _chat(client, fields, stream):

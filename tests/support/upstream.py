@@ -20,6 +20,7 @@ from mitmproxy.certs import CertStore
 from tests.support.replies import body_for, stream_for
 
 DROP = object()
+NDJSON = "application/x-ndjson"
 
 
 @dataclass
@@ -33,17 +34,15 @@ class Answer:
     with_length: bool = False
 
     def all_headers(self):
-        size = sum(len(part) for part in self.parts if isinstance(part, bytes))
-        return (
-            {"content-type": self.content_type}
-            | self.headers
-            | ({"content-length": str(size)} if self.with_length else {})
-        )
+        headers = {"content-type": self.content_type} | self.headers
+        if self.with_length:
+            headers["content-length"] = str(sum(len(part) for part in self.parts if isinstance(part, bytes)))
+        return headers
 
 
 def answer_for(case, protocol, size=4):
     if size:
-        return Answer(stream_for(case, protocol, size))
+        return Answer(stream_for(case, protocol, size), NDJSON if protocol == "ollama" else Answer.content_type)
     return Answer([body_for(case, protocol)], "application/json", with_length=True)
 
 
@@ -121,7 +120,7 @@ class _Handler(socketserver.BaseRequestHandler):
                 fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
                 peer.sendall(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode())
-                for kind, group in itertools.groupby([*answer.parts, b""], type):
+                for kind, group in itertools.groupby(itertools.chain(answer.parts, [b""]), type):
                     parts = list(group)
                     if kind is bytes:
                         chunks = (b"%x\r\n%s\r\n" % (len(part), part) for part in parts)

@@ -1,3 +1,5 @@
+import html
+import json
 import re
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import pytest
 from xxhash import xxh3_64_intdigest
 
 from dsml_lift.recoveries import Reason, Recovery
-from tests.support.cases import CASES, LEAK, LS, block, protocols_of, request_for, tool, turn
+from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, request_for, tool, turn
 from tests.support.inprocess import run
 
 CUT = turn('<§invoke name="bash">\n<§parameter name="command" string="true">rm')
@@ -46,6 +48,52 @@ def test_markup_in_a_tool_result_is_an_echo(protocol):
     assert (seen.calls, report.outcome) == ([], "echoed")
 
 
+def logged(commands):
+    return "\n".join(json.dumps({"text": block("bash", command=command)}) for command in commands)
+
+
+def test_an_echo_is_found_among_many_blocks_and_another_call_is_lifted():
+    others = [f"ls {number}" for number in range(5000)]
+    assert run(LEAK | {"user": logged(others)})[0].calls == [LS]
+    assert run(LEAK | {"user": logged([*others[:2500], "ls", *others[2500:]])})[1].outcome == "echoed"
+
+
+@pytest.mark.parametrize("padding", range(0, 9000, 450))
+def test_an_echo_is_found_in_prose_that_has_its_words(padding):
+    prose = "ls, " + "." * padding + "\n"
+    spaced = LEAK["content"].replace(">\n<", ">\n\n  <").replace("｜DSML｜", "|DSML|")
+    assert run(LEAK | {"user": prose + spaced + "\n" + prose})[1].outcome == "echoed"
+
+
+NAMELESS = '<§parameter name="command" string="true">>* ; :</§parameter>\n</§invoke>'
+
+
+@pytest.mark.parametrize("escape", [str, json.dumps, html.escape])
+@pytest.mark.parametrize(
+    ("page", "reply"),
+    [
+        (NAMELESS, NAMELESS),
+        (f"<§invoke>\n{NAMELESS}", block("bash", command=">* ; :")),
+        ("<§_command>>* ; :</§_command>",) * 2,
+        ('<§invoke name="bash">{"command": "\\u006c\\u0073"}</§invoke>',) * 2,
+    ],
+)
+def test_an_echo_is_found_where_the_markup_lacks_the_calls_words(page, reply, escape):
+    assert run(turn(reply))[1].outcome == "lifted"
+    assert run(turn(reply, user=escape(dsml(page))))[1].outcome == "echoed"
+
+
+def test_a_call_is_refused_where_too_much_markup_has_its_words():
+    seen, report = run(LEAK | {"user": logged(f"cd {number} && ls" for number in range(1000))})
+    assert (seen.calls, report.outcome) == ([], "echoed")
+    assert "to rule out an echo" in report.turns[0].left[0].detail
+
+
+def test_a_long_page_that_has_the_calls_words_is_no_obstacle():
+    page = '<li><a href="#ls">ls</a>: invoke it with a parameter or none</li>\n' * 300
+    assert run(LEAK | {"user": page})[0].calls == [LS]
+
+
 @pytest.mark.parametrize("role", ["system", "assistant"])
 def test_markup_in_the_system_prompt_or_an_earlier_turn_is_no_echo(role):
     assert run(LEAK | {"history": [{"role": role, "content": LEAK["content"]}]})[0].calls == [LS]
@@ -73,7 +121,7 @@ def test_an_allowed_list_binds(allowed, calls):
         (CASES["first-call-closed-second-cut"], "unrecovered"),
         (CASES["unfinished-opener-alone"], "unrecovered"),
         (CASES["reasoning-ends-in-closers-only"], "unrecovered"),
-        (CASES["json-list-in-wrapper"], "unrecovered"),
+        (CASES["invalid-json-body"], "unrecovered"),
         (CASES["content-filtered"], "unrecovered"),
     ],
 )
@@ -89,7 +137,7 @@ def test_outcome(case, outcome):
         ({"tools": None, "history": [{"role": "assistant", "tool_calls": [{"id": "a"}]}]}, ["history-without-tools"]),
         ({"tools": [tool("bash")]}, ["flattened-tool"]),
         ({"history": [{"role": "assistant", "content": CUT["content"]}, {"role": "user"}]}, ["history-imitation"]),
-        ({"content": block("Bash", command="ls")}, []),
+        ({"content": block("Bash", command="ls")}, ["server-parser"]),
     ],
 )
 def test_likely_cause(fields, causes):

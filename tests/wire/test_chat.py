@@ -6,7 +6,7 @@ import pytest
 from tests.support.cases import LEAK, LS, block, turn
 from tests.support.inprocess import pump, start
 from tests.support.reading import events_in, read
-from tests.support.replies import DONE, body_for, chat_chunk, events_for, sse
+from tests.support.replies import DONE, body_for, chat_chunk, cut, events_for, sse
 
 MARKUP = block("bash", command="ls")
 NATIVE = {"index": 0, "id": "n", "type": "function", "function": {"name": "read_file", "arguments": '{"path": "a"}'}}
@@ -109,3 +109,20 @@ def test_a_surrogate_pair_split_over_deltas_and_a_lone_one_survive():
     pieces = [before + "\ud83d", "\ude42 \udc80" + after]
     sent = through(*(chat_chunk({"content": piece}) for piece in pieces), chat_chunk({}, "stop"))
     assert read(sent, "chat").calls[0]["arguments"] == {"command": "🙂 \udc80"}
+
+
+def test_content_as_a_list_of_parts():
+    image = {"type": "image_url", "image_url": {"url": "x"}}
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    parts = [thought, image, *({"type": "text", "text": piece} for piece in cut(LEAK["content"], 7))]
+    body = json.loads(body_for(LEAK, "chat"))
+    body["choices"][0]["message"]["content"] = parts
+    whole = [json.loads(through(json.dumps(body).encode()))["choices"][0]["message"]]
+    events = events_in(through(*(chat_chunk({"content": [part]}) for part in parts), chat_chunk({}, "stop")))
+    for messages in whole, [event["choices"][0]["delta"] for event in events]:
+        sent = [part for message in messages for part in message.get("content", [])]
+        assert sent[:2] == [thought, image]
+        assert "".join(part["text"] for part in sent[2:]) == "Listing.\n\n"
+        (call,) = messages[-1].get("tool_calls") or messages[-2]["tool_calls"]
+        assert call["function"]["name"] == "bash"
+        assert "_ET_" not in call["id"]

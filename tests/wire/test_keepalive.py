@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from dsml_lift.wire import reply as reply_module
+from dsml_lift.wire import pump as pump_module
 from tests.support.cases import CASES, LEAK
 from tests.support.inprocess import pump, start
 from tests.support.reading import events_in, read
@@ -11,7 +11,7 @@ from tests.support.replies import stream_for
 
 @pytest.fixture(autouse=True)
 def slow_upstream(monkeypatch):
-    monkeypatch.setattr(reply_module, "monotonic", itertools.count(1).__next__)
+    monkeypatch.setattr(pump_module, "monotonic", itertools.count(1).__next__)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,22 @@
 """Reads the command line and hands over to a subcommand."""
 
 import argparse
+import io
 import os
 import sys
+from importlib import import_module
 from importlib.metadata import version
-from pathlib import Path
-
-from dsml_lift.cli import report, run, serve
-from dsml_lift.proxy.launch import SCRIPT
+from typing import Any
 
 _PASSED_ON = "Further arguments go to mitmproxy, for example -w FILE or --set dsml_history=clean."
+# Each is a module beside this one, with `declare` and `main`.
+_COMMANDS = {
+    "explain": "Say what happened in one reply, why, and what to do.",
+    "serve": "Run a reverse proxy in front of one provider.",
+    "run": "Run an agent behind a proxy of its own, with no change to its settings.",
+    "report": "Summarise the turns in flow or HAR files.",
+    "script": "Print the path of the addon's script, for mitmproxy's -s and config.yaml.",
+}
 
 
 def main() -> int:
@@ -17,50 +24,39 @@ def main() -> int:
     if arguments[:1] == ["run"] and "--" in arguments:
         split = arguments.index("--")
         arguments, agent = arguments[:split], arguments[split + 1 :]
-    parser = _parser()
+    name = next((word for word in arguments if word in _COMMANDS), "")
+    # Only the command that is asked for is imported, since mitmproxy takes a second to load.
+    command: Any = import_module(f"dsml_lift.cli.{name}") if name else None
+    parser = _parser(name, command)
     options, rest = parser.parse_known_args(arguments)
-    if options.command == "serve":
-        return serve.serve(options.upstream, options.port, options.ui, [each for each in rest if each != "--"])
-    if options.command == "run":
+    if name == "serve":
+        return int(command.main(options, rest))
+    if name == "run":
         if not agent:
             parser.error("name the agent after --, as in: dsml-lift run -- codex")
-        return run.run(agent, options.host, rest)
+        return int(command.main(options, rest, agent))
     if rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if options.command == "script":
-        print(SCRIPT)
-        return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal's encoding has the marker's bars.
     try:
-        return report.report(options.files, options.json, options.set)
+        return int(command.main(options))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except KeyboardInterrupt:
+        return 130
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="dsml-lift", description="Turn leaked DSML markup into real tool calls.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True)
-
-    def add(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
-
-    serving = add("serve", "Run a reverse proxy on 127.0.0.1.", _PASSED_ON)
-    serving.add_argument("upstream", metavar="UPSTREAM_URL", type=serve.upstream_url, help="the provider's base URL")
-    serving.add_argument("--port", "-p", type=serve.port, default=8080, help="default 8080; 0 picks a free one")
-    serving.add_argument("--ui", choices=["console", "web"], help="inspect flows in mitmproxy or mitmweb")
-    running = add("run", "Run an agent behind a proxy of its own, with no change to its settings.", _PASSED_ON)
-    running.usage = "dsml-lift run [--host HOST] [MITMPROXY_ARGUMENT ...] -- AGENT [ARGUMENT ...]"
-    running.add_argument(
-        "--host", action="append", default=[], type=run.host, help="another model host: NAME, NAME:PORT or a URL"
-    )
-    reporting = add("report", "Summarise the turns in flow or HAR files.")
-    reporting.add_argument("files", metavar="FILE", nargs="+", type=Path)
-    reporting.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    reporting.add_argument(
-        "--set", action="append", default=[], metavar="dsml_NAME=VALUE", help="an option for turns with no record"
-    )
-    add("script", "Print the path of the addon's script, for mitmproxy's -s and config.yaml.")
+    for name, purpose in _COMMANDS.items():
+        epilog = _PASSED_ON if name in ("serve", "run") else None
+        subparser = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
+        if name == chosen:
+            command.declare(subparser)
     return parser
 
 

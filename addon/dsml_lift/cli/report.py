@@ -1,5 +1,6 @@
 """dsml-lift report"""
 
+import argparse
 import json
 import sys
 from collections import Counter, defaultdict
@@ -8,22 +9,31 @@ from pathlib import Path
 from typing import Any
 
 from dsml_lift.jsontext import Json
+from dsml_lift.keywords import settings_assigned
 from dsml_lift.printable import one_line
 from dsml_lift.proxy.files import FileProblem, SavedTurn, read_turns
-from dsml_lift.settings import Settings, parse_settings
-from dsml_lift.turn.causes import ADVICE
+from dsml_lift.turn.explanation import diagnosis, dialect_of, repair
+from dsml_lift.turn.glossary import REASONS
 
 _LARGE_FILE = 10 * 2**20
 
 
-def report(files: list[Path], as_json: bool, assignments: list[str]) -> int:
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="+", type=Path)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="dsml_NAME=VALUE", help="an option for turns with no record"
+    )
+
+
+def main(options: argparse.Namespace) -> int:
     try:
-        settings = _settings(assignments)
+        settings = settings_assigned(options.set)
     except ValueError as error:
         print(f"dsml-lift: {error}", file=sys.stderr)
         return 2
     turns, problems = [], []
-    for file in files:
+    for file in options.files:
         for found in read_turns(file, settings, _progress(file)):
             if isinstance(found, FileProblem):
                 problems.append({"file": str(file), "message": str(found)})
@@ -31,17 +41,8 @@ def report(files: list[Path], as_json: bool, assignments: list[str]) -> int:
             else:
                 turns.append(_row(file, found))
     summary = _summarise(turns) | {"problems": problems}
-    print(json.dumps(summary, indent=2) if as_json else _tables(summary), flush=True)
+    print(json.dumps(summary, indent=2) if options.json else _tables(summary), flush=True)
     return 1 if problems else 0
-
-
-def _settings(assignments: list[str]) -> Settings:
-    values: Json = {}
-    for assignment in assignments:
-        name, _, value = assignment.partition("=")
-        field = name.removeprefix("dsml_")
-        values[field] = [*values.get(field, []), value] if field == "shell_names" else value
-    return parse_settings(values)
 
 
 def _progress(file: Path) -> Callable[[float], None]:
@@ -72,6 +73,11 @@ def _row(file: Path, turn: SavedTurn) -> Json:
         "reasons": list(dict.fromkeys(str(left.reason) for left in found.unrecovered)),
         "recoveries": found.recoveries,
         "causes": found.causes,
+        "dialect": dialect_of(found),
+        "delivery": found.delivery,
+        "retried": found.retried,
+        "gave_up": found.gave_up,
+        "stripped": found.stripped,
     }
 
 
@@ -79,6 +85,7 @@ def _summarise(turns: list[Json]) -> Json:
     leaks = defaultdict(list)
     for turn in turns:
         leaks[turn["model"], turn["host"]].append(turn["leaked"])
+    causes = _counts(name for turn in turns for name in turn["causes"])
     return {
         "turns": turns,
         "leak_rates": [
@@ -86,8 +93,10 @@ def _summarise(turns: list[Json]) -> Json:
             for (model, host), each in sorted(leaks.items())
         ],
         "outcomes": _counts(turn["outcome"] for turn in turns),
+        "reasons": _counts(name for turn in turns for name in turn["reasons"]),
         "recoveries": _counts(name for turn in turns for name in turn["recoveries"]),
-        "causes": _counts(name for turn in turns for name in turn["causes"]),
+        "causes": causes,
+        "advice": {name: {"why": diagnosis(name).why, "step": diagnosis(name).step} for name in causes},
     }
 
 
@@ -97,21 +106,38 @@ def _counts(names: Iterable[str]) -> dict[str, int]:
 
 def _tables(summary: Json) -> str:
     if not summary["turns"]:
-        return "No model turns found."
+        return "No model turn could be read." if summary["problems"] else "No model turns found."
     turns = [
-        (Path(t["file"]).name, t["flow"], t["protocol"], t["model"], t["outcome"], ", ".join(t["calls"] + t["reasons"]))
+        (Path(t["file"]).name, t["flow"], t["protocol"], t["model"], t["dialect"], _outcome(t), _details(t))
         for t in summary["turns"]
     ]
     rates = [(r["model"], r["host"], r["turns"], r["leaked"], f"{r['rate']:.1%}") for r in summary["leak_rates"]]
-    causes = [(name, count, ADVICE.get(name, "")) for name, count in summary["causes"].items()]
+    reasons = [(name, count, REASONS[name]) for name, count in summary["reasons"].items()]
+    recoveries = [(name, count, repair(name)) for name, count in summary["recoveries"].items()]
+    causes = [
+        row
+        for name, advice in summary["advice"].items()
+        for row in ((name, summary["causes"][name], advice["why"]), ("", "", advice["step"]))
+    ]
     tables: dict[tuple[str, ...], list[Any]] = {
-        ("File", "Flow", "Protocol", "Model", "Outcome", "Calls and reasons"): turns,
+        ("File", "Flow", "Protocol", "Model", "Dialect", "Outcome", "Calls and reasons"): turns,
         ("Model", "Host", "Turns", "Leaked", "Rate"): rates,
         ("Outcome", "Turns"): list(summary["outcomes"].items()),
-        ("Recovery", "Turns"): list(summary["recoveries"].items()),
-        ("Likely cause", "Turns", "What to change"): causes,
+        ("Reason", "Turns", "Meaning"): reasons,
+        ("Recovery", "Turns", "Meaning"): recoveries,
+        ("Likely cause", "Turns", "Why, and what to change"): causes,
     }
     return "\n\n".join(_table([head, *rows]) for head, rows in tables.items() if rows)
+
+
+def _outcome(turn: Json) -> str:
+    flags = (flag.replace("_", " ") for flag in ("retried", "gave_up", "stripped") if turn[flag])
+    return ", ".join([turn["outcome"], *flags])
+
+
+def _details(turn: Json) -> str:
+    cause = "".join(f" ({name})" for name in turn["causes"][:1])
+    return (", ".join(turn["calls"] + turn["reasons"]) + cause).strip()
 
 
 def _table(rows: list[tuple[Any, ...]]) -> str:

@@ -1,13 +1,62 @@
 """dsml-lift serve"""
 
+import io
+import os
 import socket
 import sys
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from ipaddress import ip_address
 from urllib.parse import SplitResult, urlsplit
 
-from dsml_lift.proxy.launch import launch
+from dsml_lift.printable import one_line
+from dsml_lift.proxy.launch import SCRIPTS, launch
+from dsml_lift.proxy.metrics import Metrics
+from dsml_lift.proxy.routes import bracketed
+from dsml_lift.proxy.served import SERVED
+from dsml_lift.proxy.totals import listed
 
 _LOOPBACK = "127.0.0.1"
+_DEFAULT_PORT = 8080
+
+
+class _CannotListen(Exception):
+    pass
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("upstream", metavar="UPSTREAM_URL", type=upstream_url, help="the provider's base URL")
+    parser.add_argument("--port", "-p", "--listen-port", type=port, help=f"default {_DEFAULT_PORT}; 0 picks a free one")
+    parser.add_argument("--listen-host", metavar="HOST", help=f"the address to listen on; default {_LOOPBACK}")
+    parser.add_argument("--metrics-port", metavar="PORT", type=port, help=f"serve Prometheus counters on {_LOOPBACK}")
+    parser.add_argument("--ui", choices=["console", "web"], help="inspect flows in mitmproxy or mitmweb")
+
+
+def main(options: Namespace, arguments: list[str]) -> int:
+    upstream, arguments = options.upstream, [each for each in arguments if each != "--"]
+    try:
+        host, wanted_port = _wanted_address(options, arguments)
+        address, free_port = _probe(host, wanted_port)
+        metrics_port = None if options.metrics_port is None else _start_metrics(options.metrics_port)
+    except _CannotListen as reason:
+        _say(str(reason))
+        return 1
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A service's output is no terminal, and would lag.
+        sys.stdout.reconfigure(line_buffering=True)
+    name = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(address, host)
+    # A reverse target can't have a path, so the path goes into the agent's base URL.
+    print(f"Give your agent this base URL: http://{bracketed(name)}:{free_port}{upstream.path.rstrip('/')}")
+    if metrics_port:
+        print(f"Prometheus counters: http://{_LOOPBACK}:{metrics_port}/metrics")
+    if not ip_address(address).is_loopback:
+        _say(f"other machines can reach the provider through {bracketed(address)}, and their keys travel in clear")
+    # For flows that are saved by hand from the console or mitmweb.
+    os.umask(0o077)
+    mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{host}:{free_port}"
+    # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
+    own = ["-s", str(SCRIPTS / "served.py"), "--mode", mode, "--set", "connection_strategy=lazy"]
+    status = launch(options.ui, [*own, *arguments])
+    _say(str(SERVED.totals) + f". Likeliest causes: {listed(SERVED.causes)}" * bool(SERVED.causes))
+    return status
 
 
 def upstream_url(text: str) -> SplitResult:
@@ -30,18 +79,38 @@ def port(text: str) -> int:
     return int(text)
 
 
-def serve(upstream: SplitResult, wanted_port: int, ui: str | None, arguments: list[str]) -> int:
+def _wanted_address(options: Namespace, arguments: list[str]) -> tuple[str, int]:
+    """mitmproxy ignores its own options for these once the mode holds an address, so they are obeyed here."""
+    settings = dict(each.removeprefix("--set=").partition("=")[::2] for each in arguments)
+    host = options.listen_host or settings.get("listen_host") or _LOOPBACK
     try:
+        fallback = port(settings.get("listen_port") or str(_DEFAULT_PORT))
+    except ArgumentTypeError as error:
+        raise _CannotListen(f"listen_port: {error}") from None
+    return host.strip("[]"), fallback if options.port is None else options.port
+
+
+def _probe(host: str, wanted_port: int) -> tuple[str, int]:
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host, wanted_port, type=socket.SOCK_STREAM)[0]
         # It must not listen, or a script that waits for the port would go ahead too early.
-        with socket.socket() as probe:
+        with socket.socket(family, kind) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind((_LOOPBACK, wanted_port))
-            free_port = probe.getsockname()[1]
+            probe.bind(address)
+            return probe.getsockname()[0], probe.getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or "that is no host name"
+        flags = "--port" if host == _LOOPBACK else "--port or --listen-host"
+        raise _CannotListen(f"can't listen on port {wanted_port} of {host}: {why}. Try {flags}.") from None
+
+
+def _start_metrics(wanted_port: int) -> int:
+    SERVED.metrics = Metrics()
+    try:
+        return SERVED.metrics.serve(_LOOPBACK, wanted_port)
     except OSError as error:
-        print(f"dsml-lift: can't listen on port {wanted_port}: {error.strerror}. Try --port.", file=sys.stderr)
-        return 1
-    # A reverse target can't have a path, so the path goes into the agent's base URL.
-    print(f"Give your agent this base URL: http://{_LOOPBACK}:{free_port}{upstream.path.rstrip('/')}", flush=True)
-    mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{_LOOPBACK}:{free_port}"
-    # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
-    return launch(ui, ["--mode", mode, "--set", "connection_strategy=lazy", *arguments])
+        raise _CannotListen(f"can't listen on port {wanted_port}: {error.strerror}. Try --metrics-port.") from None
+
+
+def _say(message: str) -> None:
+    print(f"dsml-lift: {one_line(message, 1000)}", file=sys.stderr)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from dsml_lift.jsontext import Json, write_value
+from dsml_lift.jsontext import Json, literal
+from dsml_lift.markup.dialects.form import Dialect
 from dsml_lift.recoveries import Reason, Recovery
 
 
@@ -15,10 +16,48 @@ class Evidence(Protocol):
     def trusts_unmarked(self) -> bool:
         """Whether markup with no marker at all may count for this model."""
 
+    @property
+    def dialects(self) -> tuple[Dialect, ...]:
+        """The other models' markup that is read for this request."""
+
+    @property
+    def offers_any(self) -> bool: ...
+
     def offers(self, name: str) -> bool: ...
+
+    def keys_of(self, tool: str) -> set[str]: ...
 
     def declares(self, tool: str | None, key: str) -> bool | None:
         """Whether the tool (any tool, for None) takes this key. None when there is no schema to ask."""
+
+    def takes_nothing(self, name: str) -> bool:
+        """Whether this tool is offered, and has no parameters."""
+
+    def fits(self, name: str, arguments: list["RawArgument"]) -> bool:
+        """Whether the call resolves to an offered tool whose schema it fits. True if no tools are offered."""
+
+    def only_tool_for(self, arguments: list["RawArgument"]) -> str:
+        """The tool whose schema these arguments fit, if there is exactly one."""
+
+
+class Place(NamedTuple):
+    """A tag in its line, to show to people."""
+
+    line: str
+    start: int
+    end: int
+
+
+NOWHERE = Place("", 0, 0)
+_SHOWN = 60
+
+
+def place_of(text: str, start: int, end: int) -> Place:
+    before = text[max(0, start - _SHOWN) : start].rpartition("\n")[2]
+    tag = text[start : min(end, start + 4 * _SHOWN)] or text[start : start + _SHOWN]
+    tag, line_break, _ = tag.partition("\n")
+    after = "" if line_break else text[start + len(tag) : start + len(tag) + _SHOWN].partition("\n")[0]
+    return Place(before + tag + after, len(before), len(before + tag))
 
 
 class Encoding(Enum):
@@ -38,7 +77,7 @@ def raw_arguments(members: Json) -> list[RawArgument]:
     return [
         RawArgument(key, value, Encoding.TEXT)
         if isinstance(value, str)
-        else RawArgument(key, write_value(value), Encoding.JSON)
+        else RawArgument(key, literal(value), Encoding.JSON)
         for key, value in members.items()
     ]
 
@@ -51,6 +90,10 @@ class RawCall:
     arguments: list[RawArgument]
     recoveries: set[Recovery] = field(default_factory=set)
     markup: str = ""
+    place: Place = NOWHERE
+    dialect: str = "dsml"
+    # The first tag that needed each repair.
+    repaired: dict[Recovery, Place] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -61,6 +104,8 @@ class Unread:
     end: int
     reason: Reason
     detail: str
+    place: Place = NOWHERE
+    dialect: str = "dsml"
 
 
 @dataclass(slots=True)
@@ -70,6 +115,7 @@ class Framing:
     start: int
     end: int
     opens: bool
+    is_end_token: bool = False
 
 
 Piece = RawCall | Unread | Framing

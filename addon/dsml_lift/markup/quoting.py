@@ -1,81 +1,112 @@
-"""Follows Markdown's ways of quoting through prose, with no look-ahead."""
+"""Follows the ways in which Markdown and HTML quote, through prose and with no look-ahead."""
 
 import re
 
-from dsml_lift.markup.tags import Role
+from dsml_lift.markup.lexer import Token
+from dsml_lift.markup.spelling import Role
 
-_FENCE = re.compile(r"([ \t]*+(?:(?:[-*+]|\d{1,9}[.)])[ \t]++)?)(`{3,}+|~{3,}+)")
-_QUOTED_LINE = re.compile(r" {0,3}(?:(?:[-*+]|\d{1,9}[.)]) ++)?>| {4}| {0,3}\t")
-_TICKS = re.compile("`+")
+_BULLET = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
+# Tildes further in are a traceback's underline.
+_FENCE = re.compile(rf"([ \t]*+(?:{_BULLET})?)(`{{3,}}+|(?<![ \t]{{4}})~{{3,}}+(?![\^]))")
+_QUOTED_LINE = re.compile(rf" {{0,3}}(?:{_BULLET})?>|(?P<indent> {{4}}| {{0,3}}\t)")
+_INLINE = re.compile(r"(?P<escape>\\)?(?P<ticks>`+)|<(?P<slash>/?)(?P<html>pre|code)(?:>| [^<>]*+>)|<!--|-->")
 _TRAILING_FENCE = re.compile(r"```[\w+-]*+\s*+\Z")
 _LINE_END = re.compile(r"\r\n?|\n")
+_KEPT = 32
 
 
 class Quoting:
-    """Text must be fed in stretches that end before a `<`, so that no fence or run of backticks is split."""
+    """Text must be fed in stretches that end before a tag, so that no fence or run of backticks is split."""
 
     def __init__(self) -> None:
-        self.line_is_blank = True
-        self._fence = ""
-        self._fence_indent = 0
-        self._line_starts_fence = False
-        self._line_is_quoted = False
-        self._ticks = 0
+        # The end of the line so far.
+        self.line = ""
+        self.quoted_tags = 0
+        # A marked tag was taken for quoted, but no reader could be sure that it is.
+        self.has_doubt = False
+        # A value of a quoted block has begun on a bare line, so what follows may be part of it.
+        self.in_lazy_value = False
+        self._fence = self._html = ""
+        self._fence_indent = self._ticks = 0
+        self._line_starts_fence = self._line_is_quoted = self._line_has_tag = self._follows_tag_line = False
+        # Indented code can't interrupt a paragraph.
+        self._in_paragraph = self._line_is_lazy = False
         # The outermost opener of a quoted block whose closer has not been seen.
         self._unfinished: Role | None = None
-        self._line_has_tag = False
-        self._follows_tag_line = False
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._fence or self._html or self._ticks)
+
+    @property
+    def is_quoting(self) -> bool:
+        return self.is_open or self._line_is_quoted
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether this line is taken for quoted, though some readers would not see that."""
+        return self._line_is_lazy
 
     def feed(self, text: str) -> None:
         *lines, last = _LINE_END.split(text)
         for line in lines:
-            self._read(line, ended=True)
+            self._read(line)
             self._end_line(line)
-        self._read(last, ended=False)
+        self._read(last)
 
-    def quotes(self, role: Role, closing: bool) -> bool:
+    def quotes(self, tag: Token) -> bool:
         """Whether the tag that starts here is quoted."""
-        quoted = bool(self._fence or self._ticks or self._line_is_quoted)
+        quoted = self.is_quoting
         # A block is quoted by where it opens, even if its later lines stand bare.
-        goes_on = closing or role is Role.PARAMETER or (self._follows_tag_line and self.line_is_blank)
+        goes_on = tag.slash or tag.role is Role.PARAMETER or (self._follows_tag_line and not self.line.strip())
         if self._unfinished and goes_on and not quoted:
-            quoted = self._line_is_quoted = True
-        if not quoted or (closing and role in (self._unfinished, Role.WRAPPER)):
+            quoted = self._line_is_quoted = self._line_is_lazy = True
+        if not quoted or (tag.slash and tag.role in (self._unfinished, Role.WRAPPER)):
             self._unfinished = None
-        elif not closing and not self._unfinished:
-            self._unfinished = role
+        elif not tag.slash and not self._unfinished and tag.role is not Role.OTHER:
+            self._unfinished = tag.role
+        if tag.role is Role.PARAMETER:
+            self.in_lazy_value = self._line_is_lazy and not tag.slash
         self._line_has_tag |= quoted
+        self.quoted_tags += quoted and tag.marked
+        self.has_doubt |= self._line_is_lazy and tag.marked and tag.slash and tag.role in (Role.INVOKE, Role.WRAPPER)
         return quoted
 
-    def _read(self, line: str, ended: bool) -> None:
-        if self.line_is_blank:
-            self.line_is_blank = not line.strip()
-            fence = _FENCE.match(line)
-            if self._fence:
-                alone = fence and ended and line.strip() == fence[2]
-                if fence and alone and fence[2].startswith(self._fence) and len(fence[1]) <= self._fence_indent + 3:
-                    self._fence = ""
-                return
-            if fence:
-                self._fence_indent = len(fence[1])
-                if fence[2][0] == "~":
-                    self._fence = fence[2]
-                self._line_starts_fence = True
-            self._line_is_quoted |= bool(_QUOTED_LINE.match(line))
-        if not self._fence:
-            for run in _TICKS.findall(line):
-                if not self._ticks:
-                    self._ticks = len(run)
-                elif self._ticks == len(run):
-                    self._ticks = 0
+    def _read(self, line: str) -> None:
+        starts_line, self.line = not self.line.strip(), (self.line + line)[-_KEPT:]
+        fence = _FENCE.match(line) if starts_line else None
+        if self._fence:
+            closes = fence and line.strip() == fence[2] and fence[2].startswith(self._fence)
+            self._fence = "" if fence and closes and len(fence[1]) <= self._fence_indent + 3 else self._fence
+            return
+        if fence:
+            self._fence_indent, self._line_starts_fence = len(fence[1]), True
+            self._fence = fence[2] * (fence[2][0] == "~")
+        if starts_line and (quoted := _QUOTED_LINE.match(line)):
+            self._line_is_quoted, self._line_is_lazy = True, bool(quoted["indent"]) and self._in_paragraph
+        for mark in _INLINE.finditer(line):
+            self._read_mark(mark)
+
+    def _read_mark(self, mark: re.Match[str]) -> None:
+        if mark["ticks"]:
+            ticks = len(mark["ticks"]) - bool(mark["escape"] and not self._ticks)
+            self._ticks = 0 if ticks == self._ticks else self._ticks or ticks
+            # It may close a span that began on an earlier line.
+            if self._line_is_lazy and self.has_doubt:
+                self.has_doubt, self._ticks = False, 0
+        elif not self._ticks:
+            kind, closes = mark["html"] or "comment", bool(mark["slash"]) or mark[0] == "-->"
+            starts_block = kind != "code" and not mark.string[: mark.start()].strip()
+            is_named = mark.string[mark.end() :].startswith((" ", ",", ".")) and kind != "comment" and not starts_block
+            self._html = "" if closes and kind == self._html else self._html or ("" if closes or is_named else kind)
 
     def _end_line(self, line: str) -> None:
         # Models also open a fence at the end of a sentence.
-        if self._ticks >= 3 and (
-            self._line_starts_fence or (not self._line_is_quoted and _TRAILING_FENCE.search(line))
-        ):
+        ends_in_fence = not self._line_is_quoted and _TRAILING_FENCE.search(line)
+        if self._ticks >= 3 and (self._line_starts_fence or ends_in_fence):
             self._fence = "`" * self._ticks
         self._follows_tag_line = self._line_has_tag and line.rstrip().endswith(">")
-        self.line_is_blank = True
-        self._line_starts_fence = self._line_is_quoted = self._line_has_tag = False
-        self._ticks = 0
+        is_code = self._line_is_quoted and not self._line_is_lazy
+        self._in_paragraph = bool(self.line.strip()) and not is_code
+        self._line_starts_fence = self._line_is_quoted = self._line_is_lazy = self._line_has_tag = False
+        self.line, self._ticks = "", 0

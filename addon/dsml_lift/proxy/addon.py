@@ -1,23 +1,25 @@
 """The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
-from mitmproxy.exceptions import OptionsError
 from mitmproxy.flow import Flow
 
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import credentials, options, record, view
 from dsml_lift.proxy.commands import Commands
-from dsml_lift.proxy.lift import CannotLift, lift, place, protocol_of, start_reply, warn
+from dsml_lift.proxy.lift import CannotLift, has_client, lift, place, protocol_of, start_reply, user_agent, warn
 from dsml_lift.proxy.live import LiveReply, RequestCopy
 from dsml_lift.proxy.replay import SpentReplay
+from dsml_lift.proxy.saving import Masking, PrivateFiles
 from dsml_lift.settings import LimitExceeded, Settings
-from dsml_lift.turn.history import cleaned_request
+from dsml_lift.turn.agents import agent_of
+from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
 
 logger = logging.getLogger(__name__)
@@ -26,6 +28,9 @@ _WEBSOCKET = (
     "this WebSocket passes through and is not lifted. To keep Codex on HTTP, use a [model_providers] entry "
     "with supports_websockets = false in place of openai_base_url"
 )
+_UPGRADE_REQUIRED = 426
+# Inside a string the quotes would be escaped, so this needs no parsing.
+_ASKS_FOR_STREAM = re.compile(rb'"stream"\s*:\s*true')
 
 
 @dataclass
@@ -44,10 +49,9 @@ class _Exchange:
 class DsmlLift:
     def __init__(self) -> None:
         self.settings = Settings.model_validate({})
-        self.addons = [Commands(lambda: self.settings), SpentReplay()]
+        self.addons = [Commands(lambda: self.settings), SpentReplay(), Masking(at_model_paths=True), PrivateFiles()]
         self._filter: flowfilter.TFilter | None = None
         self._exchanges: dict[str, _Exchange] = {}
-        self._unmask: dict[str, Callable[[], None]] = {}
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
@@ -55,12 +59,8 @@ class DsmlLift:
 
     def configure(self, updated: set[str]) -> None:
         if any(name.startswith(options.PREFIX) for name in updated):
-            settings = options.read()
-            try:
-                self._filter = flowfilter.parse(settings.filter) if settings.filter else None
-            except ValueError as error:
-                raise OptionsError(f"dsml_filter: {error}") from None
-            self.settings = settings
+            self.settings = options.read(updated)
+            self._filter = flowfilter.parse(self.settings.filter) if self.settings.filter else None
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
@@ -73,7 +73,7 @@ class DsmlLift:
                     flow, "this flow's credentials were masked when it was saved. Save with dsml_keep_credentials=true"
                 )
         if request.headers.get("upgrade", "").lower() == "websocket" and self._selects(flow):
-            warn(flow, _WEBSOCKET)
+            _meet_websocket(flow, self.settings)
         if request.method == "POST":
             exchange = self._exchanges[flow.id] = _Exchange(flow, self.settings)
             if flow.live and request.stream:  # Its headers leave before the `request` hook.
@@ -91,8 +91,7 @@ class DsmlLift:
             exchange.selected = bool(protocol_of(flow)) and self._selects(flow)
             if exchange.selected and flow.live and not flow.request.stream:
                 flow.request.anticomp()
-                if exchange.settings.history == "clean":
-                    _clean_history(flow, exchange.settings)
+                _mend_history(flow, exchange.settings)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         response, exchange = flow.response, self._exchanges.get(flow.id)
@@ -100,14 +99,12 @@ class DsmlLift:
             return
         if exchange and exchange.selected and response.status_code == 200:
             exchange.awaits_stream = True
-        elif _is_event_stream(response):
+        elif _is_stream(response):
             response.stream = response.stream or True
 
     def update(self, flows: Sequence[Flow]) -> None:
-        """Runs after each hook has been through every addon, mitmproxy's own saving included."""
+        """Runs after each hook has been through every addon."""
         for flow in flows:
-            if unmask := self._unmask.pop(flow.id, None):
-                unmask()
             exchange = self._exchanges.get(flow.id)
             if exchange and exchange.awaits_stream:
                 exchange.awaits_stream = False
@@ -119,9 +116,6 @@ class DsmlLift:
 
     def error(self, flow: http.HTTPFlow) -> None:
         self._end(flow, completed=False)
-
-    def websocket_end(self, flow: http.HTTPFlow) -> None:
-        self._mask_while_saved(flow)
 
     def done(self) -> None:
         view.unregister()
@@ -137,17 +131,15 @@ class DsmlLift:
         exchange = self._exchanges.pop(flow.id, None)
         with _contained(flow):
             if exchange and exchange.live_reply:
-                exchange.live_reply.store()
+                exchange.live_reply.store(completed)
             elif record.exists(flow):
                 record.tidy(flow)
-            elif exchange and exchange.selected and completed and flow.response and flow.response.status_code == 200:
+            elif exchange and exchange.selected and completed and _awaits_lift(flow):
                 lift(flow, exchange.settings)
-        self._mask_while_saved(flow)
 
-    def _mask_while_saved(self, flow: http.HTTPFlow) -> None:
-        saves = ctx.options.save_stream_file and not self.settings.keep_credentials
-        if saves and protocol_at(flow.request.path) and flow.id not in self._unmask:
-            self._unmask[flow.id] = credentials.mask(flow)
+
+def _awaits_lift(flow: http.HTTPFlow) -> bool:
+    return bool(flow.response and flow.response.status_code == 200 and not record.is_restored(flow))
 
 
 def _choose_path(exchange: _Exchange) -> None:
@@ -159,23 +151,38 @@ def _choose_path(exchange: _Exchange) -> None:
         # Only mitmproxy decodes, and only whole bodies. Another addon's stream goes first.
         response.stream = response.stream if callable(response.stream) else False
         return
-    # A dead turn changes the status, which is too late once the headers have gone.
+    is_json = "json" in response.headers.get("content-type", "").lower() and not _is_stream(response)
+    # A dead turn changes the status of an unstreamed reply, which is too late once the headers have gone.
     is_gathered = "content-length" in response.headers or settings.dead_turn == "error"
-    if response.stream or _is_event_stream(response) or not is_gathered:
+    if is_json and settings.dead_turn == "auto" and agent_of(user_agent(flow)):
+        is_gathered |= not _ASKS_FOR_STREAM.search(flow.request.get_content(strict=False) or b"")
+    if response.stream or _is_stream(response) or not is_gathered:
         response.stream = response.stream or True
-        exchange.selected = False  # If the next line fails, it has been said once.
+        exchange.selected = False  # If the next lines fail, it has been said once.
+        settings = settings if has_client(flow) and not is_json else settings.without_retries()
         exchange.live_reply = LiveReply(flow, start_reply(flow, settings))
 
 
-def _clean_history(flow: http.HTTPFlow, settings: Settings) -> None:
-    reply = start_reply(flow, settings)
-    if not reply.fault and (cleaned := cleaned_request(reply.request)):
-        flow.request.content = cleaned
-        logger.info("dsml: removed leaked markup from the history [%s]", place(flow))
+def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
+    agent = agent_of(user_agent(flow))
+    if agent and agent.falls_back_to_http and settings.websocket == "auto" and has_client(flow) and not flow.response:
+        why = f"refused a WebSocket, which is not lifted, so that {agent.name} uses HTTP"
+        flow.response = http.Response.make(_UPGRADE_REQUIRED, f"dsml-lift {why}. dsml_websocket=allow lets it through.")
+        logger.info("dsml: %s [%s]", why, place(flow))
+    else:
+        warn(flow, _WEBSOCKET)
 
 
-def _is_event_stream(response: http.Response) -> bool:
-    return "text/event-stream" in response.headers.get("content-type", "").lower()
+def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
+    pump = start_reply(flow, settings)
+    if (body := pump.request_body()) is not pump.request.raw:
+        flow.request.content = body
+    for note in pump.notes:
+        logger.info("dsml: %s [%s]", note, place(flow))
+
+
+def _is_stream(response: http.Response) -> bool:
+    return is_stream(response.headers.get("content-type", ""))
 
 
 @contextmanager

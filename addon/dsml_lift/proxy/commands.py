@@ -1,66 +1,131 @@
-"""The console commands."""
+"""The commands of the console and mitmweb."""
 
+import inspect
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
 
-from mitmproxy import command, ctx, hooks, http, types
+from mitmproxy import ctx, hooks, http, types
+from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import CommandError
 from mitmproxy.flow import Flow
 from mitmproxy.log import ALERT
 
-from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import CannotLift, has_turn, lift, protocol_of, rewrite
+from dsml_lift.printable import one_line
+from dsml_lift.proxy import record, view
+from dsml_lift.proxy.lift import CannotLift, has_turn, lift, place, protocol_of, rewrite
 from dsml_lift.settings import Settings
-from dsml_lift.wire.case import as_case
+from dsml_lift.wire.case import NoCase, as_case
 
 logger = logging.getLogger(__name__)
 
+_NO_LIMITS = {field: sys.maxsize for field in Settings.model_fields if field.startswith("max_")}
+# So many flows are named in a result. The event log has all that failed.
+_NAMED = 10
+
 
 class Commands:
+    """Each logs what it did. It returns that too, because mitmweb's command bar shows nothing else."""
+
     name = "dsmlcommands"
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
 
-    @command.command("dsml.lift")
-    def lift_again(self, flows: Sequence[Flow]) -> None:
+    def load(self, loader: Loader) -> None:
+        commands: dict[str, Callable[..., str]] = {
+            "lift": self.lift_again,
+            "restore": self.restore,
+            "export": self.export,
+        }
+        for name, function in commands.items():
+            loader.add_command(f"dsml.{name}", _returning_nothing(function) if _is_console() else function)
+
+    def update(self, flows: Sequence[Flow]) -> None:
+        if not all(flow.live for flow in flows) and _is_console():
+            view.refresh()
+
+    def lift_again(self, flows: Sequence[Flow]) -> str:
         """Lift upstream's original reply again, under the current options."""
-        with _changing(flows, "Lifted") as turns:
-            for flow in turns:
-                lift(flow, self._settings())
 
-    @command.command("dsml.restore")
-    def restore(self, flows: Sequence[Flow]) -> None:
+        def act(flow: http.HTTPFlow) -> str:
+            if "dsml_original" in flow.metadata and "reply" in record.edited(flow):
+                raise CannotLift("its reply was edited, and the edit would be lost. Run dsml.restore first")
+            lift(flow, self._settings())
+            return f"its outcome is {flow.metadata.get('dsml_outcome', 'clean')}"
+
+        return _each(flows, "Lifted", act)
+
+    def restore(self, flows: Sequence[Flow]) -> str:
         """Put upstream's original reply back."""
-        with _changing(flows, "Restored") as turns:
-            for flow in turns:
+
+        def act(flow: http.HTTPFlow) -> str:
+            was_changed = "dsml_original" in flow.metadata
+            if record.exists(flow):
                 record.restore(flow)
+                record.mark_restored(flow)
+            return "upstream's reply is back" if was_changed else "its reply was upstream's already"
 
-    @command.command("dsml.export")
-    def export(self, flows: Sequence[Flow], path: types.Path) -> None:
+        return _each(flows, "Restored", act)
+
+    def export(self, flows: Sequence[Flow], path: types.Path) -> str:
         """Add each flow to a file as a test case: the tools and the reply, with no headers or history."""
-        with _changing(flows, "Exported") as turns:
-            cases = []
-            for flow in turns:
-                protocol = protocol_of(flow)
-                assert protocol
-                cases.append(as_case(f"flow-{flow.id[:8]}", protocol.name, rewrite(flow, self._settings())[0]))
+
+        def act(flow: http.HTTPFlow) -> str:
+            protocol = protocol_of(flow)
+            assert protocol
+            # A case holds the whole turn, even one that was passed on unread.
+            reply = rewrite(flow, self._settings().model_copy(update=_NO_LIMITS))[0]
+            case = as_case(f"flow-{flow.id[:8]}", protocol.name, reply)
             with Path(path).expanduser().open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(json.dumps(case, ensure_ascii=False) + "\n" for case in cases)
+                file.write(json.dumps(case, ensure_ascii=False) + "\n")
+            return f"added to {path} as {case['id']}"
+
+        return _each(flows, "Exported", act)
 
 
-@contextmanager
-def _changing(flows: Sequence[Flow], verb: str) -> Iterator[list[http.HTTPFlow]]:
+def _is_console() -> bool:
+    return hasattr(ctx.master, "overlay")
+
+
+def _returning_nothing(command: Callable[..., str]) -> Callable[..., None]:
+    """The console covers the flow with whatever a command returns, and has the log in its status bar."""
+
+    @wraps(command)
+    def quiet(*arguments: object) -> None:
+        command(*arguments)
+
+    quiet.__dict__["__signature__"] = inspect.signature(command).replace(return_annotation=None)
+    return quiet
+
+
+def _each(flows: Sequence[Flow], verb: str, act: Callable[[http.HTTPFlow], str]) -> str:
+    """One flow's failure does not stop the others."""
     turns = [flow for flow in flows if isinstance(flow, http.HTTPFlow) and not flow.live and has_turn(flow)]
     if not turns:
-        raise CommandError("None of these flows is a finished reply from a model.")
-    try:
-        yield turns
-    except (CannotLift, record.UnreadableRecord, OSError) as error:
-        raise CommandError(f"dsml: {error}") from error
-    finally:
-        ctx.master.addons.trigger(hooks.UpdateHook(turns))
-    logger.log(ALERT, "%s %d of %d flows.", verb, len(turns), len(flows))
+        raise CommandError("None of these flows is a finished reply from a model." if flows else "No flow matches.")
+    done, failed = [], []
+    for flow in turns:
+        try:
+            done.append(f"{_name(flow)}: {act(flow)}.")
+        except (CannotLift, NoCase, record.UnreadableRecord, OSError) as error:
+            failed.append(one_line(f"{_name(flow)} was skipped: {error}.", 500))
+            logger.warning("dsml: %s", failed[-1])
+    ctx.master.addons.trigger(hooks.UpdateHook(turns))
+    lines = failed + done
+    more = [f"And {len(lines) - _NAMED} more."] * (len(lines) > _NAMED)
+    result = " ".join([f"{verb} {len(done)} of {len(flows)} flows.", *lines[:_NAMED], *more])
+    if not done:
+        raise CommandError(result)
+    logger.log(ALERT, "%s", result)
+    return result
+
+
+def _name(flow: http.HTTPFlow) -> str:
+    """Its row in the list, where there is one, and the start of its id."""
+    shown = ctx.master.addons.get("view")
+    row = f" {shown.index(flow) + 1}" if shown and flow in shown else ""
+    return f"Flow{row} ({one_line(flow.id[:8])}, {place(flow)})"

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from mitmproxy import http, io
 from mitmproxy.flow import Flow
 from mitmproxy.io.har import request_to_flow
 from pydantic_core import from_json
 
-from dsml_lift.jsontext import as_object
+from dsml_lift.jsontext import as_object, as_text
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import CannotLift, has_turn, protocol_of, report_of, start_reply
+from dsml_lift.proxy.findings import examine
+from dsml_lift.proxy.lift import CannotLift, has_turn, protocol_of
 from dsml_lift.settings import Settings
 from dsml_lift.turn.report import Report
+from dsml_lift.wire.protocols import protocol_at
 
 # A flow's length, then the length of its first key.
 _FLOW_START = re.compile(rb"(\d{1,12}):(?=\d*(?:[:;]|\Z))")
@@ -31,7 +34,7 @@ class SavedTurn:
     model: str
     protocol: str
     report: Report
-    # The addon did not see it live, so the report says what it would have done.
+    # If the addon did not see it, the report says what it would have done.
     recorded: bool
 
 
@@ -64,15 +67,16 @@ def _turn(number: int, flow: http.HTTPFlow, settings: Settings) -> SavedTurn | F
     protocol = protocol_of(flow)
     assert protocol
     try:
-        report, model = report_of(flow, settings), start_reply(flow, settings).request.model
+        found = examine(flow, settings)
     except (CannotLift, record.UnreadableRecord) as reason:
         return FileProblem(f"flow {number}: {reason}")
-    if not report.turns and not report.fault:
+    if not found.report.turns and not found.report.fault:
         return FileProblem(f"flow {number}: its reply is not {protocol.name} JSON or events in UTF-8")
-    return SavedTurn(number, flow.request.pretty_host, model, protocol.name, report, record.exists(flow))
+    return SavedTurn(number, flow.request.pretty_host, found.request.model, protocol.name, found.report, found.recorded)
 
 
-def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem]:
+def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem | None]:
+    """One item for each flow or entry, so that they can be counted."""
     start = file.peek(16)
     if not start:
         raise FileProblem("it is empty")
@@ -98,7 +102,7 @@ def _diagnose(file: BufferedReader, position: int, size: int, count: int, error:
     return f"flow {count + 1} is damaged or from a newer mitmproxy: {error}"
 
 
-def _har_flows(data: bytes, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem]:
+def _har_flows(data: bytes, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem | None]:
     problem = ""
     try:
         har: Any = json.loads(data)
@@ -113,12 +117,25 @@ def _har_flows(data: bytes, progress: Callable[[float], None]) -> Iterator[Flow 
         raise FileProblem(problem if problem and "log" in as_object(har) else _FOREIGN)
     for number, entry in enumerate(entries, 1):
         progress(number / len(entries))
-        try:
-            flow = request_to_flow(entry)
-        except Exception as error:  # As above.
-            if not (problem and number == len(entries)):
-                yield FileProblem(f"entry {number} is not a valid HAR entry: {error!r}")
-        else:
-            yield flow
+        found = _har_flow(number, entry)
+        if not (problem and number == len(entries) and isinstance(found, FileProblem)):
+            yield found
     if problem:
         raise FileProblem(problem)
+
+
+def _har_flow(number: int, entry: Any) -> Flow | FileProblem | None:
+    """None for other traffic, which mitmproxy can't always read and we need not."""
+    request, response = (as_object(as_object(entry).get(side)) for side in ("request", "response"))
+    bodies = {"request": request.get("postData"), "reply": response.get("content")}
+    try:
+        if request["method"] != "POST" or not protocol_at(urlsplit(request["url"]).path) or response["status"] != 200:
+            return None
+        for side, body in bodies.items():
+            if not as_text(as_object(body).get("text")):
+                return FileProblem(f"entry {number}: its {side} was saved with no body. Export the HAR with content")
+        return request_to_flow(entry)
+    except KeyError as error:
+        return FileProblem(f"entry {number} is not a valid HAR entry: it lacks the field {error}")
+    except Exception as error:  # As above.
+        return FileProblem(f"entry {number} is not a valid HAR entry: {error}")

@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from mitmproxy.tools import main
-
 SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
 SCRIPT = SCRIPTS / "dsml.py"
 
 
 def launch(ui: str | None, arguments: list[str]) -> int:
+    from mitmproxy.tools import main  # It takes a second, which a command that only needs our paths can save.
+
     # As a script we run before mitmproxy saves a flow; added any other way we would run after.
     program = {None: main.mitmdump, "console": main.mitmproxy, "web": main.mitmweb}[ui]
     return program(["-s", str(SCRIPT), *arguments]) or 0

@@ -7,9 +7,9 @@ from mitmproxy import http
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import record
 from dsml_lift.settings import LimitExceeded, Settings
-from dsml_lift.turn.report import Report
-from dsml_lift.wire.protocols import Protocol, protocol_at
-from dsml_lift.wire.reply import Reply, Unreadable
+from dsml_lift.turn.report import Delivery, Report
+from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
+from dsml_lift.wire.pump import Pump, Unreadable
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +18,9 @@ NO_BODY = (
     "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py -w FILE"
 )
 _DEAD_TURN_STATUS = 502
+# A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
+_PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
+_TOO_SHORT_FOR_A_KEY = 5
 
 
 class CannotLift(Exception):
@@ -37,25 +40,37 @@ def has_turn(flow: http.HTTPFlow) -> bool:
     return bool(answered and protocol_of(flow))
 
 
-def start_reply(flow: http.HTTPFlow, settings: Settings) -> Reply:
+def user_agent(flow: http.HTTPFlow) -> str:
+    return flow.request.headers.get("user-agent") or ""
+
+
+def has_client(flow: http.HTTPFlow) -> bool:
+    """Whether a program is waiting for the reply. None is for a saved flow, or in client replay."""
+    return flow.live and flow.is_replay != "request"
+
+
+def delivery(flow: http.HTTPFlow, is_whole: bool) -> Delivery:
+    if has_client(flow):
+        return "sent" if is_whole else "broken"
+    return "" if flow.live else "offline"
+
+
+def start_reply(flow: http.HTTPFlow, settings: Settings) -> Pump:
     protocol, body = protocol_of(flow), flow.request.get_content(strict=False)
     if not protocol:
         raise CannotLift("it is not a model request")
     if body is None:
         raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
-    reply = protocol.start(body, settings)
-    if len(body) > settings.max_request:
-        reply.stop(LimitExceeded("max_request", settings.max_request))
-    return reply
+    return Pump(protocol.name, body, user_agent=user_agent(flow), settings=settings)
 
 
-def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Reply, bytes, bytes]:
+def rewrite(flow: http.HTTPFlow, settings: Settings, is_awaited: bool = False) -> tuple[Pump, bytes, bytes]:
     """Without touching the flow: the finished reply, upstream's body and the body to send."""
     assert flow.response
     original = record.original_body(flow)
     if not original:
         raise CannotLift("the reply has no body, or mitmproxy streamed it past us" if flow.live else NO_BODY)
-    reply = start_reply(flow, settings)
+    reply = start_reply(flow, settings if is_awaited else settings.without_retries())
     if len(original) > settings.max_record:
         reply.stop(LimitExceeded("max_record", settings.max_record))
     sent = reply.feed(original) + reply.close()
@@ -64,21 +79,17 @@ def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Reply, bytes, byte
 
 def lift(flow: http.HTTPFlow, settings: Settings) -> None:
     assert flow.response
-    reply, original, sent = rewrite(flow, settings)
+    reply, original, sent = rewrite(flow, settings, has_client(flow))
     report = reply.report()
+    report.delivery = delivery(flow, flow.client_conn.connected)
     record.restore(flow)
-    changed = sent != original
-    record.store(flow, report, original if changed else None, flow.response.status_code if reply.is_error else None)
+    changed, status = sent != original, flow.response.status_code
     if changed:
         flow.response.content = sent
     if reply.is_error:
         record.set_status(flow.response, _DEAD_TURN_STATUS)
+    record.store(flow, report, original if changed else None, status if reply.is_error else None)
     announce(flow, report, reply.fault)
-
-
-def report_of(flow: http.HTTPFlow, settings: Settings) -> Report:
-    """The stored report, or the one that lifting would give."""
-    return record.stored_report(flow) if record.exists(flow) else rewrite(flow, settings)[0].report()
 
 
 def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
@@ -95,5 +106,7 @@ def warn(flow: http.HTTPFlow, message: str) -> None:
 
 
 def place(flow: http.HTTPFlow) -> str:
-    # The query may hold a key.
-    return one_line(flow.request.pretty_host + flow.request.path.partition("?")[0])
+    """The host and path, with nothing that could be a credential."""
+    parts = flow.request.path.partition("?")[0].split("/")
+    path = "/".join(part if part in _PATH_WORDS or len(part) <= _TOO_SHORT_FOR_A_KEY else "***" for part in parts)
+    return one_line(flow.request.pretty_host + path)

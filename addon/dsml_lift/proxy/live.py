@@ -7,9 +7,9 @@ from io import BytesIO
 from mitmproxy import http
 
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import announce
+from dsml_lift.proxy.lift import announce, delivery
 from dsml_lift.settings import LimitExceeded
-from dsml_lift.wire.reply import Reply
+from dsml_lift.wire.pump import Pump
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
@@ -42,7 +42,7 @@ class RequestCopy:
 class LiveReply:
     """Rewrites a reply as it streams, and records both sides of it."""
 
-    def __init__(self, flow: http.HTTPFlow, reply: Reply) -> None:
+    def __init__(self, flow: http.HTTPFlow, reply: Pump) -> None:
         response = flow.response
         assert response
         self._flow = flow
@@ -80,25 +80,31 @@ class LiveReply:
         data = _joined(self._other(chunk))
         return (self.pass_on(data) if data else []) + ([] if chunk else self.pass_on(b""))
 
-    def store(self) -> None:
+    def store(self, completed: bool) -> None:
         """Put the bodies and the report in the flow, whether the stream ended or broke."""
         flow, reply = self._flow, self._reply
         assert flow.response
         flow.response.stream = True
         # After a broken stream the client never gets what was held, but the flow shows it.
-        unsent = reply.close()
+        had_ended = bool(reply.turns) and all(turn.verdict for turn in reply.turns.values())
+        unsent = reply.close(broken=not completed)
         original = self._received.getvalue()
         sent = _with_replacements(original, self._replaced) + unsent
         if self._room >= 0:
             flow.response.raw_content = sent
         report = reply.report()
+        # Agents hang up as soon as they have read the last event.
+        report.delivery = delivery(flow, completed or (had_ended and not unsent))
         record.store(flow, report, original if sent != original else None)
         announce(flow, report, reply.fault)
 
     def _past_limit(self, chunk: bytes) -> list[bytes]:
         self._received = BytesIO()
         self._replaced.clear()
-        sent = self._reply.stop(LimitExceeded("max_record", self._limit)) + chunk
+        reply = self._reply
+        sent = reply.stop(LimitExceeded("max_record", self._limit))
+        # If the client has had changes, the rest must still be kept in step with them.
+        sent += reply.feed(chunk) if chunk else reply.close() if _body_has_ended() else b""
         return [sent] if sent else []
 
 

@@ -3,10 +3,16 @@
 import gzip
 import json
 import zlib
+from contextlib import suppress
 
 from mitmproxy import http
+from xxhash import xxh3_64_hexdigest
 
+from dsml_lift.jsontext import Json, as_object, as_text, read_object
 from dsml_lift.printable import one_line
+from dsml_lift.turn.describe import headline
+from dsml_lift.turn.describe import summary as summary
+from dsml_lift.turn.explanation import dialect_of
 from dsml_lift.turn.report import Outcome, Report
 
 VERSION = 1
@@ -18,8 +24,13 @@ _KEYS = (
     "dsml_unrecovered",
     "dsml_recoveries",
     "dsml_causes",
+    "dsml_dialect",
+    "dsml_retried",
+    "dsml_gave_up",
+    "dsml_stripped",
     "dsml_version",
     "dsml_report",
+    "dsml_seal",
     "dsml_original",
     "dsml_original_status",
 )
@@ -32,7 +43,7 @@ _MARKS: dict[Outcome, str] = {
     "echoed": ":repeat:",
     "cleaned": ":broom:",
 }
-_COMMENT = "dsml: "
+_RESTORED = "dsml_restored"
 
 
 class UnreadableRecord(Exception):
@@ -52,8 +63,23 @@ def exists(flow: http.HTTPFlow) -> bool:
     return "dsml_version" in flow.metadata
 
 
+def is_restored(flow: http.HTTPFlow) -> bool:
+    """Whether the user asked for upstream's reply, so that opening the flow must not lift it."""
+    return _RESTORED in flow.metadata
+
+
+def mark_restored(flow: http.HTTPFlow) -> None:
+    flow.metadata[_RESTORED] = True
+
+
+def edited(flow: http.HTTPFlow) -> list[str]:
+    """Which of "request" and "reply" changed since the record was made."""
+    then = as_object(_sealed(flow).get("bodies"))
+    return [side for side, digest in _digests(flow).items() if then.get(side) != digest]
+
+
 def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, status: int | None = None) -> None:
-    """`original` and `status` are upstream's, where they differ from what the flow holds."""
+    """`original` and `status` are upstream's, where they differ from what the flow already holds."""
     clear(flow)
     if report.outcome == "clean" and original is None:
         return
@@ -63,7 +89,10 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
         "dsml_unrecovered": list(dict.fromkeys(str(left.reason) for left in report.unrecovered)),
         "dsml_recoveries": report.recoveries,
         "dsml_causes": report.causes,
+        "dsml_dialect": list(filter(None, [dialect_of(report)])),
     }
+    flags = {"dsml_retried": report.retried, "dsml_gave_up": report.gave_up, "dsml_stripped": report.stripped}
+    flow.metadata |= {key: True for key, holds in flags.items() if holds}
     flow.metadata |= {key: one_line(", ".join(names), 600) for key, names in lists.items() if names}
     flow.metadata |= {"dsml_outcome": report.outcome, "dsml_version": VERSION}
     flow.metadata["dsml_report"] = _pack(json.dumps(report.model_dump()).encode())
@@ -71,14 +100,19 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
         flow.metadata["dsml_original"] = _pack(original)
     if status is not None:
         flow.metadata["dsml_original_status"] = status
+    comment = "" if report.outcome == "clean" else summary(report)
+    _seal(flow, comment)
     tidy(flow)
-    if report.outcome != "clean":
+    if comment:
         flow.marked = flow.marked or _MARKS[report.outcome]
-        flow.comment = " ".join(filter(None, [flow.comment, summary(report)]))
+        flow.comment = " ".join(filter(None, [flow.comment, comment]))
 
 
 def tidy(flow: http.HTTPFlow) -> None:
     """Undo what saving does to metadata: it reverses the order and forgets types."""
+    if exists(flow) and "dsml_seal" not in flow.metadata:
+        with suppress(UnreadableRecord):  # 0.1.0 sealed nothing, so edits count from now.
+            _seal(flow, _sealed(flow)["comment"])
     for key in _KEYS:
         if key in flow.metadata:
             value = flow.metadata.pop(key)
@@ -87,10 +121,12 @@ def tidy(flow: http.HTTPFlow) -> None:
 
 def clear(flow: http.HTTPFlow) -> None:
     """Remove our record, and leave a mark or comment that the user made."""
+    flow.metadata.pop(_RESTORED, None)
     if exists(flow):
         if flow.marked == _MARKS.get(flow.metadata.get("dsml_outcome", "")):
             flow.marked = ""
-        flow.comment = flow.comment.partition(_COMMENT)[0].rstrip()
+        with suppress(UnreadableRecord):
+            flow.comment = _without(flow.comment, as_text(_sealed(flow).get("comment")))
         for key in _KEYS:
             flow.metadata.pop(key, None)
 
@@ -109,8 +145,9 @@ def original_body(flow: http.HTTPFlow) -> bytes | None:
 
 
 def restore(flow: http.HTTPFlow) -> None:
-    if flow.response and "dsml_original" in flow.metadata:
-        flow.response.content = original_body(flow)
+    original = _unpack(flow, "dsml_original") if exists(flow) else None
+    if flow.response and original is not None:
+        flow.response.content = original
         if status := flow.metadata.get("dsml_original_status"):
             set_status(flow.response, status)
     clear(flow)
@@ -121,19 +158,25 @@ def set_status(response: http.Response, status: int) -> None:
     response.reason = http.status_codes.RESPONSES.get(status, "")  # type: ignore[attr-defined]
 
 
-def summary(report: Report) -> str:
-    """The flow's comment and log line."""
-    calls = report.calls
-    parts = {
-        "passed on unchanged:": [report.fault] * bool(report.fault),
-        "lifted": [call.name + " (not offered)" * (not call.offered) for call in calls if call.origin == "lifted"],
-        "mended": [call.name for call in calls if call.origin == "mended"],
-        "markup yielded no call:": [f"{left.reason} ({left.detail})" for left in report.unrecovered[:1]],
-        "ended the turn with": ["an error"] * any(turn.ended_with_error for turn in report.turns),
-    }
-    said = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
-    otherwise = "did not run markup echoed from the request" if report.outcome == "echoed" else "dropped stray tags"
-    return one_line(_COMMENT + (said or otherwise), 300)
+def _seal(flow: http.HTTPFlow, comment: str) -> None:
+    flow.metadata["dsml_seal"] = _pack(json.dumps({"comment": comment, "bodies": _digests(flow)}).encode())
+
+
+def _sealed(flow: http.HTTPFlow) -> Json:
+    """The comment that we added, and digests of the bodies that the report is about."""
+    if seal := read_object(_unpack(flow, "dsml_seal") or b""):
+        return seal
+    return {"comment": headline(stored_report(flow)), "bodies": _digests(flow)}
+
+
+def _digests(flow: http.HTTPFlow) -> dict[str, str]:
+    sides = {"request": flow.request, "reply": flow.response}
+    return {side: xxh3_64_hexdigest(each.get_content(strict=False) or b"") for side, each in sides.items() if each}
+
+
+def _without(comment: str, ours: str) -> str:
+    before, found, after = comment.rpartition(ours) if ours else ("", "", comment)
+    return (before.removesuffix(" ") + after).strip() if found else comment
 
 
 def _pack(data: bytes) -> bytes:

@@ -7,37 +7,88 @@ from pathlib import Path
 from typing import Any
 
 from mitmproxy import ctx, http
+from mitmproxy.tls import TlsData
 
+from dsml_lift.printable import one_line
+from dsml_lift.proxy.credentials import masked_url
 from dsml_lift.proxy.lift import has_turn, protocol_of
+from dsml_lift.proxy.news import FOLDER_VARIABLE, NEWS_FILE, ROUTES_FILE, Missed, News
+from dsml_lift.proxy.routes import Routes, bracketed
+from dsml_lift.proxy.routing import Routing
+from dsml_lift.proxy.saving import Masking
+from dsml_lift.proxy.turns import TurnWatch
+from dsml_lift.turn.report import Report
 
-PORT_FILE = "port"
-OUTCOMES_FILE = "outcomes"
+_MOST_PLACES = 8
+# These only count a request's tokens.
+_COUNTING_PATHS = ("/count_tokens", "/input_tokens")
 
 
 class Supervised:
+    def __init__(self) -> None:
+        self._folder = Path(os.environ[FOLDER_VARIABLE])
+        self._routes = Routes.model_validate_json((self._folder / ROUTES_FILE).read_bytes())
+        self._news = News()
+        self._watch = TurnWatch(self._count)
+        self.addons = [self._watch, Routing(self._routes), Masking(at_model_paths=False)]
+
     def running(self) -> None:
         master: Any = ctx.master
         threading.Thread(target=_shut_down_at_end_of_input, args=(master,), daemon=True).start()
-        port = master.addons.get("proxyserver").listen_addrs()[0][1]
-        _file(PORT_FILE + ".new").write_text(str(port))
-        _file(PORT_FILE + ".new").replace(_file(PORT_FILE))
+        urls = "|".join(host.url_pattern for host in self._routes.hosts).replace("\\", "\\\\")
+        for option in ("dsml_filter", "save_stream_filter"):
+            users = getattr(ctx.options, option)
+            setattr(ctx.options, option, f'~u "(?i){urls}"' + f" & ( {users} )" * bool(users))
+        self._news.port = master.addons.get("proxyserver").listen_addrs()[0][1]
+        self._publish()
 
-    def responseheaders(self, flow: http.HTTPFlow) -> None:
-        # Plain HTTP to other hosts can't be tunnelled, so it must at least not be gathered.
-        if flow.response and flow.response.raw_content is None and not protocol_of(flow):
-            flow.response.stream = flow.response.stream or True
+    def http_connect(self, flow: http.HTTPFlow) -> None:
+        if not self._routes.is_model_host(flow.request.host, flow.request.port):
+            self._miss(Missed.TUNNELLED, _address(flow.request))
+
+    def tls_failed_client(self, data: TlsData) -> None:
+        if address := data.context.server.address:
+            self._miss(Missed.UNTRUSTED, address[0])
 
     def response(self, flow: http.HTTPFlow) -> None:
-        if has_turn(flow):
-            with _file(OUTCOMES_FILE).open("a") as outcomes:
-                print(flow.metadata.get("dsml_outcome", "clean"), file=outcomes)
+        request = flow.request
+        path = masked_url(request.data.path.partition(b"?")[0]).decode(errors="replace")
+        place = _address(request) + path
+        if not self._routes.is_model_host(request.host, request.port):
+            self._miss(Missed.OTHER_HOST if protocol_of(flow) else Missed.TUNNELLED, _address(request))
+        elif flow.websocket:
+            self._miss(Missed.WEBSOCKET, place)
+        elif has_turn(flow):
+            if not self._watch.selects(flow):
+                self._miss(Missed.FILTERED, place)
+        elif protocol_of(flow):
+            why = f"HTTP {flow.response.status_code}" if flow.response else str(flow.error)
+            self._miss(Missed.FAILED, f"{place} ({why})")
+        elif request.method == "POST" and not path.endswith(_COUNTING_PATHS):
+            self._miss(Missed.OTHER_PATH, place)
 
-    # Agents hang up as soon as they have read the last event.
     error = response
 
+    def _count(self, _: http.HTTPFlow, report: Report) -> None:
+        self._news.totals.add(report)
+        self._publish()
 
-def _file(name: str) -> Path:
-    return Path(os.environ["DSML_LIFT_RUN"], name)
+    def _miss(self, why: Missed, place: str) -> None:
+        places, place = self._news.missed.setdefault(why, []), one_line(place)
+        if place not in places and len(places) <= _MOST_PLACES:
+            places.append(place if len(places) < _MOST_PLACES else "others")
+            self._publish()
+
+    def _publish(self) -> None:
+        """At once and whole, so the command can read it at any time, and even if the proxy is killed."""
+        draft = self._folder / f"{NEWS_FILE}.new"
+        draft.write_text(self._news.model_dump_json(), "utf-8")
+        draft.replace(self._folder / NEWS_FILE)
+
+
+def _address(request: http.Request) -> str:
+    """As --host takes it."""
+    return bracketed(request.host) + f":{request.port}" * (request.port != 443)
 
 
 def _shut_down_at_end_of_input(master: Any) -> None:

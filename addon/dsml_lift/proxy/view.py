@@ -1,30 +1,71 @@
-"""The content view, for both mitmproxy 11 and 12, whose interfaces differ."""
+"""The content views, for both mitmproxy 11 and 12, whose interfaces differ."""
 
 from collections.abc import Callable
 from typing import Any
 
 from mitmproxy import contentviews, http
 
+from dsml_lift.printable import printable
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import CannotLift, has_turn, report_of, start_reply
+from dsml_lift.proxy.findings import examine
+from dsml_lift.proxy.lift import CannotLift, has_turn
 from dsml_lift.settings import Settings
 from dsml_lift.turn.describe import describe
 
 NAME = "DSML"
-_PRIORITY = 2.0
-_NOT_APPLIED = "This reply is as upstream sent it. What follows is what the command dsml.lift would make of it."
+ORIGINAL = "DSML-original"
 _views: Any = contentviews
 
 
 def render(flow: http.HTTPFlow, settings: Settings) -> str:
-    try:
-        report = report_of(flow, settings)
-        request = start_reply(flow, settings).request
-    except (CannotLift, record.UnreadableRecord) as reason:
-        return f"This turn can't be shown: {reason}"
-    if not report.turns and not report.fault:
+    found = examine(flow, settings)
+    if not found.report.turns and not found.report.fault:
         raise ValueError("the reply holds no turn")
-    return describe(report, request, "" if record.exists(flow) or report.outcome == "clean" else _NOT_APPLIED)
+    # In mitmweb, this is the only way to name the selected flow to a command.
+    return describe(found.report, found.request, found.notes, {"Flow": f"@{flow.id}"})
+
+
+def render_original(flow: http.HTTPFlow) -> str:
+    return printable((record.original_body(flow) or b"").decode(errors="backslashreplace").replace("\r\n", "\n"))
+
+
+class _View:
+    """mitmproxy 12's interface."""
+
+    syntax_highlight = "none"
+
+    def __init__(self, name: str, priority: float, render: Callable[[http.HTTPFlow], str]) -> None:
+        self.name = name
+        self._priority = priority
+        self._render = render
+
+    def prettify(self, data: bytes, metadata: Any) -> str:
+        return self._text(metadata.flow, metadata.http_message)
+
+    def render_priority(self, data: bytes, metadata: Any) -> float:
+        return self._priority_for(metadata.flow, metadata.http_message)
+
+    def _priority_for(self, flow: object, message: object) -> float:
+        return self._priority if _is_reply(flow, message) else -1
+
+    def _text(self, flow: Any, message: object) -> str:
+        if not _is_reply(flow, message):
+            raise ValueError("not a reply from a model")
+        try:
+            return self._render(flow)
+        except (CannotLift, record.UnreadableRecord) as reason:
+            return f"This turn can't be shown: {reason}"
+
+
+class _View11(_View):
+    def __call__(self, data: bytes, flow: Any = None, http_message: Any = None, **_: Any) -> tuple[str, Any]:
+        return self.name, iter([[("text", line)] for line in self._text(flow, http_message).split("\n")])
+
+    def render_priority(self, data: bytes, metadata: Any = None, **about: Any) -> float:
+        return self._priority_for(about.get("flow"), about.get("http_message"))
+
+    def __lt__(self, other: Any) -> bool:
+        return bool(self.name < other.name)
 
 
 def _is_reply(flow: object, message: object) -> bool:
@@ -32,38 +73,22 @@ def _is_reply(flow: object, message: object) -> bool:
 
 
 def register(settings: Callable[[], Settings]) -> None:
-    def text(flow: Any, message: object) -> str:
-        if not _is_reply(flow, message):
-            raise ValueError("not a reply from a model")
-        return render(flow, settings())
-
-    class Current:
-        name = NAME
-        syntax_highlight = "none"
-
-        def prettify(self, data: bytes, metadata: Any) -> str:
-            return text(metadata.flow, metadata.http_message)
-
-        def render_priority(self, data: bytes, metadata: Any) -> float:
-            return _PRIORITY if _is_reply(metadata.flow, metadata.http_message) else -1
-
-    class Version11:
-        name = NAME
-
-        def __call__(self, data: bytes, flow: Any = None, http_message: Any = None, **_: Any) -> tuple[str, Any]:
-            return NAME, iter([[("text", line)] for line in text(flow, http_message).split("\n")])
-
-        def render_priority(self, data: bytes, flow: Any = None, http_message: Any = None, **_: Any) -> float:
-            return _PRIORITY if _is_reply(flow, http_message) else -1
-
-        def __lt__(self, other: Any) -> bool:
-            return bool(self.name < other.name)
-
     unregister()
-    _views.add(Current() if hasattr(_views, "registry") else Version11())
+    kind = _View if hasattr(_views, "registry") else _View11
+    _views.add(kind(NAME, 2, lambda flow: render(flow, settings())))
+    _views.add(kind(ORIGINAL, -1, render_original))
+
+
+def refresh() -> None:
+    """The console keeps what a view showed until the reply's bytes or the views change."""
+    if hasattr(_views, "registry"):
+        _views.registry.on_change.send(_views.registry[NAME])
+    else:
+        _views.on_add.send(_views.get(NAME))
 
 
 def unregister() -> None:
     # mitmproxy 12 has no way to remove a view, and replaces one of the same name.
-    if not hasattr(_views, "registry") and (known := _views.get(NAME)):
-        _views.remove(known)
+    for name in () if hasattr(_views, "registry") else (NAME, ORIGINAL):
+        if known := _views.get(name):
+            _views.remove(known)

@@ -22,6 +22,9 @@ _SYNONYMS = [
     {"newstring", "newstr", "newtext"},
 ]
 _SHORT_NUMBER = re.compile(r"\s*[-.\d]{1,40}(?:[eE][-+]?\d{1,3})?\s*")
+# Such as NaN or 30s: the model meant it, and the agent will say what it wants instead.
+_PLAIN_WORDS = re.compile(r"[\w.+-][\w.+ -]*")
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _SEPARATORS = re.compile(r"[\W_]+")
 
 
@@ -39,7 +42,7 @@ class Changes:
 
 def matching_keys(key: str, schema: Schema) -> list[str]:
     """The declared keys that a key may mean."""
-    if key in schema.properties:
+    if schema.declares(key):
         return [key]
     loose = _loose(key)
     synonyms = next((group for group in _SYNONYMS if loose in group), set())
@@ -65,6 +68,16 @@ def resolve_arguments(arguments: list[RawArgument], schema: Schema, is_shell: bo
     return resolved
 
 
+def missing_nulls(arguments: Json, schema: Schema, changes: Changes) -> Json:
+    """Null for each optional key that the schema wants written all the same."""
+    # A foreign key may be meant for one of them, and a null there would let the call run without its value.
+    missing = [key for key in schema.null_if_absent if key not in arguments]
+    if not missing or not all(map(schema.takes, arguments)):
+        return {}
+    changes.add(Recovery.NULL_FILLED, f"key {', '.join(missing)} filled with null")
+    return dict.fromkeys(missing)
+
+
 def freeform_input(arguments: list[RawArgument]) -> str:
     if len(arguments) != 1:
         raise NotACall(Reason.BAD_ARGUMENTS, f"a freeform tool takes one value, and the call has {len(arguments)}")
@@ -80,15 +93,18 @@ def _loose(key: str) -> str:
 
 
 def _unwrap(arguments: list[RawArgument], schema: Schema, is_shell: bool, changes: Changes) -> list[RawArgument]:
-    while len(arguments) == 1 and (sole := arguments[0]).key in WRAPPER_KEYS and sole.key not in schema.properties:
-        inner = read_value(sole.text)
-        inner = read_value(inner) if isinstance(inner, str) else inner
+    while len(arguments) == 1 and (sole := arguments[0]).key in WRAPPER_KEYS and not schema.declares(sole.key):
+        text = decoded if isinstance(decoded := read_value(sole.text), str) else sole.text
+        inner, opens_object = read_value(text), text.lstrip().startswith("{")
+        # `input` may hold a command that starts with a brace.
+        if inner is INVALID and opens_object and sole.key != "input" and (schema.properties or sole.key == "arguments"):
+            raise NotACall(Reason.BAD_ARGUMENTS, f"{sole.key!r} holds an object that is not valid JSON")
         # With no schema `input` may be the tool's own key, and only `arguments` is sure to be a wrapper.
         if not schema.properties and (sole.key != "arguments" or not isinstance(inner, dict)):
             break
         if isinstance(inner, dict):
             arguments = raw_arguments(inner)
-        elif isinstance(inner, list) or sole.text.lstrip().startswith("{") or not _sole_string(schema, is_shell):
+        elif isinstance(inner, list) or opens_object or not _sole_string(schema, is_shell):
             break
         else:
             arguments = [RawArgument(None, sole.text, sole.encoding)]
@@ -103,11 +119,13 @@ def _sole_string(schema: Schema, is_shell: bool) -> str | None:
 def _target(key: str | None, written: set[str | None], schema: Schema, is_shell: bool) -> str | None:
     if key is None:
         return _sole_string(schema, is_shell)
-    if key in schema.properties:
+    if schema.declares(key):
         return key
     matches = matching_keys(key, schema)
     if not matches and is_shell and key in _COMMAND_KEYS and (sole := schema.only_required_string()):
         matches = [sole]
+    if schema.takes(key):  # It is valid as it stands, so only a key that must be filled has a claim to it.
+        matches = [match for match in matches if match in schema.required]
     unfilled = [match for match in matches if match not in written]
     return unfilled[0] if len(unfilled) == 1 else key
 
@@ -121,6 +139,8 @@ def _typed(key: str, argument: RawArgument, types: set[str], changes: Changes) -
     if value is INVALID:
         if types and types <= {"array", "object", "null"} and read_value(text) is INVALID:
             raise NotACall(Reason.BAD_ARGUMENTS, f"{key!r} must be an array or object and is not valid JSON")
+        if stated is INVALID and not _PLAIN_WORDS.fullmatch(text.strip()):
+            raise NotACall(Reason.BAD_ARGUMENTS, f"{key!r} is marked as JSON and is not valid JSON")
         return text if stated is INVALID else stated
     if argument.encoding is not Encoding.UNSTATED:
         changes.add(Recovery.TYPE_CONVERTED, f"key {key} read as {' or '.join(sorted(types)) or 'string'}")
@@ -129,7 +149,7 @@ def _typed(key: str, argument: RawArgument, types: set[str], changes: Changes) -
 
 def _converted(text: str, types: set[str]) -> Any:
     """The text as one of the types, where that loses nothing."""
-    value = read_value(text.lower() if text.strip() in ("True", "False") else text)
+    value = read_value(_PYTHON_WORDS.get(text.strip(), text))
     if isinstance(value, float):
         exact = _SHORT_NUMBER.fullmatch(text) and Decimal(repr(value)) == Decimal(text.strip())
         value = INVALID if not exact else int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,11 +1,11 @@
 """Resolves a raw call against the offered tools."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dsml_lift.jsontext import Json, write_value
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.recoveries import NotACall
-from dsml_lift.resolve.arguments import Changes, freeform_input, resolve_arguments
+from dsml_lift.resolve.arguments import Changes, freeform_input, missing_nulls, resolve_arguments
 from dsml_lift.resolve.names import Match, find_tool, is_shell
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.settings import Settings
@@ -19,6 +19,14 @@ class Call:
     offered: bool
     changes: Changes
     id: str = ""
+    # The keys that the model left out, and that were filled with null.
+    filled: set[str] = field(default_factory=set)
+    dialect: str = "dsml"
+
+    @property
+    def written(self) -> Json:
+        """The arguments that the model gave."""
+        return {key: value for key, value in self.arguments.items() if key not in self.filled}
 
     @property
     def payload(self) -> str:
@@ -53,6 +61,8 @@ def resolve(raw: RawCall, offer: Offer, settings: Settings) -> Call:
 def _call(raw: RawCall, tool: Tool, offered: bool, settings: Settings) -> Call:
     changes = Changes(set(raw.recoveries))
     if tool.kind == "freeform":
-        return Call(tool, {"input": freeform_input(raw.arguments)}, offered, changes)
+        return Call(tool, {"input": freeform_input(raw.arguments)}, offered, changes, dialect=raw.dialect)
     runs_commands = is_shell(tool.name.rpartition("__")[2], settings)
-    return Call(tool, resolve_arguments(raw.arguments, tool.shape, runs_commands, changes), offered, changes)
+    arguments = resolve_arguments(raw.arguments, tool.shape, runs_commands, changes)
+    nulls = missing_nulls(arguments, tool.shape, changes)
+    return Call(tool, arguments | nulls, offered, changes, filled=set(nulls), dialect=raw.dialect)

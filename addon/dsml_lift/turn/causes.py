@@ -1,32 +1,230 @@
-"""Why a model leaked, as far as its request shows, and what to change."""
+"""Why a turn was not clean, as far as it and its request show, and what to change."""
 
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from dsml_lift.recoveries import Reason
+from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
 
-ADVICE = {
-    "tool-choice-none": "tool_choice is none, so the server parses no calls. Allow calls, or leave the tools out.",
-    "history-without-tools": "The history has tool calls but the request has no tools. Send the tools with it.",
-    "flattened-tool": "The tool has no parameters, as when a gateway flattens a freeform tool. "
-    "Give it a string parameter named input.",
-    "history-imitation": "An earlier assistant message holds markup, which the model imitates. "
-    "Set dsml_history=clean, or start a new conversation.",
-    "server-parser": "The markup is well formed, so the server has no parser for this model version. "
-    "Update the server, or turn on its DeepSeek tool-call parser.",
+
+class Cause(NamedTuple):
+    why: str
+    step: str
+
+
+CAUSES = {
+    "limit": Cause(
+        "The request or the reply is larger than one of dsml-lift's limits.",
+        "Raise the option that is named, if traffic of this size is normal for you.",
+    ),
+    "unreadable-reply": Cause(
+        "Upstream sent something that its protocol does not allow.",
+        "Retry the turn. If it happens again, check the server and any gateway in front of it.",
+    ),
+    "internal-error": Cause("This is a bug in dsml-lift.", "Save the flow and report it."),
+    "token-limit": Cause(
+        "The reply reached the token limit before the model had finished.",
+        "Raise the limit on output tokens or the context size, or ask for the work in smaller parts.",
+    ),
+    "content-filter": Cause(
+        "The provider's content filter stopped the reply.",
+        "Reword the request, or leave out what set the filter off.",
+    ),
+    "dropped-connection": Cause(
+        "The reply broke off before its last event: a connection dropped, or the client hung up.",
+        "Retry the turn. If it happens again, raise the timeouts of the agent and of any gateway.",
+    ),
+    "upstream-error": Cause(
+        "Upstream reported an error in the middle of the reply.",
+        "Retry the turn. The error is at the end of upstream's reply, and in the server's log.",
+    ),
+    "unclear-finish": Cause(
+        "Upstream ended the reply at a stop sequence or gave no reason, so it may be cut short.",
+        "Check the request's stop sequences, and that any gateway passes the finish reason on.",
+    ),
+    "dialect-off": Cause(
+        "The server left another model's tool call in the text, and dsml-lift is not set to read it.",
+        "Set dsml_dialects to that dialect's name, or to auto if the model's name shows its family.",
+    ),
+    "bad-request": Cause("The client sent a body that is not a JSON object.", "Check what the client sends."),
+    "tool-choice-none": Cause(
+        "tool_choice is none, so the server parses no calls.", "Allow calls, or leave the tools out."
+    ),
+    "tool-choice-other": Cause(
+        "The model called another tool than tool_choice names.", "Set tool_choice to auto, or offer only that tool."
+    ),
+    "one-call-only": Cause(
+        "The model made several calls, and the request allows one.",
+        "Allow parallel calls, or let the model make the others in its next turns.",
+    ),
+    "text-only-request": Cause(
+        "The agent asked for text alone, such as a summary or a title, and the model went on calling tools.",
+        "Nothing, if the agent went on. If it did not, ask again. dsml_no_tools says what becomes of such markup.",
+    ),
+    "history-without-tools": Cause(
+        "The history has tool calls but the request has no tools.", "Send the tools with it."
+    ),
+    "no-tools": Cause(
+        "The request offers no tools, so the server parses no calls.",
+        "Send the tools if calls are wanted. If not, dsml_no_tools says what becomes of the markup.",
+    ),
+    "flattened-tool": Cause(
+        "The tool has no parameters, as when a gateway flattens a freeform tool.",
+        "Give it a string parameter named input.",
+    ),
+    "unoffered-tool": Cause(
+        "The model called a tool that the request does not offer.",
+        "Offer it, or take its name out of the prompt. If it means the shell, add it to dsml_shell_names.",
+    ),
+    "echoed-input": Cause(
+        "A user message or a tool's result holds this markup, and running it would let a page or file run tools.",
+        "Check where that text came from. If you want the call, ask for it in words.",
+    ),
+    "history-imitation": Cause(
+        "An earlier assistant message holds markup, which the model imitates.",
+        "Set dsml_history=clean, or start a new conversation.",
+    ),
+    "run-on": Cause(
+        "The model did not close a value, and the server's parser took all that followed for a part of it.",
+        "If the call ran, check what it wrote or did, and undo that. Then retry the turn.",
+    ),
+    "model-damage": Cause(
+        "The model wrote its markup wrongly, so the server's parser did not take it for a call.",
+        "If damage is frequent, start a new conversation, or try another provider or a less quantised model.",
+    ),
+    "partial-parse": Cause(
+        "The server's parser took a call out of the markup, but not cleanly.",
+        "Update the server, or tell the provider.",
+    ),
+    "call-in-reasoning": Cause(
+        "The model called a tool without ending its thought, and the server looks for calls only after that.",
+        "Update the server, or turn thinking off.",
+    ),
+    "server-parser": Cause(
+        "The markup is well formed, so the server has no parser for this model version.",
+        "Update the server, or turn on its tool-call parser for this model.",
+    ),
 }
+
+_ENDINGS = {
+    "length": "token-limit",
+    "filtered": "content-filter",
+    "dropped": "dropped-connection",
+    "failed": "upstream-error",
+}
+_DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed", "stray-marker"}
+# These say nothing against the markup itself.
+_SOUND = {
+    "legacy-tokens",
+    "markup-in-value",
+    "from-reasoning",
+    "name-spelling",
+    "name-shell",
+    "name-substring",
+    "key-renamed",
+    "type-converted",
+    "null-filled",
+}
+# The most of the history that is read, because the proxy's other streams wait meanwhile.
+_HISTORY_TAGS = 1000
+_HISTORY_CHARACTERS = 100_000
+# An exception that nobody planned for is reported as its repr.
+_REPR = re.compile(r"\w+\(")
 
 
 def likely_causes(request: Request, report: Report) -> list[str]:
-    if not report.leaked:
+    """The likeliest first. Every report that is not clean has one. Diagnosis never raises."""
+    if report.outcome == "clean":
         return []
-    lifted = [call for call in report.calls if call.origin == "lifted"]
-    called = [tool for call in lifted if call.arguments != "{}" for tool in request.offer.named(call.name)]
-    texts = (holder[key] for holder, key in request.assistant_texts())
-    found = {
-        "tool-choice-none": request.allowed_names() == set(),
-        "history-without-tools": not request.offer.tools and request.has_earlier_calls(),
-        "flattened-tool": any(tool.kind == "function" and not tool.shape.properties for tool in called),
-        "history-imitation": any(holds_leak(text, request) for text in texts),
+    if report.fault:
+        return [_fault_cause(report.fault)]
+    stopped = list(dict.fromkeys(_early_ends(report)))
+    shown = [cause for cause, holds in _evidence(request, report).items() if _checked(holds)]
+    is_damaged = not stopped and any(left.reason in _DAMAGE for left in report.unrecovered)
+    return stopped + shown + ["model-damage"] * is_damaged or [_markup_cause(report)]
+
+
+def _fault_cause(fault: str) -> str:
+    if _REPR.match(fault):
+        return "internal-error"
+    return "limit" if "dsml_max_" in fault else "unreadable-reply"
+
+
+def _early_ends(report: Report) -> Iterator[str]:
+    for turn in report.turns:
+        reasons = {left.reason for left in turn.left}
+        if turn.ending in _ENDINGS:
+            yield _ENDINGS[turn.ending]
+        elif Reason.UPSTREAM_FAILED in reasons:
+            yield "upstream-error"
+        elif turn.ending == "unsure" and Reason.INCOMPLETE in reasons:
+            yield "unclear-finish"
+
+
+def _evidence(request: Request, report: Report) -> dict[str, Callable[[], object]]:
+    """The causes that the request shows, each with its test."""
+    reasons = {str(left.reason) for turn in report.turns for left in turn.left}
+    if "bad-request" in reasons:
+        return {"bad-request": lambda: True}
+    names = [call.name for call in report.calls if call.origin == "lifted" and call.arguments != "{}"]
+    is_unoffered = "unoffered" in reasons or not all(call.offered for call in report.calls)
+    wants_text = report.stripped or "no-tools" in reasons
+    wanted_tool = (bool(report.unrecovered) or is_unoffered) and not wants_text
+    return {
+        "dialect-off": lambda: "dialect-off" in reasons,
+        "run-on": lambda: "run-on" in reasons,
+        "echoed-input": lambda: "echoed" in reasons,
+        "tool-choice-none": lambda: report.leaked and request.allowed_names() == set(),
+        "tool-choice-other": lambda: "tool-choice" in reasons and request.allowed_names(),
+        "one-call-only": lambda: "not-parallel" in reasons,
+        "text-only-request": lambda: wants_text,
+        "history-without-tools": lambda: report.leaked and not request.offer.tools and request.has_earlier_calls(),
+        "no-tools": lambda: wanted_tool and not request.offer.tools and not request.has_earlier_calls(),
+        "flattened-tool": lambda: any(_is_flattened(name, request) for name in set(names)),
+        "unoffered-tool": lambda: is_unoffered and request.offer.tools,
+        "history-imitation": lambda: report.leaked and _history_leaks(request),
     }
-    well_formed = any(call.offered and set(call.recoveries) <= {"legacy-tokens"} for call in lifted)
-    return [cause for cause, holds in found.items() if holds] or ["server-parser"] * well_formed
+
+
+def _checked(holds: Callable[[], object]) -> bool:
+    with suppress(Exception):  # A guess at the cause is never worth the turn.
+        return bool(holds())
+    return False
+
+
+def _is_flattened(name: str, request: Request) -> bool:
+    return any(tool.kind == "function" and not tool.shape.properties for tool in request.offer.named(name))
+
+
+def _history_leaks(request: Request) -> bool:
+    try:
+        return any(holds_leak(text, request) for text in _recent_texts(request))
+    except LimitExceeded:  # Only markup nests that deep.
+        return True
+
+
+def _recent_texts(request: Request) -> Iterator[str]:
+    """The last assistant texts that have tags. A leak ends its message, so of a long one the end is given."""
+    tags, characters = _HISTORY_TAGS, _HISTORY_CHARACTERS
+    for holder, key in reversed(list(request.assistant_texts())):
+        if "<" in holder[key]:
+            text = "<".join(holder[key][-characters:].split("<")[-tags - 1 :])
+            yield text
+            tags, characters = tags - text.count("<"), characters - len(text)
+            if min(tags, characters) <= 0:
+                return
+
+
+def _markup_cause(report: Report) -> str:
+    """With nothing amiss in the request or in how the turn ended, the markup tells."""
+    lifted = [call for call in report.calls if call.origin == "lifted"]
+    if report.calls and not lifted:
+        return "partial-parse"
+    if not any(_SOUND.issuperset(call.recoveries) for call in lifted):
+        return "model-damage"
+    return "call-in-reasoning" if "from-reasoning" in report.recoveries else "server-parser"

@@ -1,47 +1,121 @@
-"""A report as text for people."""
+"""An explanation as text: in full for the view, `explain` and the library, and in one line for the log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill, indent
+from unicodedata import east_asian_width
 
 from dsml_lift.printable import one_line, printable
-from dsml_lift.turn.causes import ADVICE
+from dsml_lift.recoveries import Reason
+from dsml_lift.turn.explanation import Explanation, Where, explain, is_suspect
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request
 
-_WIDTH = 100
+_WIDTH = 80
+_MARGIN = " " * 14
+# A model in a loop can leave thousands.
+_PROBLEMS_SHOWN = 10
 
 
-def describe(report: Report, request: Request, notice: str = "") -> str:
-    """What matters most comes first, since long output is cut off."""
-    tools = ", ".join(tool.full_name for tool in request.offer.tools) or "none"
-    head = {
-        "Outcome": report.outcome,
-        "Note": notice or report.fault,
-        "Model": request.model,
-        "Offered": tools,
-        "Recoveries": ", ".join(report.recoveries),
-    }
-    lines = [_labelled(label, text) for label, text in head.items() if text]
-    lines += [_labelled("Likely cause", f"{cause}: {ADVICE.get(cause, '')}") for cause in report.causes]
+def describe(report: Report, request: Request, notes: Iterable[str] = (), facts: Mapping[str, str] = {}) -> str:
+    """What matters most comes first, since long output is cut off. `facts` are further lines, by label."""
+    lines = list(_findings(explain(report, notes)))
+    # A request that is over its limit must not be parsed for this.
+    about = _about(request) if len(request.raw) <= request.settings.max_request else {}
+    lines += (line for label, text in {**about, **facts}.items() for line in _labelled(label, text))
     for number, turn in enumerate(report.turns):
         lines += [f"\n== Choice {number} =="] * (len(report.turns) > 1)
-        lines += (f"\n{title}\n{_quoted(text)}" for title, text in _sections(turn) if text.strip())
+        is_sent = report.delivery == "sent" and not report.fault
+        lines += (f"\n{title}\n{_quoted(text)}" for title, text in _sections(turn, is_sent) if text.strip())
     return printable("\n".join(lines))
 
 
-def _sections(turn: TurnReport) -> Iterator[tuple[str, str]]:
+def headline(report: Report) -> str:
+    """What was done. For a record with no comment stored in it, this must stay the comment that 0.1.0 wrote."""
+    calls = report.calls
+    trouble = "a call holds markup:" if is_suspect(report) else "markup yielded no call:"
+    parts = {
+        "passed on unchanged:": [report.fault] * bool(report.fault),
+        "lifted": [call.name + " (not offered)" * (not call.offered) for call in calls if call.origin == "lifted"],
+        "mended": [call.name for call in calls if call.origin == "mended"],
+        trouble: [f"{left.reason} ({left.detail})" for left in report.unrecovered[:1]],
+        "stripped": ["markup, as the request wants only text"] * report.stripped,
+        "ended the turn with": ["an error"] * report.retried,
+    }
+    said = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
+    otherwise = "did not run markup echoed from the request" if report.outcome == "echoed" else "dropped stray tags"
+    return one_line(f"dsml: {said or otherwise}", 300)
+
+
+def summary(report: Report) -> str:
+    """The flow's comment and log line. Where the user has to act, it says why and how."""
+    found = explain(report)
+    line = headline(report) + ", to be retried" * report.retried
+    if report.gave_up:
+        line += f"; passed on as it was after {report.turns[0].attempt - 1} retries"
+    if report.delivery == "broken":
+        line += "; the connection broke before the agent got it"
+    if found.diagnoses and found.outcome not in ("lifted", "mended", "cleaned"):
+        first = found.diagnoses[0]
+        line += f". Likely cause: {first.cause}. {first.step}"
+    return line
+
+
+def _about(request: Request) -> dict[str, str]:
+    tools = ", ".join(tool.full_name for tool in request.offer.tools)
+    return {"Model": one_line(request.model), "Offered": tools or "no tools"}
+
+
+def _findings(found: Explanation) -> Iterator[str]:
+    yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
+    yield from _labelled("Agent got", found.agent_got)
+    for note in found.notes:
+        yield from _labelled("Note", note)
+    is_marked = any(each.where for each in found.problems) or any(each.where for each in found.repairs)
+    if found.where and found.outcome != "clean" and not is_marked:
+        yield from _labelled("Where", "The markup starts here.")
+        yield from _marked(found.where)
+    for problem in found.problems[:_PROBLEMS_SHOWN]:
+        label = "Problem" if Reason(problem.reason).meant_as_call else "Left as text"
+        yield from _labelled(label, f"{problem.reason}: {one_line(problem.detail)}. {problem.meaning}")
+        yield from _marked(problem.where)
+    if more := found.problems[_PROBLEMS_SHOWN:]:
+        yield from _labelled("Not shown", f"{len(more)} more")
+    for repair in found.repairs:
+        yield from _labelled("Recovery", f"{repair.recovery}: {repair.meaning}")
+        yield from _marked(repair.where)
+    for each in found.diagnoses:
+        yield from _labelled("Likely cause", f"{each.cause}: {each.why}")
+        yield from _labelled("Next step", each.step)
+    yield from _labelled("Dialect", found.dialect)
+
+
+def _marked(where: Where | None) -> Iterator[str]:
+    """The line, and carets under the offending tag."""
+    if where:
+        line = where.line.replace("\t", " ").replace("\n", " ")
+        before, tag = printable(line[: where.start]), printable(line[where.start : where.end])
+        yield _MARGIN + printable(line)
+        yield _MARGIN + " " * _columns(before) + "^" * max(1, _columns(tag))
+
+
+def _columns(text: str) -> int:
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def _sections(turn: TurnReport, is_sent: bool) -> Iterator[tuple[str, str]]:
     for call in turn.calls:
         details = [call.arguments or "{}", *map(one_line, call.steps), f"id {one_line(call.id)}"]
-        yield f"Call sent: {one_line(call.name)} ({call.origin})", "\n".join(details)
-    yield "Left alone", "\n".join(f"{left.reason}: {one_line(left.detail)}" for left in turn.left)
-    yield "Ended with", "an error, because dsml_dead_turn is error" * turn.ended_with_error
+        fate = " withheld" if call.withheld else " sent" * is_sent
+        yield f"Call{fate}: {one_line(call.name)} ({call.origin})", "\n".join(details)
     yield "Upstream's markup", "\n".join(turn.markup)
-    yield "Text sent", turn.text
+    yield "Text" + " sent" * (is_sent and not turn.ended_with_error), turn.text
     yield "Reasoning", turn.reasoning
 
 
-def _labelled(label: str, text: str) -> str:
-    return fill(text, _WIDTH, initial_indent=f"{label}:".ljust(14), subsequent_indent=" " * 14, break_on_hyphens=False)
+def _labelled(label: str, text: str) -> Iterator[str]:
+    if text:
+        first = f"{label}:".ljust(len(_MARGIN))
+        yield fill(text, _WIDTH, initial_indent=first, subsequent_indent=_MARGIN, break_on_hyphens=False)
 
 
 def _quoted(text: str) -> str:

@@ -1,17 +1,22 @@
-"""Tells whether a call only repeats markup from the request, so that a fetched page can't run tools."""
+"""Tells whether a call only repeats markup from the request, so that a fetched page can't run tools.
+
+A request may hold megabytes of markup, and other streams wait while it is read. So one search finds the places
+that have the call's words, only those are parsed, and a call that has too many such places is refused.
+"""
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from dsml_lift.jsontext import as_text, read_value
 from dsml_lift.markup.parser import calls_anywhere
 from dsml_lift.markup.pieces import RawCall
-from dsml_lift.markup.tags import may_hold_call
-from dsml_lift.recoveries import NotACall
+from dsml_lift.markup.spelling import CALL_WORD, heads, may_hold_call
+from dsml_lift.recoveries import NotACall, Reason
 from dsml_lift.resolve.calls import Call, resolve
 from dsml_lift.turn.request import Request, strings_in
 
@@ -21,36 +26,108 @@ _ESCAPE_LEVELS = 3
 _GUTTER = re.compile(r"\n(?:[ \t]*+(?:(?:[\w./-]{1,200}?[:-]|L)?\d++[ \t]*+[:|→│.)-]?|[>+#*|-]|//))++")
 # On a line of its own, a closer is not taken for a mention.
 _BLOCK_END = re.compile(r"(?:invoke|calls)>(?![\n<])")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_BETWEEN_WORDS = r"(?:[^A-Za-z0-9]|(?<=\\)(?:u[0-9a-fA-F]{4}|[nrt])|(?<=[&#;])\w{1,8}(?=;))+"
+_SOUGHT_WORDS = 8
+# How many times longer escapes and gutters can make a call's markup.
+_MOST_SWELLING = 16
+# Work is counted in places found, and not in time, so that a replay gives the same result. This is about 0.1 s.
+_MOST_WORK = 10_000
+_WORK_PER_TAG = 8
 
 
 class Echoes:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._known: dict[tuple[str, int], set[Any]] = {}
+        self._objections: dict[Any, str] = {}
 
-    def includes(self, raw: RawCall, call: Call) -> bool:
+    def refuse_echo(self, raw: RawCall, call: Call) -> None:
         if not self._texts:
-            return False
-        # What surrounds a block can keep it from parsing, so its very words count as well.
-        markup = _squashed(raw.markup)
-        return _identity(call) in self._known or any(markup in text for text in self._squashed_texts)
+            return
+        if (identity := _identity(call)) not in self._objections:
+            self._objections[identity] = self._objection(raw, call, identity)
+        if self._objections[identity]:
+            raise NotACall(Reason.ECHOED, self._objections[identity])
 
     @cached_property
     def _texts(self) -> list[str]:
-        texts = strings_in(list(self._request.outside_input()))
-        return [reading for text in filter(may_hold_call, texts) for reading in _readings(text)]
+        return [text for text in strings_in(list(self._request.outside_input())) if self._may_hold_call(text)]
 
-    @cached_property
-    def _squashed_texts(self) -> set[str]:
-        return set(map(_squashed, self._texts))
+    def _may_hold_call(self, text: str) -> bool:
+        return may_hold_call(text, [dialect.closer for dialect in self._request.dialects])
 
-    @cached_property
-    def _known(self) -> set[Any]:
-        request, known = self._request, set()
-        for text in self._texts:
-            for raw in calls_anywhere(text, request, request.settings.max_nesting):
+    def _objection(self, raw: RawCall, call: Call, identity: Any) -> str:
+        # The same call holds no more blocks in its values than this one does.
+        reach = raw.markup.count("call") + raw.markup.count(CALL_WORD)
+        searches, markup, span = _searches(raw, call), _plain(raw.markup), _MOST_SWELLING * len(raw.markup)
+        work, seen = -_MOST_SWELLING * self._work_of(raw.markup), set()
+        places = (_around(words, text, reach + 2, span) for words in searches for text in self._texts)
+        for stretch in chain.from_iterable(places):
+            readings = list(_readings(stretch)) if stretch not in seen and self._may_hold_call(stretch) else []
+            seen.add(stretch)
+            work += 1 + sum(map(self._work_of, readings))
+            if work > _MOST_WORK:
+                return "user or tool messages hold too much markup with this call's words to rule out an echo"
+            # What surrounds a block can keep it from parsing, so its very words count as well.
+            if any(markup in _plain(reading) or identity in self._calls_in(reading, reach) for reading in readings):
+                return "the same call stands in a user or tool message"
+        return ""
+
+    def _work_of(self, text: str) -> int:
+        openers = [heads()[0], *(dialect.opens for dialect in self._request.dialects)]
+        return _WORK_PER_TAG * sum(len(finder.findall(text)) for finder in openers)
+
+    def _calls_in(self, text: str, reach: int) -> set[Any]:
+        if (text, reach) not in self._known:
+            request, known = self._request, self._known.setdefault((text, reach), set())
+            for raw in calls_anywhere(text, request, request.settings.max_nesting, reach):
                 with suppress(NotACall):
                     known.add(_identity(resolve(raw, request.offer, request.settings)))
-        return known
+        return self._known[text, reach]
+
+
+def _searches(raw: RawCall, call: Call) -> list[re.Pattern[str]]:
+    """One for the call in any spelling. Resolving may add or decode its words, so one must find its own markup."""
+    words = _words_in(strings_in(call.arguments)) or _any_name_of(call)
+    return [words] if words.search(raw.markup) else [words, *filter(None, [_words_in([raw.markup])])]
+
+
+def _any_name_of(call: Call) -> re.Pattern[str]:
+    """Markup may lack the tool's name, and then has its keys."""
+    last_words = ("".join(_WORD.findall(name)[-1:]) for name in (call.tool.name, *call.arguments))
+    return re.compile("|".join(last_words), re.IGNORECASE)
+
+
+def _words_in(texts: Iterable[str]) -> re.Pattern[str] | None:
+    """Finds the last words of one line of the texts, however what is between them is escaped."""
+    lines = (line for text in texts for line in _GUTTER.sub("\n", text).splitlines())
+    if not (words := max(map(_WORD.findall, lines), key=_length, default=[])):
+        return None
+    first, *rest = words[-_SOUGHT_WORDS:]
+    # `re` finds a pattern fastest if it starts with plain letters, so what precedes them is checked afterwards.
+    start = rf"{first}(?:(?<![A-Za-z]{first})|(?<=\\.{first})|(?<=\\u....{first}))"
+    return re.compile(_BETWEEN_WORDS.join([start, *rest]) + "(?![ ./_-]*+[A-Za-z0-9])")
+
+
+def _length(words: list[str]) -> int:
+    return sum(map(len, words))
+
+
+def _around(words: re.Pattern[str], text: str, reach: int, span: int) -> Iterator[str]:
+    """Each stretch that has the words, widened on both sides by so many tags that open or close a call, or the span."""
+    position = 0
+    while found := words.search(text, position):
+        start, ends = found.start(), [found.end()]
+        # The next search starts a span on at most, and what it skips needs a span after it too.
+        first, last = max(0, start - span), ends[0] + 2 * span
+        for _ in range(reach):
+            start = max(first, text.rfind(CALL_WORD, first, start))
+            ends.append(text.find(CALL_WORD, ends[-1] + 1, last) % (last + 1))
+        yield text[start : ends[-1]]
+        position = min(ends[1], ends[0] + span) + 1
+        if position > len(text):
+            return
 
 
 def _readings(text: str) -> Iterator[str]:
@@ -64,9 +141,10 @@ def _readings(text: str) -> Iterator[str]:
 
 
 def _identity(call: Call) -> Any:
-    values = ((key, _squashed(value)) for key, value in call.arguments.items())
+    values = ((key, _plain(value)) for key, value in call.arguments.items())
     return call.tool.full_name, frozenset(values)
 
 
-def _squashed(value: Any) -> str:
-    return "".join(_GUTTER.sub("\n", str(value)).split())
+def _plain(value: Any) -> str:
+    """Without gutters, and with any white space between two words as one space."""
+    return " ".join(_GUTTER.sub("\n", str(value)).split())

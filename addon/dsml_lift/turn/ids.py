@@ -1,15 +1,27 @@
-"""Call ids in DeepSeek's own form."""
+"""Call ids in the form that the model expects to see again."""
 
 import string
 
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
+from dsml_lift.markup.dialects import DIALECTS
+from dsml_lift.resolve.calls import Call
+
 _ALPHABET = string.ascii_letters + string.digits
 _LENGTH = 20
+_INDEXES = 10**9
 
 
-def call_id(number: int, has_reasoning: bool, seed: int, identity: str) -> str:
-    """`seed` stands for the request and `identity` for the reply, so a replay gives the same id."""
+def call_id(call: Call, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
+    """`seed` stands for the request, so a replay gives the same id."""
+    if call.dialect in DIALECTS and (form := DIALECTS[call.dialect].id_form):
+        # The model's own count starts again after a compaction or a retry, and an id must not come twice.
+        first = xxh3_64_intdigest(reply_id.encode("utf-8", "surrogatepass"), seed) % _INDEXES
+        return form.format(name=call.tool.name, index=first + number)
+    return _deepseek_id(number, has_reasoning, seed, f"{reply_id} {call.tool.full_name} {call.payload}")
+
+
+def _deepseek_id(number: int, has_reasoning: bool, seed: int, identity: str) -> str:
     digest = xxh3_128_intdigest(f"{number} {identity}".encode("utf-8", "surrogatepass"), seed)
     body = "".join(_ALPHABET[digest // len(_ALPHABET) ** place % len(_ALPHABET)] for place in range(_LENGTH))
     # DeepSeek refuses a turn with calls and no reasoning, unless the ids say that its thinking was empty.

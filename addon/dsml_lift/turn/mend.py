@@ -5,16 +5,16 @@ from itertools import islice
 
 from dsml_lift.jsontext import Json, read_value, write_value
 from dsml_lift.markup.gate import parse_whole
-from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
-from dsml_lift.markup.tags import BARS, JSON_LESS_THAN, JSON_MARKER, MARKER, Role, lex
+from dsml_lift.markup.lexer import Lexer
+from dsml_lift.markup.pieces import Framing, RawArgument, RawCall, raw_arguments
+from dsml_lift.markup.spelling import BARS, JSON_HEAD, MARKED, MARKER, Role
 from dsml_lift.recoveries import NotACall, Recovery
 from dsml_lift.resolve.arguments import Changes, resolve_arguments
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.request import Request
 
 # Closers, whole or in part, up to the end, as JSON may spell them.
-_CLOSERS = re.compile(rf"(?:{JSON_LESS_THAN} ?\\?/(?:[\w\s{BARS}:>]|\\[nru])*+)++\Z")
-_FIRST_CLOSER = re.compile(rf"{JSON_LESS_THAN} ?\\?/{JSON_MARKER}")
+_CLOSERS = re.compile(rf"(?:\\n)?((?:(?:<|\\u003[cC]) ?\\?/(?:[\w\s{BARS}:>]|\\[nru])*+)++)\Z")
 _LONGEST_CLOSERS = 512
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
@@ -32,7 +32,7 @@ def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
         changes.add(Recovery.NATIVE_LEFT_OPEN, "the JSON was closed where a closing tag stood")
     if tool.shape.properties:
         for key, value in list(members.items()):
-            if isinstance(value, str) and "DSML" in value:
+            if isinstance(value, str) and MARKED.search(value):
                 text = _split(text, key, members, tool, request, changes)
         if len(members) == 1 and request.trusts_unmarked:
             text = _unwrap(text, members, tool, changes)
@@ -40,9 +40,9 @@ def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
 
 
 def _close(text: str) -> str | None:
-    for closer in _FIRST_CLOSER.finditer(text, max(0, len(text) - _LONGEST_CLOSERS)):
-        if _CLOSERS.match(text, closer.start()):
-            completions = (text[: closer.start()] + ending for ending in ("", "}", '"}'))
+    for closer in JSON_HEAD.finditer(text, max(0, len(text) - _LONGEST_CLOSERS)):
+        if closers := _CLOSERS.match(text, closer.start()):
+            completions = (text[: closers.start(1)] + ending for ending in ("", "}", '"}'))
             return next((each for each in completions if isinstance(read_value(each), dict)), None)
     return None
 
@@ -51,9 +51,10 @@ def _as_call(body: str, tool: Tool, request: Request) -> list[RawArgument]:
     """The arguments of the tool's invoke with this body, if that is one whole call."""
     markup = f'<{MARKER}invoke name="{tool.full_name}">\n{body}\n</{MARKER}invoke>'
     pieces = [piece for block in parse_whole(markup, request, request.settings.max_nesting) for piece in block]
-    calls = [piece for piece in pieces if isinstance(piece, RawCall)]
-    whole = len(calls) == 1 and calls[0].start == 0 and all(tag.closing for tag in lex(markup[calls[0].end :]))
-    return calls[0].arguments if whole else []
+    match pieces:
+        case [RawCall(start=0) as call, *rest] if all(isinstance(each, Framing) and not each.opens for each in rest):
+            return call.arguments
+    return []
 
 
 def _typed(arguments: list[RawArgument], tool: Tool, changes: Changes) -> Json:
@@ -73,13 +74,17 @@ def _from_markup(text: str, tool: Tool, request: Request, changes: Changes) -> s
 
 def _split(text: str, key: str, members: Json, tool: Tool, request: Request, changes: Changes) -> str:
     value = members[key]
-    tags = [tag for tag in lex(value) if tag.marked]
-    if not any(tag.role is Role.PARAMETER and not tag.closing for tag in tags):
+    tags = list(Lexer(value).tags())
+    if not any(tag.role is Role.PARAMETER and tag.has_attributes for tag in tags):
         return text
-    closer = "" if tags[-1].closing and not value[tags[-1].end :].strip() else f"</{MARKER}parameter>"
+    closer = (
+        ""
+        if tags[-1].slash and not tags[-1].has_attributes and not value[tags[-1].end :].strip()
+        else f"</{MARKER}parameter>"
+    )
     arguments = _as_call(f'<{MARKER}parameter name="{key}" string="true">{value}{closer}', tool, request)
     swallowed = _typed(arguments[1:], tool, Changes())
-    if not swallowed or not swallowed.keys() <= tool.shape.properties.keys() - members.keys():
+    if not swallowed or not all(tool.shape.takes(each) and each not in members for each in swallowed):
         return text
     literal = next(match for match in _STRING.finditer(text) if read_value(match[0]) == value)
     cut = next(islice(_CHARACTER.finditer(text, literal.start() + 1), len(arguments[0].text), None)).start()

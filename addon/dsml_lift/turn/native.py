@@ -1,24 +1,32 @@
 """A call that the server itself parsed. Its arguments stream live unless they show a sign of damage."""
 
 import re
+from typing import NamedTuple
 
-from dsml_lift.jsontext import Json, as_object, read_value
+from dsml_lift.jsontext import INVALID, Json, as_object, read_value
+from dsml_lift.markup.audit import suspect_value
 from dsml_lift.markup.channel import Channel
-from dsml_lift.markup.tags import JSON_BAR, JSON_LESS_THAN, JSON_MARKER
+from dsml_lift.markup.spelling import JSON_HEAD, JSON_PARTIAL_HEAD, LONGEST_HEAD
+from dsml_lift.recoveries import Reason
 from dsml_lift.resolve.arguments import WRAPPER_KEYS
-from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.request import Request
+from dsml_lift.turn.request import Request, strings_in
+from dsml_lift.turn.retry import retrying_agent
 
 _FIRST_KEY = re.compile(r'\s*+\{\s*+"([^"]*+)"')
 _BEFORE_FIRST_KEY = re.compile(r'\s{0,64}+(?:\{\s{0,64}+(?:\}\s{0,64}+|"[^"]{0,64}+)?)?')
-# A marker as JSON may spell it. A line break before it is layout, which a mend removes.
-_MARKER = re.compile(rf"(?:\\n)?{JSON_LESS_THAN} ?(?:\\?/)?{JSON_MARKER}")
-_MAYBE_MARKER = re.compile(
-    rf"(?=[<\\])(?:\\n)?(?:{JSON_LESS_THAN}(?:[ /]|\\/|{JSON_BAR}){{0,11}}+(?:D|DS|DSM)?)?"
-    r"(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z"
-)
-_LONGEST_MARKER = 72
+
+
+class Flaw(NamedTuple):
+    reason: Reason
+    detail: str
+
+
+# The worst first.
+_FLAWS = {
+    "runs-on": Flaw(Reason.RUN_ON, "a value runs on into the model's next turn"),
+    "stray-marker": Flaw(Reason.STRAY_MARKER, "a value holds a tag that is neither quoted nor balanced"),
+}
 
 
 class NativeCall(Channel):
@@ -29,8 +37,10 @@ class NativeCall(Channel):
         self.tool = tool
         self.id = call_id
         self._request = request
-        self._watching = tool.kind == "function"
-        self._before_first_key = self._watching
+        self.withheld = False
+        self._before_first_key = tool.kind == "function"
+        # Freeform text is never mended. It waits only where an error can keep it from running.
+        self._watching = self._before_first_key or bool(tool.kind == "freeform" and retrying_agent(request))
         self._pending = ""
         self.holding = may_have_twin
         if self.holding or self._before_first_key:
@@ -59,9 +69,20 @@ class NativeCall(Channel):
         text = self.final()
         return {"input": text} if self.tool.kind == "freeform" and text else as_object(read_value(text))
 
-    def is_start_of(self, call: Call) -> bool:
-        """Whether its arguments are the call's, broken off."""
-        return "".join(call.payload.split()).startswith("".join(self.final().split()))
+    def flaw(self) -> Flaw | None:
+        text = self.final()
+        if "DSML" not in text:
+            return None
+        # Some agents complete JSON that was left open.
+        readings = [text] if self.tool.kind == "freeform" else map(read_value, (text, text + "}", text + '"}'))
+        found = set(map(suspect_value, strings_in(next((each for each in readings if each is not INVALID), text))))
+        return next((flaw for name, flaw in _FLAWS.items() if name in found), None)
+
+    def break_off(self) -> None:
+        """End its arguments where they began to wait, as JSON that is not valid."""
+        self.edits.clear()
+        self.replace_from(max(self.cleared, self.read().find("{") + 1), "")
+        self.withheld = True
 
     def _scan(self, text: str) -> None:
         if self._before_first_key:
@@ -73,9 +94,9 @@ class NativeCall(Channel):
             if first and first[1] in WRAPPER_KEYS and self._is_undeclared(first[1]):
                 self.holding = True
                 return
-        marker = _MARKER.search(text) if "DSML" in text else None
+        marker = JSON_HEAD.search(text)
         self.holding = marker is not None
-        stop = marker or _MAYBE_MARKER.search(text, max(0, len(text) - _LONGEST_MARKER))
+        stop = marker or JSON_PARTIAL_HEAD.search(text, max(0, len(text) - LONGEST_HEAD))
         self._pending = text[stop.start() :] if stop else ""
         self.cleared = self.length - len(self._pending)
 

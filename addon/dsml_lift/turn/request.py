@@ -6,7 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from dsml_lift.jsontext import Json, as_text, objects_in, read_object
+from dsml_lift.markup.dialects import chosen
+from dsml_lift.markup.dialects.form import Dialect
+from dsml_lift.markup.pieces import RawArgument, RawCall
+from dsml_lift.recoveries import NotACall
 from dsml_lift.resolve.arguments import matching_keys
+from dsml_lift.resolve.calls import resolve
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.settings import Settings
 
@@ -14,9 +19,11 @@ from dsml_lift.settings import Settings
 class Request(ABC):
     """Each protocol says where things stand in its body. This is also the parser's evidence."""
 
-    def __init__(self, raw: bytes, settings: Settings) -> None:
+    def __init__(self, raw: bytes, settings: Settings, user_agent: str = "") -> None:
         self.raw = raw
         self.settings = settings
+        self.user_agent = user_agent
+        self._declared: dict[tuple[str | None, str], bool | None] = {}
 
     @abstractmethod
     def tools(self) -> Iterable[Tool]: ...
@@ -35,6 +42,10 @@ class Request(ABC):
 
     @abstractmethod
     def has_earlier_calls(self) -> bool: ...
+
+    def allows_parallel(self) -> bool:
+        """Whether a turn may have more than one call."""
+        return True
 
     def drop_emptied(self, holders: list[Json]) -> None:  # noqa: B027
         """Remove what the protocol does not allow to be empty, after these texts were cleaned to nothing."""
@@ -55,6 +66,18 @@ class Request(ABC):
     def trusts_unmarked(self) -> bool:
         return bool(self.settings.models.search(self.model))
 
+    @cached_property
+    def dialects(self) -> tuple[Dialect, ...]:
+        choice = self.settings.dialects
+        return chosen(choice, self.model if choice == "auto" else "")
+
+    @property
+    def offers_any(self) -> bool:
+        return bool(self.offer.tools)
+
+    def keys_of(self, tool: str) -> set[str]:
+        return {key for each in self.offer.named(tool) for key in each.shape.properties}
+
     def allows(self, tool: Tool) -> bool:
         allowed = self.allowed_names()
         return allowed is None or tool.name in allowed or tool.full_name in allowed
@@ -63,9 +86,28 @@ class Request(ABC):
         return bool(self.offer.named(name))
 
     def declares(self, tool: str | None, key: str) -> bool | None:
-        tools = self.offer.tools if tool is None else self.offer.named(tool)
-        schemas = [each.shape for each in tools if each.shape.is_known]
-        return any(matching_keys(key, schema) for schema in schemas) if schemas else None
+        if (tool, key) not in self._declared:
+            tools = self.offer.tools if tool is None else self.offer.named(tool)
+            schemas = [each.shape for each in tools if each.shape.is_known]
+            takes = (matching_keys(key, schema) for schema in schemas)
+            self._declared[tool, key] = any(takes) if schemas else None
+        return self._declared[tool, key]
+
+    def takes_nothing(self, name: str) -> bool:
+        return any(not tool.shape.properties and tool.kind == "function" for tool in self.offer.named(name))
+
+    def fits(self, name: str, arguments: list[RawArgument]) -> bool:
+        try:
+            call = resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
+        except NotACall:
+            return False
+        return call.tool.shape.fits(call.arguments) if call.offered else not self.offer.tools
+
+    def only_tool_for(self, arguments: list[RawArgument]) -> str:
+        names = [tool.full_name for tool in self.offer.tools]
+        declaring = [name for name in names if all(each.key and self.declares(name, each.key) for each in arguments)]
+        fitting = [name for name in declaring if arguments and self.fits(name, arguments)]
+        return fitting[0] if len(fitting) == 1 else ""
 
 
 def assistant_texts_in(messages: list[Json]) -> Iterator[tuple[Json, str]]:

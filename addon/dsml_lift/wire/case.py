@@ -3,19 +3,28 @@
 from dsml_lift.jsontext import INVALID, Json, read_value
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.policy import Ending
-from dsml_lift.wire.reply import Reply
+from dsml_lift.wire.pump import Pump
 
-_FINISH_REASONS = {
+# A case has no way to say that the reply broke off or failed.
+_FINISH_REASONS: dict[Ending | None, str] = {
     Ending.STOP: "stop",
     Ending.LENGTH: "length",
     Ending.UNSURE: "length",
-    Ending.FAILED: "content_filter",
+    Ending.FILTERED: "content_filter",
 }
 
 
-def as_case(case_id: str, protocol: str, reply: Reply) -> Json:
+class NoCase(Exception):
+    pass
+
+
+def as_case(case_id: str, protocol: str, reply: Pump) -> Json:
     """What is expected is what comes out today, so the person who exports a bug must correct it."""
-    request, turn = reply.request, next(iter(reply.turns.values()), None) or reply.turn()
+    request, turn = reply.request, next(iter(reply.turns.values()), None)
+    if reply.fault or not turn:
+        raise NoCase(f"its reply can't be read: {reply.fault or 'it holds no turn'}")
+    if turn.ending not in _FINISH_REASONS:
+        raise NoCase("upstream did not finish the turn, which a case can't express")
     tools = request.offer.tools
     case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": request.model}
     if any(tool.namespace or tool.kind != "function" for tool in tools):
@@ -29,7 +38,7 @@ def as_case(case_id: str, protocol: str, reply: Reply) -> Json:
         case["reasoning"] = turn.reasoning.read()
     if natives := turn.natives.calls:
         case["native_calls"] = [{"name": native.tool.full_name, "arguments": native.read()} for native in natives]
-    finish = _FINISH_REASONS[turn.ending or Ending.FAILED]
+    finish = _FINISH_REASONS[turn.ending]
     by_name = {tool.full_name: tool for tool in tools}
     calls = [_expected(by_name.get(call.name) or Tool(name=call.name), call.arguments) for call in turn.report().calls]
     return case | {

@@ -20,13 +20,16 @@ def dig(data: Any, path: Path) -> Any:
 class Block:
     """A numbered part of a Responses or Messages reply."""
 
-    index: int
+    # As upstream numbered it. None if it did not, or if the block is ours.
+    index: int | None
     kind: str
     slots: dict[int, "Slot"] = field(default_factory=dict)
     # It holds nothing but text so far, and the client has not heard of it, so it can still be left out.
     optional: bool = False
     closed: bool = False
     left_out: bool = False
+    # As the client knows it, once it does.
+    sent_index: int | None = None
 
     @property
     def is_undecided(self) -> bool:
@@ -47,7 +50,7 @@ class Slot:
     """The stretch of a channel that one text part or call holds."""
 
     channel: Channel
-    # Makes the protocol's event that adds this text to the slot.
+    # Makes the protocol's event that adds this text to the slot. Where that has an index, it holds the Block.
     delta: Callable[[str], Json]
     start: int = 0
     end: int = 0
@@ -75,12 +78,17 @@ class Entry:
     spans: tuple[Span, ...] = ()
     block: Block | None = None
     opens_block: bool = False
-    # Set when the event is nothing but a delta. Neighbours with the same pattern differ only in their text.
+    # Set when the event is nothing but a delta. Neighbours with the same pattern have the same fields.
     pattern: object = None
     changes: tuple[Callable[[Json], object], ...] = ()
     before: tuple[Json, ...] = ()
     after: tuple[Json, ...] = ()
     dropped: bool = False
+    # It ends the reply with our error, so nothing may follow.
+    is_last: bool = False
+    awaits_verdict: bool = False
+    # It is better kept until this is clear, but may go if the client needs a sign of life.
+    waits_for: Channel | None = None
 
     def set(self, path: Path, value: Any) -> None:
         self.changes += (lambda data: dig(data, path[:-1]).update({path[-1]: value}),)
@@ -92,9 +100,19 @@ class Entry:
 
         self.changes += (change,)
 
+    def replace_by(self, event: Json) -> None:
+        self.before += (event,)
+        self.dropped = True
+
+    def undo(self) -> None:
+        self.changes = self.before = self.after = ()
+        self.dropped = self.is_last = False
+
     @property
     def is_ready(self) -> bool:
         for span in self.spans:
             if span.end > span.slot.channel.cleared:
                 return False
+        if self.awaits_verdict or (self.waits_for and not self.waits_for.is_clear):
+            return False
         return not (self.opens_block and self.block and self.block.is_undecided)

@@ -6,18 +6,12 @@ from typing import Any
 from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.policy import Ending
+from dsml_lift.turn.policy import Ending, Verdict
 from dsml_lift.turn.request import Request, assistant_texts_in
-from dsml_lift.wire.blocks import BlockReply
+from dsml_lift.wire.blocks import BlockReader
+from dsml_lift.wire.endings import ending_of
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
 
-_ENDINGS = {
-    "end_turn": Ending.STOP,
-    "tool_use": Ending.STOP,
-    "stop_sequence": Ending.UNSURE,
-    "max_tokens": Ending.LENGTH,
-    "model_context_window_exceeded": Ending.LENGTH,
-}
 # For each kind of block, the type of its deltas and the key of their text.
 _DELTAS = {
     "text": ("text_delta", "text"),
@@ -34,6 +28,9 @@ class MessagesRequest(Request):
     def allowed_names(self) -> set[str] | None:
         choice = as_object(self.body.get("tool_choice"))
         return {"none": set[str](), "tool": {as_text(choice.get("name"))}}.get(as_text(choice.get("type")))
+
+    def allows_parallel(self) -> bool:
+        return as_object(self.body.get("tool_choice")).get("disable_parallel_tool_use") is not True
 
     def outside_input(self) -> Iterable[Any]:
         for message in self._messages:
@@ -65,12 +62,21 @@ class MessagesRequest(Request):
         return objects_in(self.body.get("messages"))
 
 
-class MessagesReply(BlockReply):
+class MessagesReader(BlockReader):
     index_key = "index"
-    _reply_id: object = None
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._reply_id: object = None
+        # The events with a stop reason.
+        self._finishes: list[tuple[Entry, Any]] = []
+
+    def is_whole(self, data: Json) -> bool:
+        return "content" in data
 
     def read_event(self, data: Json, entry: Entry) -> bool:
-        kind, block = data.get("type"), self.block_of(data, entry)
+        kind = data.get("type")
+        entry.block = block = self.block_at(data.get("index"))
         if kind == "content_block_delta" and block and block.slots:
             delta, (delta_type, key) = as_object(data.get("delta")), _DELTAS[block.kind]
             if delta.get("type") == delta_type:
@@ -86,10 +92,12 @@ class MessagesReply(BlockReply):
                 self.repeat(entry, slot, None, None)
         elif kind == "message_start":
             self._reply_id = as_object(data.get("message")).get("id")
-        elif kind in ("message_delta", "message_stop", "error") and not self.turn().verdict:
-            reason = as_object(data.get("delta")).get("stop_reason")
-            if reason or kind != "message_delta":
-                self._finish_stream(reason, entry)
+        elif kind == "message_delta" and (reason := as_object(data.get("delta")).get("stop_reason")):
+            self._read_finish(reason, entry)
+        elif kind == "message_stop":
+            self.close_blocks()
+            self.confirm()
+            self.finish(self.turn(), Ending.DROPPED, self._reply_id, entry)  # Unless a stop reason came.
         return False
 
     def read_body(self, data: Json, entry: Entry) -> None:
@@ -98,8 +106,10 @@ class MessagesReply(BlockReply):
         for index, content in enumerate(data["content"]):
             self._open(index, as_object(content), ("content", index), entry)
         self.close_blocks()
-        verdict = self.finish(self.turn(), _ending(data.get("stop_reason")), data.get("id"), entry)
-        self.rewrite_list(entry, ("content",), self.blocks, [_tool_use(call, call.arguments) for call in verdict.calls])
+        verdict = self.finish(self.turn(), ending_of(data.get("stop_reason"), Ending.DROPPED), data.get("id"), entry)
+        self.leave_out_emptied(entry, ("content",), self.blocks)
+        if verdict.calls:
+            entry.extend(("content",), [_tool_use(call, call.arguments) for call in verdict.calls])
         if verdict.uses_tools:
             entry.set(("stop_reason",), "tool_use")
 
@@ -111,7 +121,7 @@ class MessagesReply(BlockReply):
         block = self.add_block(index, kind, is_text=kind == "text")
 
         def delta(text: str) -> Json:
-            return _delta(index, kind, text)
+            return _delta(block, kind, text)
 
         if kind == "tool_use":
             tool = Tool(name=as_text(content.get("name")))
@@ -123,32 +133,32 @@ class MessagesReply(BlockReply):
             self.carry(entry, slot, (*path, kind), content.get(kind))
         return block
 
-    def _finish_stream(self, reason: Any, entry: Entry) -> None:
+    def _read_finish(self, reason: Any, entry: Entry) -> None:
+        def announce(verdict: Verdict) -> None:
+            for call in verdict.calls:
+                entry.before += tuple(_call_events(call))
+            for each, said in self._finishes if verdict.uses_tools else ():
+                if said != "tool_use":
+                    each.set(("delta", "stop_reason"), "tool_use")
+            if verdict.error:
+                entry.replace_by(self.error_body(verdict.error))
+
         self.close_blocks()
-        verdict = self.finish(self.turn(), _ending(reason), self._reply_id, entry)
-        for index, call in enumerate(verdict.calls, self.next_index):
-            entry.before += tuple(_call_events(index, call))
-        if verdict.uses_tools and reason != "tool_use":
-            entry.set(("delta", "stop_reason"), "tool_use")
-        if verdict.error:
-            entry.before += (self.error_body(verdict.error),)
-            entry.dropped = True
+        self._finishes.append((entry, reason))
+        self.finish_unless_retracted(self.turn(), ending_of(reason), self._reply_id, entry, announce)
 
 
-def _ending(reason: Any) -> Ending:
-    return _ENDINGS.get(as_text(reason), Ending.FAILED)
-
-
-def _delta(index: int, kind: str, text: str) -> Json:
+def _delta(block: Block, kind: str, text: str) -> Json:
     delta_type, key = _DELTAS[kind]
-    return {"type": "content_block_delta", "index": index, "delta": {"type": delta_type, key: text}}
+    return {"type": "content_block_delta", "index": block, "delta": {"type": delta_type, key: text}}
 
 
 def _tool_use(call: Call, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.tool.name, "input": arguments}
 
 
-def _call_events(index: int, call: Call) -> Iterator[Json]:
-    yield {"type": "content_block_start", "index": index, "content_block": _tool_use(call, {})}
-    yield _delta(index, "tool_use", call.payload)
-    yield {"type": "content_block_stop", "index": index}
+def _call_events(call: Call) -> Iterator[Json]:
+    block = Block(None, "tool_use")
+    yield {"type": "content_block_start", "index": block, "content_block": _tool_use(call, {})}
+    yield _delta(block, "tool_use", call.payload)
+    yield {"type": "content_block_stop", "index": block}

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from dsml_lift.settings import Settings
 from dsml_lift.turn.request import Request
-from dsml_lift.wire.chat import ChatReply, ChatRequest
-from dsml_lift.wire.messages import MessagesReply, MessagesRequest
-from dsml_lift.wire.reply import Reply
-from dsml_lift.wire.responses import ResponsesReply, ResponsesRequest
+from dsml_lift.wire.chat import ChatReader, ChatRequest
+from dsml_lift.wire.messages import MessagesReader, MessagesRequest
+from dsml_lift.wire.ollama import OllamaReader
+from dsml_lift.wire.reader import Reader
+from dsml_lift.wire.responses import ResponsesReader, ResponsesRequest
 
 
 class Protocol(NamedTuple):
@@ -16,18 +16,18 @@ class Protocol(NamedTuple):
     # Other APIs end in the same words. A model request has one of these keys.
     keys: tuple[bytes, ...]
     request: type[Request]
-    reply: type[Reply]
-
-    def start(self, body: bytes, settings: Settings) -> Reply:
-        return self.reply(self.request(body, settings))
+    reader: type[Reader]
+    # A server may keep its replies, so that the next request only refers to them.
+    may_store: bool = False
 
 
 PROTOCOLS = {
     each.name: each
     for each in (
-        Protocol("chat", "/chat/completions", (b'"model"', b'"messages"'), ChatRequest, ChatReply),
-        Protocol("responses", "/responses", (b'"model"', b'"input"'), ResponsesRequest, ResponsesReply),
-        Protocol("messages", "/messages", (b'"model"',), MessagesRequest, MessagesReply),
+        Protocol("chat", "/chat/completions", (b'"model"', b'"messages"'), ChatRequest, ChatReader),
+        Protocol("responses", "/responses", (b'"model"', b'"input"'), ResponsesRequest, ResponsesReader, True),
+        Protocol("messages", "/messages", (b'"model"',), MessagesRequest, MessagesReader),
+        Protocol("ollama", "/api/chat", (b'"model"',), ChatRequest, OllamaReader),
     )
 }
 

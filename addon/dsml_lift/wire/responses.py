@@ -1,6 +1,7 @@
 """OpenAI Responses."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,9 +10,12 @@ from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Kind, Tool
 from dsml_lift.turn.policy import Ending, Verdict
 from dsml_lift.turn.request import Request, assistant_texts_in
-from dsml_lift.wire.blocks import BlockReply
+from dsml_lift.wire.blocks import BlockReader
+from dsml_lift.wire.endings import ending_of, worst
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
+from dsml_lift.wire.memory import LIFTED
 from dsml_lift.wire.openai_tools import allowed_names, read_tools
+from dsml_lift.wire.reader import depends_on_ending
 
 
 class _CallItem(NamedTuple):
@@ -35,7 +39,8 @@ _CARRIERS = {
     "response.reasoning": ("reasoning", "text"),
     "response.reasoning_summary_text": ("reasoning", "text"),
 } | {item.events: (item.type, item.key) for item in _CALL_ITEMS.values()}
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done", "error")
+_OUR_CALL_ID = re.compile(r"call_\d{2,}_(?:ET_)?[A-Za-z0-9]{20}\d{4}")
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 
 
 class ResponsesRequest(Request):
@@ -47,6 +52,9 @@ class ResponsesRequest(Request):
 
     def allowed_names(self) -> set[str] | None:
         return allowed_names(self.body.get("tool_choice"))
+
+    def allows_parallel(self) -> bool:
+        return self.body.get("parallel_tool_calls") is not False
 
     def outside_input(self) -> Iterable[Any]:
         yield as_text(self.body.get("input"))
@@ -64,23 +72,26 @@ class ResponsesRequest(Request):
         return objects_in(self.body.get("input"))
 
 
-class ResponsesReply(BlockReply):
+class ResponsesReader(BlockReader):
     index_key = "output_index"
 
-    def __init__(self, request: Request, shortcuts: bool = True) -> None:
-        super().__init__(request, shortcuts)
-        self._item_ids: dict[Block, Any] = {}
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._item_ids: dict[Block, str] = {}
+        self._by_id: dict[str, Block] = {}
+        self._last_of_kind: dict[str, Block] = {}
         self._final_answers: list[tuple[Entry, Path]] = []
 
+    def is_whole(self, data: Json) -> bool:
+        return "output" in data
+
     def read_event(self, data: Json, entry: Entry) -> bool:
-        kind, block = as_text(data.get("type")), self.block_of(data, entry)
+        kind = as_text(data.get("type"))
         stem, _, step = kind.rpartition(".")
-        index, item = data.get("output_index"), as_object(data.get("item"))
-        if stem == "response.output_item" and isinstance(index, int):
-            entry.opens_block = block is None
-            entry.block = block = block or self._open(index, item)
+        entry.block = block = self._block_of(data, stem, step, entry)
+        if block and stem == "response.output_item":
             if step == "done":
-                self._read_item(block, item, ("item",), entry)
+                self._read_item(block, data["item"], ("item",), entry)
         elif block and _CARRIERS.get(stem, ("",))[0] == block.kind:
             slot, key = self._slot(block, data.get("content_index")), _CARRIERS[stem][1]
             if step == "delta":
@@ -93,7 +104,7 @@ class ResponsesReply(BlockReply):
                 block.optional = False
             elif step == "done":
                 self.repeat(entry, self._slot(block, data.get("content_index")), ("part", "text"), part.get("text"))
-        elif kind in _LAST_EVENTS and not self.turn().verdict:
+        elif kind in _LAST_EVENTS:
             self._finish_stream(data, step, entry)
         return False
 
@@ -104,14 +115,37 @@ class ResponsesReply(BlockReply):
     def error_body(self, message: str) -> Json:
         return {"error": {"code": "server_error", "type": "server_error", "message": message, "param": None}}
 
-    def _open(self, index: int, item: Json) -> Block:
-        kind = as_text(item.get("type"))
-        block = self.add_block(index, kind, is_text=kind == "message")
-        self._item_ids[block] = item.get("id")
+    def _block_of(self, data: Json, stem: str, step: str, entry: Entry) -> Block | None:
+        """The item that the event belongs to. It is opened here if this is the first word of it."""
+        index, item = data.get("output_index"), data.get("item")
+        if stem == "response.output_item" and isinstance(item, dict):
+            known = self._find(_id_of(item), index, as_text(item.get("type")))
+            is_again = known and not known.closed and (known.index, self._item_ids[known]) == (index, _id_of(item))
+            entry.opens_block = not (known and (step != "added" or is_again))
+            return self._open(index, item) if entry.opens_block else known
+        kind, item_id = _CARRIERS.get(stem, ("",))[0], as_text(data.get("item_id"))
+        block = self._find(item_id, index, kind) if stem != "response.output_item" else None
+        if not block and kind in ("message", "reasoning"):
+            block = self._open(index, {"type": kind, "id": item_id})
+            block.optional = False
+        return block
+
+    def _find(self, item_id: str, index: Any, kind: str) -> Block | None:
+        """llama.cpp gives no indexes and Ollama reuses them, while some gateways change or reuse ids."""
+        named, numbered = self._by_id.get(item_id), self.block_at(index)
+        unaddressed = None if item_id or index is not None else self._last_of_kind.get(kind)
+        candidates = (named if named and named.index == index else None, numbered, named, unaddressed)
+        return next((block for block in candidates if block and kind in ("", block.kind)), None)
+
+    def _open(self, index: Any, item: Json) -> Block:
+        kind, item_id = as_text(item.get("type")), _id_of(item)
+        block = self._last_of_kind[kind] = self.add_block(index, kind, is_text=kind == "message")
+        self._item_ids[block] = item_id
+        self._by_id |= {name: block for name in (item_id, as_text(item.get("call_id"))) if name}
         if kind in _KINDS and item.get("execution") != "server":
             name = as_text(item.get("name")) or _KINDS[kind]
             tool = Tool(name=name, namespace=as_text(item.get("namespace")), kind=_KINDS[kind])
-            stem, address = _CALL_ITEMS[tool.kind].events, {"item_id": item.get("id"), "output_index": index}
+            stem, address = _CALL_ITEMS[tool.kind].events, {"item_id": item_id, "output_index": block}
 
             def delta(text: str) -> Json:
                 return {"type": f"{stem}.delta", **address, "delta": text} if stem else {"type": "keepalive"}
@@ -122,7 +156,7 @@ class ResponsesReply(BlockReply):
     def _slot(self, block: Block, content_index: Any) -> Slot:
         part = content_index if isinstance(content_index, int) and block.kind == "message" else 0
         if part not in block.slots:
-            address = {"item_id": self._item_ids[block], "output_index": block.index, "content_index": part}
+            address = {"item_id": self._item_ids[block], "output_index": block, "content_index": part}
 
             def delta(text: str) -> Json:
                 return {"type": "response.output_text.delta", **address, "delta": text, "logprobs": []}
@@ -149,44 +183,94 @@ class ResponsesReply(BlockReply):
             key = _CALL_ITEMS[_KINDS[block.kind]].key
             self.repeat(entry, block.slots[0], (*path, key), item.get(key), isinstance(item.get(key), dict))
 
+    def _listed_blocks(self, items: list[Json]) -> list[Block | None]:
+        """The streamed block of each item. Where ids differ from the stream's, the order within each kind does not."""
+        named = [self._by_id.get(_id_of(item)) for item in items]
+        repeats = Counter(named)
+        named = [block if repeats[block] == 1 else None for block in named]
+        others = defaultdict(list)
+        for block in reversed(self.blocks):
+            if repeats[block] != 1:
+                others[block.kind].append(block)
+        kinds = (others[as_text(item.get("type"))] for item in items)
+        return [block or (rest.pop() if rest else None) for block, rest in zip(named, kinds, strict=True)]
+
     def _finish(self, response: Json, path: Path, status: Any, entry: Entry) -> Verdict:
-        # Ids and positions may differ from the stream's, but the order within each kind does not.
-        streamed = defaultdict(list)
-        for block in reversed(self.blocks.values()):
-            streamed[block.kind].append(block)
-        listed = {}
-        for position, item in enumerate(map(as_object, as_list(response.get("output")))):
-            known = streamed[as_text(item.get("type"))]
-            listed[position] = known.pop() if known else self._open(self.next_index, item)
-            self._read_item(listed[position], item, (*path, "output", position), entry)
-        self.close_blocks()
-        reason = as_object(response.get("incomplete_details")).get("reason")
-        is_cut = status == "incomplete" and reason in (None, "max_output_tokens", "max_tokens")
-        ending = Ending.STOP if status == "completed" else Ending.LENGTH if is_cut else Ending.FAILED
-        verdict = self.finish(self.turn(), ending, response.get("id"), entry)
+        items, listed = list(map(as_object, as_list(response.get("output")))), []
+        try:
+            for position, (item, block) in enumerate(zip(items, self._listed_blocks(items), strict=True)):
+                listed.append(block or self._open(None, item))
+                self._read_item(listed[-1], item, (*path, "output", position), entry)
+            self.close_blocks()
+            verdict = self.finish(self.turn(), self._ending(response, status), response.get("id"), entry)
+        finally:  # Even after a fault, the list must lack what the client never heard of.
+            self.leave_out_emptied(entry, (*path, "output"), listed)
+        calls = [_item(call) for call in verdict.calls]
+        if listed and calls:  # Some servers leave the last event's output empty.
+            entry.extend((*path, "output"), calls)
+        # A replayed reply has calls that were lifted when it was saved.
+        if ours := [*filter(_is_ours, items), *calls]:
+            LIFTED.remember(self.request, as_text(response.get("id")), ours)
         for holder, phase in self._final_answers if verdict.calls else []:
             holder.set(phase, "commentary")
-        if listed:  # Some servers leave the last event's output empty.
-            self.rewrite_list(entry, (*path, "output"), listed, [_item(call) for call in verdict.calls])
         if isinstance(response.get("output_text"), str) and self.turn().text.edits:
             entry.set((*path, "output_text"), self.turn().text.final())
         return verdict
 
+    def _ending(self, response: Json, status: Any) -> Ending:
+        if response.get("error"):
+            return Ending.FAILED
+        if status == "incomplete":
+            return ending_of(as_object(response.get("incomplete_details")).get("reason"), Ending.LENGTH)
+        ending = ending_of(status, Ending.DROPPED)
+        return worst(ending, Ending.LENGTH) if self._has_spent_its_tokens(response) else ending
+
+    def _has_spent_its_tokens(self, response: Json) -> bool:
+        """llama.cpp and Ollama call a response completed even when the limit cut it off."""
+        if not depends_on_ending(self.turn()):
+            return False  # This spares parsing the request.
+        used, limit = as_object(response.get("usage")).get("output_tokens"), self.request.body.get("max_output_tokens")
+        return isinstance(used, int) and isinstance(limit, int) and 0 < limit <= used
+
     def _finish_stream(self, data: Json, step: str, entry: Entry) -> None:
         response = as_object(data.get("response"))
         verdict = self._finish(response, ("response",), response.get("status") or step, entry)
-        for index, call in enumerate(verdict.calls, self.next_index):
-            entry.before += tuple(_call_events(index, call))
+        for call in verdict.calls:
+            entry.before += tuple(_call_events(call))
         if verdict.error:
-            error = {"code": "server_error", "message": verdict.error}
-            failed = response | {"status": "failed", "error": error, "incomplete_details": None}
-            entry.before += ({"type": "response.failed", "response": failed},)
-            entry.dropped = True
+            entry.dropped = False  # It becomes the error.
+            entry.changes += (lambda event: self._as_failed(event, verdict.error),)
+
+    def _as_failed(self, event: Json, message: str) -> None:
+        response, withheld = as_object(event.get("response")), self._withheld_ids()
+        response |= {"status": "failed", "error": {"code": "server_error", "message": message}}
+        response["incomplete_details"] = None
+        if withheld:
+            items = objects_in(response.get("output"))
+            response["output"] = [item for item in items if as_text(item.get("call_id")) not in withheld]
+        event |= {"type": "response.failed", "response": response}
+
+    def _withheld_ids(self) -> set[str]:
+        return {native.id for native in self.turn().natives.calls if native.withheld and native.id}
+
+
+def _id_of(item: Json) -> str:
+    """llama.cpp's calls have only a call id."""
+    return as_text(item.get("id") or item.get("call_id"))
+
+
+def _item_id(kind: Kind, call_id: str) -> str:
+    return f"{_CALL_ITEMS[kind].id_prefix}_{call_id.removeprefix('call_')}"
+
+
+def _is_ours(item: Json) -> bool:
+    kind, call_id = _KINDS.get(as_text(item.get("type"))), as_text(item.get("call_id"))
+    return bool(kind and _OUR_CALL_ID.fullmatch(call_id) and item.get("id") == _item_id(kind, call_id))
 
 
 def _item(call: Call) -> Json:
     tool, form = call.tool, _CALL_ITEMS[call.tool.kind]
-    item: Json = {"type": form.type, "id": f"{form.id_prefix}_{call.id[5:]}", "call_id": call.id, "status": "completed"}
+    item: Json = {"type": form.type, "id": _item_id(tool.kind, call.id), "call_id": call.id, "status": "completed"}
     if tool.kind == "tool_search":
         return item | {"execution": "client", "arguments": call.arguments}
     return (
@@ -194,13 +278,14 @@ def _item(call: Call) -> Json:
     )
 
 
-def _call_events(index: int, call: Call) -> Iterator[Json]:
+def _call_events(call: Call) -> Iterator[Json]:
     item, form = _item(call), _CALL_ITEMS[call.tool.kind]
+    block = Block(None, form.type)
     started = item | {"status": "in_progress", form.key: "" if form.events else {}}
-    yield {"type": "response.output_item.added", "output_index": index, "item": started}
+    yield {"type": "response.output_item.added", "output_index": block, "item": started}
     if form.events:
-        address = {"item_id": item["id"], "output_index": index}
+        address = {"item_id": item["id"], "output_index": block}
         name = {"name": call.tool.name} if call.tool.kind == "function" else {}
         yield {"type": f"{form.events}.delta", **address, "delta": call.payload}
         yield {"type": f"{form.events}.done", **address, **name, form.key: call.payload}
-    yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    yield {"type": "response.output_item.done", "output_index": block, "item": item}

@@ -1,73 +1,159 @@
-"""The one fast path: an event that equals the last delta but for its text is read without parsing its JSON."""
+"""Reads an event that has the shape of the deltas before it, without parsing its JSON.
+
+It knows no protocol. A value may vary once the full path has seen it vary and has read the same delta all the same.
+"""
 
 import re
+from functools import lru_cache
 from json.decoder import scanstring  # type: ignore[attr-defined]
 
 from dsml_lift.wire.entries import Entry
 
-# Responses counts its events, which means nothing to the turn.
-_COUNTER = re.compile(rb'(?:(?<="sequence_number":)|(?<="sequence_number": ))\d++(?=[,}])')
-_NUMBER = rb"[1-9]\d{0,18}+"
-_STRING_END = re.compile(rb'(?:[^"\\]++|\\.)*+"')
-_ANY_TEXT = rb'((?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)'
-# Most of valid UTF-8, and escapes that are neither ASCII nor half of a pair. These read the same alone or joined.
+# Compiling a shortcut costs as much as reading some dozens of events, so a shape must first repeat.
+_WORTH_LEARNING = 4
+# A key with its colon, a string, a number, or an event's id line. What stands between them never varies.
+_TOKEN = re.compile(rb'("(?:[^"\\\x00-\x1f]++|\\.)*+"(?: *+:)?|-?\d[\d.eE+-]*+|(?<![^\r\n])id:[^\r\n]*+)')
+_ANY_TEXT = rb'(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
+# Most of valid UTF-8, and escapes that are not half of a pair. These read the same alone or joined.
 _WHOLE_CHARACTER = (
-    rb"[\xc2-\xdf][\x80-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf][\x80-\xbf]|\\u(?!00[0-7]|[dD])[0-9a-fA-F]{4}"
+    rb'\\["\\/bfnrt]|[\xc2-\xdf][\x80-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf][\x80-\xbf]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}'
+    rb"|\xe0[\xa0-\xbf][\x80-\xbf]|\xed[\x80-\x9f][\x80-\xbf]|\xf0[\x90-\xbf][\x80-\xbf][\x80-\xbf]"
 )
+# What may stand in place of a token that varies: a pattern for the usual case, which is faster, and one for any.
+_STRING = rb'"[ !#-\[\]-~]*+"', rb'"(?:[ !#-\[\]-\x7f]++|%s)*+"' % _WHOLE_CHARACTER
+_NUMBER = rb"[1-9]\d{0,18}+", rb"-?+(?:[1-9]\d{0,18}+|0)(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
+_ID_LINE = (rb"id:[^\r\n]*+",) * 2
+_SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
+
+
+class Shape:
+    """What a run of deltas have in common: the same place for their text, the same keys, and most of their values."""
+
+    def __init__(self, entry: Entry, parts: list[bytes]) -> None:
+        span = entry.spans[0]
+        self._place = entry.block, span.slot, span.path
+        self._entry = entry
+        self._parts = parts
+        # The pattern of each part that has varied.
+        self._varying: dict[int, bytes] = {}
+        self._repeats = 1
+        self._shortcut: Shortcut | None = None
+
+    @classmethod
+    def of(cls, entry: Entry, last: "Shape | None") -> "Shape":
+        """For an event that is nothing but a delta: the last one's shape if it fits, else a new one."""
+        parts = _TOKEN.split(entry.raw)
+        return last if last and last._takes(entry, parts) else cls(entry, parts)
+
+    def shortcut(self) -> "Shortcut | None":
+        if self._repeats >= _WORTH_LEARNING and not self._shortcut and (text_at := self._text_at()):
+            self._shortcut = Shortcut(self._entry, self._parts, self._varying, text_at)
+        return self._shortcut
+
+    def _takes(self, entry: Entry, parts: list[bytes]) -> bool:
+        span, known = entry.spans[0], self._parts
+        if (entry.block, span.slot, span.path) != self._place or len(parts) != len(known) or parts[::2] != known[::2]:
+            return False
+        varying = dict(self._varying)
+        for n in (n for n in range(1, len(parts), 2) if parts[n] != known[n]):
+            if not (patterns := _patterns_at(known, n)) or patterns != _patterns_at(parts, n):
+                return False
+            usual, general = patterns
+            varying[n] = varying.get(n, usual) if re.fullmatch(usual, parts[n]) else general
+        if varying != self._varying:
+            self._varying, self._shortcut = varying, None
+        self._repeats += 1
+        return True
+
+    def _text_at(self) -> int:
+        """Which part is the text, or 0 if that is not certain."""
+        parts, path = self._parts, self._entry.spans[0].path
+        assert path
+        keys = {n: parts[n].rstrip(b" :") for n in range(1, len(parts) - 2, 2) if parts[n].endswith(b":")}
+        named = [n + 2 for n, key in keys.items() if key == f'"{path[-1]}"'.encode() and not parts[n + 1].strip()]
+        strings = [n for n in named if parts[n].startswith(b'"')]
+        # With an escaped key, the one that was found might be another.
+        return strings[0] if len(strings) == 1 and not any(b"\\" in key for key in keys.values()) else 0
 
 
 class Shortcut:
     """An event is `head`, a middle and `tail`. Only the middle is matched, as comparing is much faster."""
 
-    __slots__ = ("_any", "block", "head", "is_calm", "middle", "path", "skimmed", "slot", "tail")
+    __slots__ = ("_match_any", "block", "head", "match_calm", "middle", "path", "skimmed", "slot", "tail")
 
-    def __init__(self, entry: Entry, before_text: bytes, after_text: bytes) -> None:
+    def __init__(self, entry: Entry, parts: list[bytes], varying: dict[int, bytes], text_at: int) -> None:
         span = entry.spans[0]
         self.block, self.slot, self.path = entry.block, span.slot, span.path
-        self.head, *before = _COUNTER.split(before_text)
-        *after, self.tail = _COUNTER.split(after_text)
-        start = b"".join(_NUMBER + re.escape(part) for part in before)
-        # The tail's first byte stays with each middle, so that joined ones can be told apart.
-        end = b"".join(re.escape(part) + _NUMBER for part in after) + re.escape(self.tail[:1])
-        self.middle = slice(len(self.head), 1 - len(self.tail))
-        self._any = re.compile(start + _ANY_TEXT + end)
-        self.is_calm = re.compile(start + _text_without(span.slot.channel.alarms) + end).fullmatch
-        # Calm middles whose events have gone out. The channel gets their text when something else comes.
+        first, last = min({text_at, *varying}), max({text_at, *varying})
+        self.head, self.tail = b"".join(parts[:first]), b"".join(parts[last + 1 :])
+        self.middle = slice(len(self.head), -len(self.tail))
+        before, after = (
+            b"".join(varying.get(n) or re.escape(parts[n]) for n in stretch)
+            for stretch in (range(first, text_at), range(text_at + 1, last + 1))
+        )
+        calm_text = _text_without(span.slot.channel.alarms)
+        self._match_any = re.compile(b'%s"(%s)"%s' % (before, _ANY_TEXT, after)).fullmatch
+        self.match_calm = re.compile(b'%s"(%s)"%s' % (before, calm_text, after)).fullmatch
+        # Calm text whose events have gone out, still escaped. The channel gets it when something else comes.
         self.skimmed = bytearray()
-
-    @classmethod
-    def learn(cls, entry: Entry) -> "Shortcut | None":
-        """From an event that is nothing but a delta."""
-        raw, path = entry.raw, entry.spans[0].path
-        assert path
-        key = f'"{path[-1]}"'.encode()
-        start = re.search(key + rb': ?"', raw) if raw.count(key) == 1 else None
-        end = start and _STRING_END.match(raw, start.end())
-        if not (start and end) or b"\\u00" in raw[: start.end()] + raw[end.end() :]:
-            return None  # With an escaped key, the one that was found might be another.
-        return cls(entry, raw[: start.end()], raw[end.end() - 1 :])
 
     def text_of(self, event: bytes) -> str:
         """The event's text, or nothing if it has to be read in full."""
-        match = event.startswith(self.head) and event.endswith(self.tail) and self._any.fullmatch(event[self.middle])
+        return self.text_in(event[self.middle]) if event.startswith(self.head) and event.endswith(self.tail) else ""
+
+    def text_in(self, middle: bytes) -> str:
         try:
-            return _unescaped(match[1]) if match else ""
+            return _unescaped(match[1]) if (match := self._match_any(middle)) else ""
         except UnicodeDecodeError:
             return ""
 
+    def skim(self, unread: list[bytes], out: list[bytes], max_event: int) -> bool:
+        """Move calm events from the end of `unread` to `out`. True if there were any."""
+        count = len(unread)
+        while unread and (event := unread[-1]).startswith(self.head) and event.endswith(self.tail):
+            if len(event) > max_event or not (calm := self.match_calm(event[self.middle])):
+                break
+            self.skimmed += calm[1]
+            out.append(unread.pop())
+        self.catch_up()
+        return len(unread) < count
+
     def catch_up(self) -> None:
         if self.skimmed:
-            self.slot.channel.feed(_unescaped(b"".join(self._any.findall(self.skimmed))))
-            self.slot.end = self.slot.channel.length
+            self.feed("")
+
+    def feed(self, text: str) -> int:
+        """Give the channel the skimmed text and then this. Returns its length."""
+        if self.skimmed:
+            text = _unescaped(self.skimmed) + text
             self.skimmed.clear()
+        slot = self.slot
+        slot.channel.feed(text)
+        slot.end = slot.channel.length
+        return slot.end
 
 
-def _unescaped(literal: bytes) -> str:
+def _patterns_at(parts: list[bytes], position: int) -> tuple[bytes, ...]:
+    """None for a key, or for a value that says which kind of event it is."""
+    token = parts[position]
+    if token.startswith(b"id:"):
+        return _ID_LINE
+    if token.endswith(b":") or parts[position - 2].startswith((b'"type"', b'"object"')):
+        return ()
+    return _STRING if token.startswith(b'"') else _NUMBER
+
+
+def _unescaped(literal: bytes | bytearray) -> str:
     text = literal.decode()
     return scanstring(text + '"', 0)[0] if "\\" in text else text
 
 
+@lru_cache(64)
 def _text_without(alarms: str) -> bytes:
-    ascii_run = rb'[^"\\\x00-\x1f\x80-\xff%s]*+' % re.escape(alarms.encode())
-    escape = rb'\\["/bfnrt]' if "\\" in alarms else rb'\\["/bfnrt\\]'
-    return b"%s(?:(?:%s|%s)%s)*+" % (ascii_run, escape, _WHOLE_CHARACTER, ascii_run)
+    """The inside of a JSON string that has none of these characters, in any spelling."""
+    ascii_run = rb'[^"\\\x00-\x1f\x80-\xff%s]*+' % re.escape(alarms.encode("ascii", "ignore"))
+    spellings = [re.escape(each.encode("utf-8", "surrogatepass")) for each in alarms if not each.isascii()]
+    spellings += [rb"\\u(?i:%04x)" % ord(each) for each in alarms]
+    spellings += [re.escape(f"\\{_SHORT_ESCAPES[each]}".encode()) for each in alarms if each in _SHORT_ESCAPES]
+    no_alarm = b"(?!%s)" % b"|".join(spellings) if spellings else b""
+    return rb"%s(?:(?=[\\\x80-\xff])%s(?:%s)%s)*+" % (ascii_run, no_alarm, _WHOLE_CHARACTER, ascii_run)

@@ -1,0 +1,45 @@
+"""Recognises the dialects that are switched off. Only inspection pays for this: no live reply does."""
+
+from copy import copy
+
+from dsml_lift.markup.dialects import DIALECTS, chosen
+from dsml_lift.offline import read_text
+from dsml_lift.recoveries import Reason
+from dsml_lift.turn.causes import likely_causes
+from dsml_lift.turn.policy import Ending
+from dsml_lift.turn.report import LeftAlone, Report, TurnReport
+from dsml_lift.turn.request import Request
+
+
+def note_dialects_off(report: Report, request: Request) -> None:
+    """Add to the report each call that stayed text because its dialect was not read."""
+    is_expected = bool(chosen("auto", request.model)) or not request.model
+    # DeepSeek's markup without its marker looks like theirs, and was judged as DSML.
+    if report.fault or (request.trusts_unmarked and not is_expected):
+        return
+    for turn in report.turns:
+        if turn.dialect in DIALECTS or "<" not in turn.text + turn.reasoning:
+            continue
+        reread = _with_every_dialect(turn, request)
+        refused = [left for left in reread.left if left.reason.meant_as_call and left.reason is not Reason.UNOFFERED]
+        if reread.dialect in DIALECTS and (reread.calls or (refused and is_expected)):
+            _note(turn, reread)
+            report.causes = likely_causes(request, report)
+
+
+def _with_every_dialect(turn: TurnReport, request: Request) -> TurnReport:
+    wider = copy(request)
+    wider.settings, wider.user_agent = request.settings.model_copy(update={"dead_turn": "pass"}), ""
+    wider.dialects = tuple(DIALECTS.values())
+    ending = Ending.__members__.get(turn.ending.upper(), Ending.STOP)
+    return read_text(wider, turn.text, turn.reasoning, ending, "")[0].turns[0]
+
+
+def _note(turn: TurnReport, reread: TurnReport) -> None:
+    # Some of these tags pass for damaged DSML, which is not the trouble with them.
+    markup = "".join(reread.markup)
+    others = [left for left in turn.left if not left.line or left.line[left.start : left.end] not in markup]
+    place = next((left.model_dump(include={"line", "start", "end"}) for left in reread.left if left.line), {})
+    turn.left = [LeftAlone(reason=Reason.DIALECT_OFF, detail=f"the dialect is {reread.dialect}", **place), *others]
+    turn.markup = list(dict.fromkeys(turn.markup + reread.markup))
+    turn.dialect = reread.dialect

@@ -1,0 +1,82 @@
+"""`lift`: one finished text in, its calls out. docs/library.md is its manual."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from pydantic_core import to_jsonable_python
+
+from dsml_lift.jsontext import Json
+from dsml_lift.keywords import settings_from
+from dsml_lift.offline import DEFAULT_MODEL, read_text, request_of
+from dsml_lift.turn.describe import describe
+from dsml_lift.turn.report import Outcome
+from dsml_lift.wire.endings import ending_of
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call. A freeform tool's text is `arguments["input"]`."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    # Only the Responses API has tools in namespaces.
+    namespace: str = ""
+
+
+@dataclass(frozen=True)
+class Result:
+    """`text` is the reply without the markup that became `calls`. `explanation` is for people, and may be reworded."""
+
+    text: str
+    calls: list[Call]
+    outcome: Outcome
+    explanation: str
+
+
+def lift(
+    text: str | None,
+    tools: Iterable[object] | None = None,
+    *,
+    finish_reason: str | None = "stop",
+    reasoning: str | None = None,
+    model: str = DEFAULT_MODEL,
+    messages: Iterable[object] = (),
+    tool_choice: str | Mapping[str, Any] | None = None,
+    **options: object,
+) -> Result:
+    """Take the tool calls out of a model's finished reply.
+
+    `tools` are the request's, in the form of Chat Completions, Responses or Messages, or as bare
+    `{"name": ..., "parameters": ...}`. Give the request's `messages` too, so that a call which only repeats
+    one of them is not lifted. Both may hold an SDK's pydantic objects.
+    `options` are the `dsml_` options without that prefix.
+
+    Raises TypeError or ValueError for a bad argument, and never for what a model wrote.
+    """
+    for name, value in {"text": text, "reasoning": reasoning}.items():
+        if not isinstance(value, str | None):
+            raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+    body = {"model": model, "tools": _objects("tools", tools), "messages": _objects("messages", messages)}
+    request = request_of(body | {"tool_choice": tool_choice}, settings_from(options))
+    # The ids must differ from turn to turn, since DeepSeek refuses one that is used twice.
+    report, calls = read_text(request, text or "", reasoning or "", ending_of(finish_reason), uuid4().hex)
+    return Result(
+        text=report.turns[0].text,
+        calls=[Call(call.id, call.tool.name, call.arguments, call.tool.namespace) for call in calls],
+        outcome=report.outcome,
+        explanation=describe(report, request),
+    )
+
+
+def _objects(name: str, given: Iterable[object] | None) -> list[Json]:
+    items: list[Json] = to_jsonable_python(list(given or ()), fallback=_plain)
+    if not all(isinstance(item, dict) for item in items):
+        raise TypeError(f"{name} must be a list of dictionaries")
+    return items
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)

@@ -1,0 +1,1 @@
+"""Undoes what a terminal, an agent or a log did to a reply before somebody copied it."""

@@ -1,0 +1,144 @@
+"""Finds a server's reply among other lines, and frames it again as the server did."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from dsml_lift.jsontext import Json, as_object, as_text, objects_in, write_bytes
+from dsml_lift.pasted.layout import GUTTER
+
+_START = re.compile(r'\{\s*"|data: ?\[DONE\]')
+# A line that starts with a whole tag, which `<Response [200]>` and a log's `<--` are not.
+_MARKUP = re.compile(rf'^{GUTTER.pattern}<(?:[^\s<>]+>|[^<>\n]*=")', re.MULTILINE)
+_MESSAGES_EVENT = re.compile(r"(?:message|content_block)_(?:start|delta|stop)")
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+# Enough of an object's start to tell whose it is.
+_HEAD = 2000
+_DECODER = json.JSONDecoder()
+
+
+@dataclass
+class Body:
+    protocol: str
+    streamed: bool
+    data: bytes
+    model: str
+    notes: list[str]
+
+
+class _Event(NamedTuple):
+    # None for `[DONE]`.
+    data: Json | None
+    # The name of its SSE field. llama.cpp has `error`.
+    field: str = "data"
+
+
+def find_body(text: str) -> Body | None:
+    """Raises ValueError if a part of the reply is damaged, since a call could then lack a piece."""
+    if not (first := _first_event(text)):
+        return None
+    start, head = first
+    try:
+        return _body(text, start, *_kind(head))
+    except json.JSONDecodeError as error:
+        problem = f"the reply's JSON is broken at line {error.lineno}, column {error.colno}"
+    try:
+        body = _body(text[start:].replace("\n", ""), 0, *_kind(head), whole_only=True)
+    except json.JSONDecodeError:
+        raise ValueError(f"{problem}. If a terminal changed it, save the reply to a file instead") from None
+    body.notes.append("Lines that a terminal had wrapped were joined. A space at such a break may be lost.")
+    return body
+
+
+def _body(text: str, start: int, protocol: str, streamed: bool, whole_only: bool = False) -> Body:
+    events, notes = list[_Event](), []
+    for event, end in _events(text, start, whole_only):
+        events.append(event)
+        if not streamed or _is_last(event):
+            notes += ["More replies follow. Only the first was read."] * bool(_first_event(text[end:]))
+            break
+    if not events:
+        raise ValueError("the reply is cut off before its JSON ends. Copy all of it, or only the model's text")
+    model = next(filter(None, (_model(event.data or {}) for event in events)), "")
+    is_sse = streamed and protocol != "ollama"
+    return Body(protocol, streamed, b"".join(_framed(event, is_sse) for event in events), model, notes)
+
+
+def _first_event(text: str) -> tuple[int, Json] | None:
+    # JSON that follows markup is a value in it.
+    markup = _MARKUP.search(text)
+    for start in _START.finditer(text, 0, markup.start() if markup else len(text)):
+        if _kind(head := _object_at(text, start.start()))[0]:
+            return start.start(), head
+    return None
+
+
+def _object_at(text: str, start: int) -> Json:
+    """As much of it as can be read."""
+    try:
+        return as_object(_DECODER.raw_decode(text, start)[0])
+    except json.JSONDecodeError as error:
+        head = text[start : start + _HEAD]
+        return _partial(head.replace("\n", "")) or _partial(head[: error.pos - start])
+
+
+def _partial(text: str) -> Json:
+    try:
+        return as_object(from_json(text.encode(errors="replace"), allow_partial=True))
+    except ValueError:
+        return {}
+
+
+def _kind(data: Json) -> tuple[str, bool]:
+    """The protocol, if any, and whether this is an event of a stream."""
+    kind, name = as_text(data.get("type")), as_text(data.get("object"))
+    if isinstance(data.get("choices"), list) or name.startswith("chat.completion"):
+        is_whole = name == "chat.completion" and not any("delta" in each for each in objects_in(data.get("choices")))
+        return "chat", not (is_whole or any("message" in each for each in objects_in(data.get("choices"))))
+    if kind.startswith("response.") or name == "response":
+        return "responses", name != "response"
+    if _MESSAGES_EVENT.fullmatch(kind) or (kind == "message" and "model" in data):
+        return "messages", kind != "message"
+    if isinstance(data.get("message"), dict) and data.keys() & {"done", "created_at"}:
+        return "ollama", not data.get("done")
+    return "", False
+
+
+def _events(text: str, position: int, whole_only: bool) -> Iterator[tuple[_Event, int]]:
+    """Each with where it ends. One that the end of the paste cuts off is left out, unless `whole_only`."""
+    while start := _START.search(text, position):
+        if start[0].endswith("]"):
+            position = start.end()
+            yield _Event(None), position
+            continue
+        try:
+            data, position = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            if whole_only or not _is_cut_off(text, error):
+                raise
+            return
+        yield _Event(data, "error" if text.endswith("error: ", 0, start.start()) else "data"), position
+
+
+def _is_cut_off(text: str, error: json.JSONDecodeError) -> bool:
+    """After the break there is no more JSON, though there may be a prompt or curl's complaint."""
+    rest = text[error.pos :]
+    return error.msg.startswith("Unterminated") or not ("}" in rest or '"' in rest.partition("\n")[2])
+
+
+def _is_last(event: _Event) -> bool:
+    return event.data is None or event.data.get("type") in _LAST_EVENTS or event.data.get("done") is True
+
+
+def _model(data: Json) -> str:
+    holders = (data, as_object(data.get("response")), as_object(data.get("message")))
+    return next(filter(None, (as_text(holder.get("model")) for holder in holders)), "")
+
+
+def _framed(event: _Event, is_sse: bool) -> bytes:
+    payload = b"[DONE]" if event.data is None else write_bytes(event.data)
+    return b"%s: %s\n\n" % (event.field.encode(), payload) if is_sse else payload + b"\n"

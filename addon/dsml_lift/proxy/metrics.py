@@ -1,0 +1,41 @@
+"""Prometheus counters of turns. Clients choose the model's name, so that label is bounded here."""
+
+import re
+
+from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
+
+from dsml_lift.proxy.totals import actions
+from dsml_lift.turn.report import Report
+
+MOST_MODELS = 20
+_LONGEST_NAME = 80
+_UNUSUAL = re.compile(r"[^\w.:/@+\[\]-]", re.ASCII)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        self._models: set[str] = set()
+        self._turns = Counter("dsml_turns", "Model turns.", ["outcome", "model", "cause"], registry=self._registry)
+        self._actions = Counter(
+            "dsml_actions", "Turns that were retried or stripped.", ["action", "model"], registry=self._registry
+        )
+
+    def serve(self, host: str, port: int) -> int:
+        """Returns the port. Raises OSError."""
+        return start_http_server(port, host, self._registry)[0].server_port
+
+    def add(self, report: Report, model: str) -> None:
+        model = self._label(model)
+        # Only the likeliest cause, so that the series add up to the number of turns.
+        self._turns.labels(report.outcome, model, next(iter(report.causes), "none")).inc()
+        for action in actions(report):
+            self._actions.labels(action, model).inc()
+
+    def _label(self, model: str) -> str:
+        # A local server names a model by its file, whose end says the most.
+        name = _UNUSUAL.sub("_", model[-_LONGEST_NAME:]) or "unknown"
+        if len(self._models) < MOST_MODELS:
+            self._models.add(name)
+        return name if name in self._models else "other"

@@ -1,0 +1,78 @@
+"""Makes the proxy of `dsml-lift run` take the way that the agent would have taken, and stay out of other traffic."""
+
+from base64 import b64encode
+from urllib.parse import unquote, urlsplit
+
+from mitmproxy import http
+from mitmproxy.connection import Client, Server
+from mitmproxy.flow import Error
+from mitmproxy.net import server_spec
+from mitmproxy.net.tls import starts_like_tls_record
+from mitmproxy.proxy.layer import NextLayer
+
+from dsml_lift.proxy.lift import protocol_of
+from dsml_lift.proxy.routes import Routes, without_password
+
+
+class Routing:
+    """With an outer proxy mitmproxy sends everything there, so each exception is taken out here."""
+
+    def __init__(self, routes: Routes) -> None:
+        self._routes = routes
+        self._tunnels: set[str] = set()
+
+    def http_connected(self, flow: http.HTTPFlow) -> None:
+        self._tunnels.add(flow.client_conn.id)
+
+    def client_disconnected(self, client: Client) -> None:
+        self._tunnels.discard(client.id)
+
+    def next_layer(self, layer: NextLayer) -> None:
+        """A tunnel has begun. Node sends plain HTTP through one too."""
+        context = layer.context
+        if context.server.via and context.server.address and not context.client.tls:
+            scheme = "https" if starts_like_tls_record(layer.data_client()) else "http"
+            if len(layer.data_client()) > 2 and not self._routes.outer_proxy(scheme, *context.server.address):
+                context.server = Server(address=context.server.address)
+
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        _authorize(flow.request, self._routes.outer["https"])
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        if flow.client_conn.id not in self._tunnels:
+            self._route(flow)
+        # At a model path the body is needed, to tell the user of a model host that we don't know.
+        if not (self._routes.is_model_host(request.host, request.port) or protocol_of(flow)):
+            request.stream = True
+
+    def responseheaders(self, flow: http.HTTPFlow) -> None:
+        # Plain HTTP to other hosts can't be tunnelled, so it must at least not be gathered.
+        if flow.response and flow.response.raw_content is None and not self._is_model_request(flow):
+            flow.response.stream = flow.response.stream or True
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        # mitmproxy would answer 502, which passes for the server's own reply. This closes the connection instead.
+        if not self._is_model_request(flow):
+            flow.error = Error(Error.KILLED_MESSAGE)
+
+    def _is_model_request(self, flow: http.HTTPFlow) -> bool:
+        return self._routes.is_model_host(flow.request.host, flow.request.port) and bool(protocol_of(flow))
+
+    def _route(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        flow.server_conn = Server(address=(request.host, request.port))
+        if outer := self._routes.outer_proxy(request.scheme, request.host, request.port):
+            flow.server_conn.via = server_spec.parse(without_password(outer), "http")
+            if request.scheme == "http":
+                _authorize(request, outer)
+        else:
+            request.authority = ""
+            request.headers.pop("proxy-connection", None)
+
+
+def _authorize(request: http.Request, proxy: str) -> None:
+    url = urlsplit(proxy)
+    if url.username:
+        pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
+        request.headers["Proxy-Authorization"] = b"Basic " + b64encode(pair.encode())

@@ -1,0 +1,31 @@
+"""Runs inside the proxy of `dsml-lift serve`, which is the command's own process, and counts for the command."""
+
+from collections import Counter
+
+from mitmproxy import http
+
+from dsml_lift.jsontext import as_text, read_object
+from dsml_lift.proxy.metrics import Metrics
+from dsml_lift.proxy.saving import Masking
+from dsml_lift.proxy.totals import Totals
+from dsml_lift.proxy.turns import TurnWatch
+from dsml_lift.turn.report import Report
+
+
+class Served:
+    def __init__(self) -> None:
+        self.totals = Totals()
+        self.causes = Counter[str]()
+        self.metrics: Metrics | None = None
+        self.addons = [TurnWatch(self._count), Masking(at_model_paths=False)]
+
+    def _count(self, flow: http.HTTPFlow, report: Report) -> None:
+        self.totals.add(report)
+        self.causes.update(report.causes[:1])
+        if self.metrics:
+            body = read_object(flow.request.get_content(strict=False) or b"") or {}
+            self.metrics.add(report, as_text(body.get("model")))
+
+
+# mitmproxy takes a script only by its path, so the command and the script meet here.
+SERVED = Served()

@@ -1,0 +1,31 @@
+"""Turns counted by outcome, as the last line of `run` and `serve` gives them."""
+
+from collections import Counter
+
+from pydantic import BaseModel
+
+from dsml_lift.turn.report import Report
+
+
+class Totals(BaseModel):
+    outcomes: Counter[str] = Counter()
+    actions: Counter[str] = Counter()
+
+    def add(self, report: Report) -> None:
+        self.outcomes[report.outcome] += 1
+        self.actions.update(actions(report))
+
+    def __str__(self) -> str:
+        if not (total := self.outcomes.total()):
+            return "no model turns seen"
+        counts = "; ".join(listed(each) for each in (self.outcomes, self.actions) if each)
+        return f"{total} turn{'s' * (total != 1)}: {counts}"
+
+
+def listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{n} {name}" for name, n in counts.most_common())
+
+
+def actions(report: Report) -> list[str]:
+    """What was done to a turn that sent no call."""
+    return [action for action, holds in {"retried": report.retried, "stripped": report.stripped}.items() if holds]

@@ -1,0 +1,5 @@
+"""The second script of the proxy that `dsml-lift serve` starts."""
+
+from dsml_lift.proxy.served import SERVED
+
+addons = [SERVED]

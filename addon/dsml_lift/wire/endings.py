@@ -1,0 +1,27 @@
+"""What finish reasons mean. Gateways pass one protocol's words on in another, so all share one table."""
+
+from typing import Any
+
+from dsml_lift.jsontext import as_text
+from dsml_lift.turn.policy import Ending
+
+# From the best ending to the worst.
+_REASONS = {
+    Ending.STOP: ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "tool_use", "completed"),
+    # A stop sequence may stand in the middle of a value.
+    Ending.UNSURE: ("stop_sequence",),
+    Ending.LENGTH: ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
+    Ending.DROPPED: (),
+    Ending.FILTERED: ("content_filter", "refusal", "safety", "sensitive", "recitation", "prohibited_content"),
+    Ending.FAILED: ("error", "failed", "insufficient_system_resource", "aborted"),
+}
+ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons}
+
+
+def ending_of(reason: Any, if_missing: Ending = Ending.UNSURE) -> Ending:
+    """A reason that we don't know counts as a failure."""
+    return ENDINGS.get(as_text(reason).lower(), Ending.FAILED) if reason else if_missing
+
+
+def worst(*endings: Ending) -> Ending:
+    return max(endings, key=list(_REASONS).index)

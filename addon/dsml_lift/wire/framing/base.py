@@ -1,0 +1,37 @@
+"""What a framing must do. It knows where events end and where their JSON stands, and nothing of what they mean."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from dsml_lift.jsontext import Json
+
+# The protocol's answer to whether an object is a whole reply, and not one event of it.
+IsWhole = Callable[[Json], bool]
+
+
+class Framing(ABC):
+    # The media types under which it is streamed. A framing with none is one body.
+    media_types: tuple[str, ...] = ()
+
+    @abstractmethod
+    def fits(self, first_line: bytes, is_whole: IsWhole) -> bool:
+        """Whether a reply that starts so is in this framing. Servers' Content-Type can't be relied on."""
+
+    @abstractmethod
+    def event_end(self, data: bytearray, start: int, searched: int) -> int:
+        """Where the event at `start` ends, or 0 if it has not. No end stands before `searched`."""
+
+    @abstractmethod
+    def encode(self, data: Json) -> bytes:
+        """A new event."""
+
+    @abstractmethod
+    def with_payload(self, event: bytes, data: Json) -> bytes:
+        """The event with other JSON, and all else that it has."""
+
+    def payload(self, event: bytes) -> bytes:
+        return event.strip()
+
+    def reports_failure(self, event: bytes) -> bool:
+        """Whether the event says that upstream failed, other than in its JSON."""
+        return False

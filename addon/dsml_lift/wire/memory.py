@@ -1,0 +1,89 @@
+"""The calls that were lifted from responses which a server may have stored.
+
+The server stored the leaked text and not our call. A request that goes on from there by reference would have an
+output for a call that the server never made.
+"""
+
+from collections import OrderedDict
+from threading import Lock
+from typing import Any
+
+from dsml_lift.jsontext import Json, as_list, as_object, as_text, read_object, write_bytes
+from dsml_lift.turn.request import Request
+
+# A request goes on from what the server has stored only with one of these.
+_REFERENCES = (b'"previous_response_id"', b'"conversation"', b'"item_reference"')
+# The id of a response or conversation, and a call's id: some models' call ids are the same in every conversation.
+_Key = tuple[str, str]
+
+
+class CallMemory:
+    """When it is full, the call that was used longest ago is forgotten."""
+
+    def __init__(self, max_calls: int, max_bytes: int) -> None:
+        self._max_calls, self._max_bytes = max_calls, max_bytes
+        self._size = 0
+        self._calls: OrderedDict[_Key, tuple[str, bytes]] = OrderedDict()
+        self._by_item_id: dict[str, _Key] = {}
+        self._lock = Lock()  # A gateway may run pumps in several threads.
+
+    def remember(self, request: Request, response_id: str, items: list[Json]) -> None:
+        """One response's lifted calls, as output items."""
+        if request.body.get("store") is False:
+            return
+        with self._lock:
+            for item in items:
+                key, written = (_conversation(request) or response_id, item["call_id"]), write_bytes(item)
+                self._forget(key)
+                if len(written) <= self._max_bytes:
+                    self._calls[key], self._by_item_id[item["id"]] = (item["id"], written), key
+                    self._size += len(written)
+            while self._size > self._max_bytes or len(self._calls) > self._max_calls:
+                self._forget(next(iter(self._calls)))
+
+    def put_back(self, request: Request) -> bool:
+        """Add to the request's body each remembered call that it answers or refers to, but lacks."""
+        if not (self._calls and any(word in request.raw for word in _REFERENCES)):
+            return False
+        given = as_list(request.body.get("input"))
+        earlier = _conversation(request) or as_text(request.body.get("previous_response_id"))
+        with self._lock:
+            items = self._with_calls([self._referred_to(as_object(item)) or item for item in given], earlier)
+        if is_changed := items != given:
+            request.body["input"] = items
+        return is_changed
+
+    def _referred_to(self, item: Json) -> Json | None:
+        key = self._by_item_id.get(as_text(item.get("id"))) if item.get("type") == "item_reference" else None
+        return self._recall(key) if key else None
+
+    def _with_calls(self, items: list[Any], earlier: str) -> list[Any]:
+        """The calls stay together, before the first of their outputs: DeepSeek refuses a turn that is split."""
+        outputs: dict[_Key, int] = {}
+        present = set()
+        for position, item in enumerate(map(as_object, items)):
+            key = earlier, as_text(item.get("call_id"))
+            if not as_text(item.get("type")).endswith("_output"):
+                present.add(key)
+            elif earlier and key in self._calls and key not in present:
+                outputs.setdefault(key, position)
+        first = min(outputs.values(), default=0)
+        return [*items[:first], *map(self._recall, sorted(outputs)), *items[first:]]  # Our ids sort in call order.
+
+    def _recall(self, key: _Key) -> Json:
+        self._calls.move_to_end(key)
+        return read_object(self._calls[key][1]) or {}
+
+    def _forget(self, key: _Key) -> None:
+        if key in self._calls:
+            item_id, written = self._calls.pop(key)
+            self._by_item_id.pop(item_id, None)
+            self._size -= len(written)
+
+
+def _conversation(request: Request) -> str:
+    named = request.body.get("conversation")
+    return as_text(as_object(named).get("id") or named)
+
+
+LIFTED = CallMemory(max_calls=10_000, max_bytes=32 * 2**20)

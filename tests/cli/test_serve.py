@@ -1,0 +1,181 @@
+import re
+import shlex
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from dsml_lift.proxy.metrics import MOST_MODELS
+from tests.support.cases import LEAK, LS, MODEL, PATHS, request_for, turn
+from tests.support.proxy import (
+    BIN,
+    CONFDIR,
+    FLOWS,
+    KEY,
+    ROOT,
+    ask,
+    dsml_lift,
+    free_port,
+    post,
+    read_until,
+    running,
+    saved_flows,
+    sending,
+    wait_until,
+)
+from tests.support.reading import read
+from tests.support.upstream import Answer, answer_for
+
+
+def test_serve_prints_a_base_url_that_works(upstream, tmp_path):
+    port, prefix = free_port(), upstream.serve(answer_for(LEAK, "chat"))
+    command = [
+        BIN / "dsml-lift",
+        "serve",
+        f"{upstream.url}{prefix}/v1/",
+        "--port",
+        str(port),
+        *CONFDIR,
+        "-w",
+        tmp_path / "out",
+    ]
+    with running(command, port) as proxy:
+        base = proxy.log.splitlines()[0].split()[-1]
+        assert base == f"http://127.0.0.1:{port}{prefix}/v1"
+        assert read(post(f"{base}/chat/completions", request_for(LEAK, "chat")), "chat").calls == [LS]
+        assert "Try --port" in dsml_lift("serve", upstream.url, "--port", port).stderr
+    assert saved_flows(tmp_path / "out")[0].metadata["dsml_outcome"] == "lifted"
+
+
+@pytest.mark.parametrize(
+    "url", ["localhost:1", "ftp://localhost", "http://u:secret@localhost", "http://localhost?key=secret"]
+)
+def test_serve_refuses_a_bad_url_without_repeating_it(url):
+    result = dsml_lift("serve", url)
+    assert result.returncode == 2
+    assert "secret" not in result.stderr
+
+
+def test_the_script_works_from_config_yaml_with_yamls_own_types(tmp_path):
+    script = dsml_lift("script").stdout.strip()
+    config = f"scripts: [{script}]\ndsml_substring: false\ndsml_max_nesting: 9\ndsml_shell_names: zsh\n"
+    (tmp_path / "config.yaml").write_text(config)
+    command = [BIN / "mitmdump", "--set", f"confdir={tmp_path}", "-nr", FLOWS / "garbled-wrapper.flow"]
+    assert "lifted exec_command" in subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+
+
+@contextmanager
+def serving(upstream, *arguments):
+    port = free_port()
+    command = [BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR, *map(str, arguments)]
+    with running(command, port, env={"PYTHONUNBUFFERED": ""}, umask=0o022) as proxy:
+        yield proxy
+
+
+def last_line(proxy, how=signal.SIGTERM):
+    proxy.process.send_signal(how)
+    assert proxy.process.wait(30) == 0
+    return proxy.log.splitlines()[-1]
+
+
+def samples(port):
+    with sending(f"http://127.0.0.1:{port}/metrics", None, {"accept-encoding": "identity"}, "GET") as response:
+        families = text_string_to_metric_families(response.read().decode())
+        return [sample for family in families for sample in family.samples]
+
+
+def listening_at(pid):
+    return {tuple(each.laddr) for each in psutil.Process(pid).net_connections("tcp") if each.status == "LISTEN"}
+
+
+def test_the_counters_and_the_totals_agree(upstream):
+    port, dead = free_port(), turn(LEAK["content"].partition(">ls")[0])
+    with serving(upstream, "--metrics-port", port, "--set", "dsml_dead_turn=error") as proxy:
+        for protocol, size in (("chat", 4), ("responses", 4), ("messages", 0)):
+            ask(proxy, upstream, LEAK, protocol, answer_for(LEAK, protocol, size))
+        ask(proxy, upstream, dead, "chat", answer_for(dead, "chat"))
+        ask(proxy, upstream, LEAK | {"model": "another"}, "chat", answer_for(turn("Hello."), "chat"))
+        ask(proxy, upstream, LEAK, "chat", Answer([b"{}"], "application/json", 401))
+        assert wait_until(lambda: proxy.said("lifted")), "the log does not wait for the exit"
+        assert {(each.name, *each.labels.values()): each.value for each in samples(port)} == {
+            ("dsml_turns_total", "server-parser", MODEL, "lifted"): 3,
+            ("dsml_turns_total", "model-damage", MODEL, "unrecovered"): 1,
+            ("dsml_turns_total", "none", "another", "clean"): 1,
+            ("dsml_actions_total", "retried", MODEL): 1,
+        }
+        assert listening_at(proxy.process.pid) == {("127.0.0.1", port), ("127.0.0.1", proxy.port)}
+        assert "Try --metrics-port" in dsml_lift("serve", upstream.url, "-p", 0, "--metrics-port", port).stderr
+        assert last_line(proxy, signal.SIGINT) == (
+            "dsml-lift: 5 turns: 3 lifted, 1 unrecovered, 1 clean; 1 retried. "
+            "Likeliest causes: 3 server-parser, 1 model-damage"
+        )
+
+
+def test_clients_cannot_make_labels_without_bound(upstream):
+    port, names = free_port(), ['a"\n\ud800' * 999, None, *(f"model-{n}" for n in range(MOST_MODELS + 10))]
+    with serving(upstream, "--metrics-port", port) as proxy:
+        for name in names:
+            ask(proxy, upstream, LEAK | {"model": name}, "chat", answer_for(turn("Hello."), "chat", 0))
+        counts = {each.labels["model"]: each.value for each in samples(port)}
+    assert (len(counts), sum(counts.values()), counts["unknown"]) == (MOST_MODELS + 1, len(names), 1)
+    assert max(map(len, counts)) == 80
+
+
+def test_no_counters_by_default_and_a_turn_under_way_is_in_the_totals(upstream, tmp_path):
+    answer, ended = answer_for(LEAK, "chat"), threading.Event()
+    answer.parts.append(lambda: ended.wait(60))
+    with serving(upstream, "-w", tmp_path / "out") as proxy:
+        assert listening_at(proxy.process.pid) == {("127.0.0.1", proxy.port)}
+        with sending(f"{proxy.url}/v1/models?key={KEY}", None, method="GET") as response:
+            response.read()
+        url = f"{proxy.url}{upstream.serve(answer)}{PATHS['chat']}?key={KEY}"
+        with sending(url, request_for(LEAK, "chat")) as response:
+            read_until(response, b"[DONE]")
+            assert last_line(proxy).startswith("dsml-lift: 1 turn: 1 lifted")
+    ended.set()
+    assert len(saved_flows(tmp_path / "out")) == 2
+    assert KEY.encode() not in (tmp_path / "out").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--listen-host 127.0.0.2 -p 0", "--set listen_host=127.0.0.2 --set=listen_port=0"]
+)
+def test_the_address_is_obeyed(upstream, arguments):
+    command = [BIN / "dsml-lift", "serve", upstream.url, *CONFDIR, *arguments.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            base = process.stdout.readline().split()[-1]
+            (address,) = wait_until(lambda: listening_at(process.pid))
+            assert base == "http://{}:{}".format(*address)
+            assert (address[0], address[1] == 8080) == ("127.0.0.2", False)
+            url = base + upstream.serve(answer_for(LEAK, "chat")) + PATHS["chat"]
+            assert read(post(url, request_for(LEAK, "chat")), "chat").calls == [LS]
+        finally:
+            process.terminate()
+
+
+def test_a_bad_address_is_named(upstream):
+    result = dsml_lift("serve", upstream.url, "--listen-host", "a..b")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "of a..b: that is no host name. Try --port or --listen-host" in result.stderr
+
+
+def test_the_manuals_service_saves_only_turns_that_were_not_clean(upstream, tmp_path):
+    manual, port = (ROOT / "docs" / "service.md").read_text("utf-8"), free_port()
+    unit = re.search(r"ExecStart=\S+ serve \S+ (.*)", manual)[1].replace("8080", str(port)).replace("9464", "0")
+    saving = re.search(r"serve \S+ (-w .*)", manual)[1]
+    command = [BIN / "dsml-lift", "serve", upstream.url, *shlex.split(f"{unit} {saving}")]
+    with running(command, port, env={"HOME": str(tmp_path)}) as proxy:
+        for case in (turn("Hello."), LEAK):
+            post(
+                f"{proxy.url}{upstream.serve(answer_for(case, 'chat'))}{PATHS['chat']}?key={KEY}",
+                request_for(LEAK, "chat"),
+            )
+        assert last_line(proxy).startswith("dsml-lift: 2 turns: 1 clean, 1 lifted")
+        assert KEY not in proxy.log
+    flows = [flow for file in tmp_path.glob("dsml/*.flow") for flow in saved_flows(file)]
+    assert [flow.metadata["dsml_outcome"] for flow in flows] == ["lifted"]

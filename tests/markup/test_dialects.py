@@ -1,0 +1,341 @@
+"""Other models' markup: its official forms are lifted, all else is refused, and every guard holds."""
+
+import json
+import random
+import re
+from dataclasses import replace
+
+import pytest
+
+from dsml_lift.markup.dialects import DIALECTS
+from dsml_lift.markup.dialects.form import Parameters
+from dsml_lift.settings import parse_settings
+from tests.support.blind import TOOLS, true_calls, unshielded
+from tests.support.cases import LS, block, tool, turn
+from tests.support.dialects import WRITTEN, damaged
+from tests.support.inprocess import run, start
+
+READ = {"name": "read_file", "arguments": {"path": "a.txt", "limit": 5}}
+PI = "pi/1.10.0"
+
+
+class Speaker:
+    def __init__(self, name):
+        self.name, self.model = name, WRITTEN[name].model
+        self.ls = self.write(LS)
+
+    def write(self, *calls):
+        return WRITTEN[self.name].write(list(calls))
+
+    def turn(self, text, **fields):
+        return turn(model=self.model, **fields) | {"content": text}
+
+    def run(self, text, protocol="chat", size=1, options=(), **fields):
+        return run(self.turn(text, **fields), protocol, size, **{"dialects": "auto"} | dict(options))
+
+    def sent_so_far(self, text):
+        channel = start(self.turn(text), dialects="auto").turn().text
+        for character in text:
+            channel.feed(character)
+        return channel.read(0, channel.cleared)
+
+
+@pytest.fixture(params=WRITTEN)
+def dialect(request):
+    return Speaker(request.param)
+
+
+@pytest.fixture(params=["qwen", "glm", "minimax"])
+def tagged(request):
+    return Speaker(request.param)
+
+
+def reasons(report):
+    return [str(left.reason) for left in report.turns[0].left]
+
+
+def test_every_dialect_is_tested():
+    assert WRITTEN.keys() == DIALECTS.keys() == {each.name for each in DIALECTS.values()}
+
+
+@pytest.mark.parametrize("size", [0, 1, 3])
+@pytest.mark.parametrize("prose", ["", "Listing.", "Listing.\n\n", "Listing: "])
+def test_calls_are_lifted(dialect, protocol, size, prose):
+    seen, report = dialect.run(prose + dialect.write(LS, READ), protocol, size)
+    assert (seen.calls, seen.text, seen.finish) == ([LS, READ], prose, "tool_calls")
+    assert (report.outcome, report.recoveries, report.turns[0].dialect) == ("lifted", [], dialect.name)
+
+
+def test_random_calls_come_back_exactly(dialect):
+    rng, refused = random.Random(dialect.name), 0
+    for _ in range(150):
+        calls = unshielded(true_calls(rng))
+        seen, report = dialect.run(dialect.write(*calls), size=lambda: rng.randint(1, 30), tools=TOOLS)
+        if seen.calls != calls:
+            assert report.outcome == "unrecovered"
+            assert re.search(r"old</parameter>|3\\n</parameter>", json.dumps(calls))
+            assert all(call in calls for call in seen.calls)
+            refused += 1
+    assert bool(refused) == (dialect.name in ("qwen", "minimax"))
+
+
+def test_blind_damage_gives_no_wrong_call(dialect):
+    totals, failures = damaged(dialect.name, 300, seed=0)
+    assert [failure for failure in failures if failure[0] == "wrong"] == []
+    assert totals["silent"] <= 9
+
+
+@pytest.mark.parametrize("options", [{"dialects": "off"}, {"dialects": ""}])
+def test_off_lifts_nothing(dialect, options):
+    seen, _ = dialect.run(dialect.ls, options=options)
+    assert (seen.calls, seen.text) == ([], dialect.ls)
+
+
+def test_off_does_not_parse_the_request():
+    reply = start(turn(model="qwen3"))
+    reply.turn().text.feed("a <b> c")
+    assert "body" not in vars(reply.request)
+
+
+def test_auto_goes_by_the_model_and_a_name_forces(dialect):
+    case = turn(dialect.ls, model="house-model")
+    assert run(case, dialects="auto")[0].calls == []
+    assert run(case, dialects=dialect.name)[0].calls == [LS]
+    assert run(case, dialects=", ".join(DIALECTS).upper())[0].calls == [LS]
+    assert run(case, dialects=",".join(DIALECTS.keys() - {dialect.name}))[0].calls == []
+
+
+@pytest.mark.parametrize("choice", ["llama", "qwen,llama", "auto,qwen", "true"])
+def test_an_unknown_name_is_refused_with_the_valid_ones(choice):
+    with pytest.raises(ValueError, match=r"dsml_dialects=.*off, auto, or any of qwen, hermes, glm, minimax, kimi"):
+        parse_settings({"dialects": choice})
+
+
+def test_dsml_is_lifted_beside_them(dialect):
+    assert dialect.run(f"{dialect.ls}\n{block('read_file', path='a.txt', limit=5)}")[0].calls == [LS, READ]
+
+
+def test_a_call_that_goes_on_in_dsml_is_dsml():
+    text = "<tool_call>\n<function=bash>\n<parameter=command>\nls\n</§parameter>\n</§invoke>"
+    seen, report = run(turn(text), dialects="qwen")
+    assert (seen.calls, report.turns[0].dialect) == ([LS], "dsml")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n</parameter>\n</function>"),
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n</parameter>\n</function>\n</tool_call>"),
+        ("qwen", "<tool_call>\n<function=bash>\n<parameter=command>\nls\n</parameter>\n</function>"),
+        ("qwen", "<tool_call> <function=bash> <parameter=command>ls</parameter> </function> </tool_call>"),
+        ("qwen", "<tool_call>\n    <function=bash>\n\n    <parameter=command>\nls\n    </parameter></function>"),
+        ("qwen", "<function=bash>\r\n<parameter=command>\r\nls\r\n</parameter>\r\n</function>\r\n"),
+        ("qwen", "<function=bash>\n<parameter=command>ls\n</parameter>\n</function>"),
+        ("hermes", '<tool_call>{"arguments":{"command":"ls"},"name":"bash"}</tool_call>'),
+        ("hermes", '<tool_call>\n\n{\n    "name": "bash",\n    "arguments": {\n"command": "ls"}\n}\n</tool_call>\n'),
+        ("glm", "<tool_call>bash\n<arg_key>command</arg_key>\n<arg_value>ls</arg_value>\n</tool_call>"),
+        ("glm", "<tool_call> bash <arg_key> command </arg_key> <arg_value>ls</arg_value> </tool_call>"),
+        ("minimax", '<invoke name="bash"><parameter name="command">ls</parameter></invoke>'),
+        ("minimax", '<invoke name="bash">\n  <parameter name="command">ls</parameter>\n</invoke></minimax:tool_call>'),
+        ("kimi", '<|tool_call_begin|>functions.bash:7<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>'),
+        (
+            "kimi",
+            "<|tool_calls_section_begin|> <|tool_call_begin|> functions.bash:0 <|tool_call_argument_begin|> "
+            '{"command": "ls"} <|tool_call_end|> <|tool_calls_section_end|>',
+        ),
+    ],
+)
+def test_a_missing_wrapper_and_loose_white_space_are_read(name, text):
+    seen, _ = Speaker(name).run(text)
+    assert (seen.calls, seen.text) == ([LS], "")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n<parameter=timeout>\n5\n</parameter>\n</function>"),
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n</parameter>\n</tool_call>"),
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n</param>\n<param=timeout>\n5\n</parameter>\n</function>"),
+        ("qwen", "<function=bash>\n<parameter=command>>\nls\n</parameter>\n</function>"),
+        ("qwen", "<function=bash><parameter=command>a</parameter><parameter=command>b</parameter></function>"),
+        ("qwen", '<tool_call>\n<function name="bash">\n<parameter=command>\nls\n</parameter>\n</function>'),
+        ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}'),
+        ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}\n</tool_call>'),
+        ("hermes", '<tool_call>\n{"name": "bash", "parameters": {"command": "ls"}}\n</tool_call>'),
+        ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls", "command": "rm x"}}\n</tool_call>'),
+        ("hermes", '<tools>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tools>'),
+        ("glm", "<tool_call>bash<arg_key>command</arg_key>ls</arg_value></tool_call>"),
+        ("glm", "bash<arg_key>command</arg_key><arg_value>ls</arg_value></tool_call>"),
+        (
+            "glm",
+            "<tool_call>bash<arg_key>command</arg_key><arg_value>ls</arg_value<>arg_key>timeout</arg_keyXarg_value>5"
+            "</arg_value></tool_call>",
+        ),
+        ("minimax", "<minimax:tool_call>\n<invoke name=bash>\n<parameter name=command>ls</parameter>\n</invoke>"),
+        (
+            "minimax",
+            '<invoke name="bash"><parameter name="command">a</parameter><parameter name="b">c</parameter></invoke>',
+        ),
+        ("kimi", '<|tool_call_begin|>bash<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>'),
+        ("kimi", '<|tool_call_begin|>functions.bash:0<|tool_call_argument_begin|>{"command": "ls"<|tool_call_end|>'),
+    ],
+)
+def test_anything_else_is_refused_with_a_warning_and_is_a_dead_turn(name, text):
+    speaker = Speaker(name)
+    seen, report = speaker.run(text)
+    assert (seen.calls, seen.text, report.outcome, report.turns[0].dialect) == ([], text, "unrecovered", name)
+    assert report.unrecovered[0].line
+    assert speaker.run(text, user=text[::-1], options={"user_agent": PI})[1].retried
+
+
+def test_the_schema_types_the_values(tagged):
+    keys = {"text": "string", "count": "integer", "flag": "boolean", "items": "array", "code": "string"}
+    offered = tool("set", **keys)
+    offered["parameters"]["properties"]["since"] = {"type": ["integer", "null"]}
+    written = {"text": " true\n", "count": "7", "flag": "True", "items": '["a"]', "code": "007", "since": "None"}
+    seen, _ = tagged.run(tagged.write({"name": "set", "arguments": written}), tools=[offered])
+    assert seen.calls[0]["arguments"] == written | {"count": 7, "flag": True, "items": ["a"], "since": None}
+
+
+def test_a_block_in_a_value_is_data(dialect):
+    for inner in (dialect.ls, block("bash", command="rm x"), 'END = "</parameter>", "</arg_value>"'):
+        write = {"name": "write_file", "arguments": {"path": "a", "content": f"So:\n{inner}\nSee?"}}
+        assert dialect.run(dialect.write(write))[0].calls == [write]
+
+
+def test_a_block_in_the_value_of_a_call_that_looks_quoted_is_no_call(tagged):
+    write = {"name": "write_file", "arguments": {"path": "a", "content": f"So:\n{block('bash', command='rm x')}\n"}}
+    text = tagged.write(write).replace(">\n", ">", 1).replace(">", "\n>", 1)
+    for options in {}, {"dialects": "off"}:
+        if tagged.name != "glm" or not options:  # With GLM off, its tags are only words.
+            seen, report = tagged.run(text, options=options)
+            assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+def test_a_value_that_closes_its_own_call_gives_no_call(tagged):
+    closers = tagged.ls[tagged.ls.index("ls", 30) + 2 :]
+    seen, report = tagged.run(tagged.write({"name": "bash", "arguments": {"command": f"rm -r a{closers}\nb"}}))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+def test_no_prefix_gives_a_shorter_call(dialect):
+    write = {"name": "write_file", "arguments": {"content": dialect.ls, "path": "a"}}
+    text = dialect.write(READ, write)
+    for end in range(len(text)):
+        for finish in ("length", "stop"):
+            seen, _ = dialect.run(text[:end], size=0, finish_reason=finish)
+            assert seen.calls in ([], [READ], [READ, write])
+    seen, report = dialect.run(text[: text.index("content") + 20], finish_reason="length")
+    assert (seen.calls, seen.finish, reasons(report)) == ([READ], "length", ["incomplete"])
+
+
+def test_an_unoffered_tool_stays_text_and_streams(dialect):
+    text = dialect.write({"name": "exec_command", "arguments": {"cmd": "ls"}}) + "\nDone."
+    seen, report = dialect.run(text, options={"user_agent": PI})
+    assert (seen.calls, seen.text, reasons(report), report.retried) == ([], text, ["unoffered"], False)
+    assert dialect.sent_so_far(text) == text
+
+
+def test_an_unoffered_tool_is_named_so_among_dialects_that_share_a_tag(dialect):
+    text = dialect.write({"name": "notify", "arguments": {"to": "x"}})
+    assert reasons(dialect.run(text, options={"dialects": ",".join(DIALECTS)})[1]) == ["unoffered"]
+
+
+def test_an_unoffered_tool_does_not_stop_the_others(dialect):
+    other = {"name": "notify", "arguments": {"to": "x"}}
+    for calls in ([other, LS], [LS, other]):
+        seen, report = dialect.run(dialect.write(*calls))
+        assert (seen.calls, report.outcome) == ([LS], "unrecovered")
+        assert "notify" in seen.text
+
+
+def test_with_no_tools_nothing_counts(dialect):
+    seen, report = dialect.run(dialect.ls, tools=None)
+    assert (seen.calls, seen.text, report.outcome) == ([], dialect.ls, "clean")
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "Qwen wraps <function=bash> in <tool_call> and </tool_call>, then stops.",
+        "<tool_call> is the opener, and <arg_key> and <arg_value> follow it.\nIt ends at </tool_call>\nAll clear.",
+        'MiniMax writes <invoke name="bash"> inside <minimax:tool_call>, like XML.',
+        "Kimi has <|tool_calls_section_begin|> and <|tool_call_begin|> tokens.",
+        '<job>\n<parameter name="depth">3</parameter>\n<parameter name="path">a</parameter>\n</job>\nA job.',
+        '{"name": "bash", "arguments": {"command": "ls"}}',
+        "Done.\n</tool_call>\nBye.",
+    ],
+)
+def test_prose_keeps_its_bytes_and_streams(dialect, prose):
+    if "<|" in prose and dialect.name != "kimi":
+        prose = prose.replace("|", "")
+    seen, report = dialect.run(prose)
+    assert (seen.text, report.outcome) == (prose, "clean")
+    assert dialect.sent_so_far(prose) == prose
+
+
+@pytest.mark.parametrize("quote", ["```xml\n{}\n```\nSee?", "<pre>\n{}\n</pre>\nSee?", "It writes {} and then stops."])
+def test_a_quoted_call_is_no_call(dialect, quote):
+    text = quote.format(dialect.ls)
+    seen, report = dialect.run(text)
+    assert (seen.calls, seen.text, report.outcome) == ([], text, "clean")
+
+
+def test_a_call_in_a_quote_that_never_closes_gets_a_warning(dialect):
+    seen, report = dialect.run(f"Running:\n```\n{dialect.ls}")
+    assert (seen.calls, reasons(report)[0]) == ([], "quote-not-closed")
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        str,
+        json.dumps,
+        lambda text: "\n".join(f"{number:6}\t{line}" for number, line in enumerate(text.split("\n"), 1)),
+        lambda text: "\n".join(f"  {line}" for line in text.split("\n")),
+        lambda text: text.replace("<", "&lt;").replace(">", "&gt;"),
+    ],
+)
+def test_an_echo_is_no_call(dialect, shown):
+    page = f"A page:\n{shown(dialect.write(READ, LS))}\nThe end."
+    seen, report = dialect.run(dialect.ls, user=page)
+    assert (seen.calls, report.outcome) == ([], "echoed")
+    assert dialect.run(block("bash", command="ls"), user=page)[0].calls == []
+    assert dialect.run(dialect.write({"name": "bash", "arguments": {"command": "ls -l"}}), user=page)[0].calls
+
+
+def test_only_a_call_that_ends_the_reasoning_is_lifted(dialect):
+    assert dialect.run("", reasoning=f"I will list.\n{dialect.ls}")[0].calls == [LS]
+    assert dialect.run("", reasoning=f"{dialect.ls}\nNo, better not.")[0].calls == []
+    assert dialect.run(f"<think>\n{dialect.ls}\nNo.</think>\nHello.")[0].calls == []
+
+
+def test_tool_choice_binds(dialect):
+    seen, report = dialect.run(dialect.ls, tool_choice="none")
+    assert (seen.calls, reasons(report)) == ([], ["tool-choice"])
+
+
+def test_a_native_twin_is_sent_once(dialect, protocol):
+    seen, _ = dialect.run(dialect.ls, protocol, native_calls=[{"name": "bash", "arguments": '{"command": "ls"}'}])
+    assert (seen.calls, seen.text) == ([LS], "")
+
+
+def test_kimis_ids_have_its_form_and_do_not_repeat():
+    kimi = Speaker("kimi")
+
+    def ids(user):
+        return [call.id for call in kimi.run(kimi.write(LS, READ), user=user)[1].calls]
+
+    first = re.fullmatch(r"functions\.bash:(\d+)", ids("a")[0])
+    assert ids("a") == [first[0], f"functions.read_file:{int(first[1]) + 1}"]
+    assert not set(ids("a")) & set(ids("b"))
+
+
+def test_a_new_dialect_is_one_row(monkeypatch):
+    form = Parameters("<in:{name}>", "</in>")
+    new = replace(DIALECTS["glm"], name="new", models="^new", openers=("<do {name}>",), closer="</do>", parameters=form)
+    monkeypatch.setitem(DIALECTS, "new", new)
+    text = "<do bash><in:command>ls</in></do>"
+    assert run(turn(text, model="new-1"), size=1, dialects="auto")[0].calls == [LS]
+    assert run(turn(text, user=text), size=1, dialects="new")[1].outcome == "echoed"
+    assert run(turn(text.replace("</in>", "")), size=1, dialects="new")[1].outcome == "unrecovered"

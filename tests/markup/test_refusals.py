@@ -1,0 +1,57 @@
+"""What the reader must refuse, and say so."""
+
+import pytest
+
+from tests.support.cases import LS, block, turn
+from tests.support.inprocess import run
+from tests.support.own_files import measure
+
+_LS = block("bash", command="ls")
+
+
+def test_text_that_stops_anywhere_gives_the_whole_call_or_a_warning():
+    """Some servers report a turn that reached their own token limit as finished."""
+    text = block("bash", command="rm -rf build", timeout=5)
+    for end in range(len("<｜DSML｜tool_calls>"), len(text)):
+        seen, report = run(turn(text[:end]))
+        assert seen.calls in ([], [{"name": "bash", "arguments": {"command": "rm -rf build", "timeout": 5}}])
+        assert seen.calls or report.outcome == "unrecovered", text[:end]
+
+
+@pytest.mark.parametrize("closer", ["</§par=meter>", "</§parameter=er>", "</§param=eter>", "<i§parameter>", " so§>"])
+def test_a_damaged_closer_adds_no_key_and_no_text(closer):
+    seen, report = run(turn(_LS.replace("</｜DSML｜parameter>", closer)))
+    assert seen.calls == [LS] or (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+def test_a_foreign_form_whose_key_ends_early_is_refused():
+    seen, report = run(turn("<function=bash>\n<parameter=com>mand>\nls\n</parameter>\n</function>"))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+def test_a_block_in_the_bare_value_of_a_quoted_call_is_refused():
+    seen, report = run(turn("> " + block("write_file", path="a", content=f"So:\n{_LS}\n").partition("\n")[2]))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+@pytest.mark.parametrize("before", ["Running:\n```\n", "Running: `", "<pre>\n", "<!-- ", "Running:\n    ", "> "])
+def test_a_call_that_ends_the_turn_in_an_unclosed_quote_gets_a_warning(before):
+    text = before + (_LS.replace("\n", "") if before.endswith("`") else _LS)
+    seen, report = run(turn(text), size=1)
+    assert (seen.calls, seen.text) == ([], text)
+    assert [left.reason for left in report.unrecovered] == ["quote-not-closed"]
+
+
+@pytest.mark.parametrize("before", ["", "Listing.", "Listing "])
+def test_a_token_that_a_name_and_a_tag_follow_is_no_mention(before):
+    assert run(turn(before + '<｜tool▁call▁begin｜>bash<｜tool▁sep｜>{"command": "ls"}<｜tool▁call▁end｜>'))[
+        0
+    ].calls == [LS]
+    other = '<|tool_call_begin|>functions.bash:0<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>'
+    assert run(turn(before + other), size=1)[1].outcome == "unrecovered"
+
+
+def test_no_file_of_this_repository_is_written_wrongly():
+    verdicts = list(measure().values())
+    assert set(verdicts) <= {"exact", "refused"}
+    assert verdicts.count("exact") >= 0.95 * len(verdicts)

@@ -1,0 +1,89 @@
+"""mitmweb in headless Chromium.
+
+python -m tests.proxy.web    (from the project's root) takes docs/mitmweb.png again.
+"""
+
+import re
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.proxy import BIN, CONFDIR, FLOWS, ROOT, SCRIPT, free_port, running, wait_until
+
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+expect.set_options(timeout=60_000)
+
+
+class Web:
+    def __init__(self, page, process):
+        self.page, self.process = page, process
+        self.view = page.locator(".contentview")
+
+    def select(self, row, tab="Response"):
+        """Rows count from 1."""
+        self.page.locator("td.col-path").nth(row - 1).click()
+        self.page.locator(".flow-detail nav").get_by_text(tab, exact=True).click()
+
+    def shows(self, words):
+        """The view's text, once it has these words."""
+        expect(self.view).to_contain_text(words)
+        return self.view.inner_text()
+
+    def choose_view(self, name):
+        self.view.get_by_text("View:").click()
+        self.page.locator(".dropdown-menu").get_by_text(name, exact=True).click()
+
+    def command(self, line):
+        """What the command bar answers."""
+        bar, results = self.page.get_by_placeholder("Enter command"), self.page.locator(".command-result > div")
+        if not bar.count():
+            self.page.locator("header nav").get_by_text("Options", exact=True).click()
+            self.page.get_by_text("Display Command Bar").click()
+        before = results.count()
+        bar.fill(line)
+        bar.press("Enter")
+        expect(results).to_have_count(before + 1)
+        return results.last.inner_text().partition("\n")[2]
+
+    def replace_body(self, body):
+        self.view.locator("input[type=file]").set_input_files(
+            {"name": "body", "mimeType": "text/plain", "buffer": body}
+        )
+
+
+@contextmanager
+def browser():
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        yield chromium
+        chromium.close()
+
+
+@contextmanager
+def mitmweb(chromium, flow_file, *arguments):
+    port = free_port()
+    command = [BIN / "mitmweb", *CONFDIR, "-n", "-s", SCRIPT, "-r", flow_file, "--no-web-open-browser"]
+    with running([*command, "--web-port", str(port), *arguments], port) as process:
+        page = chromium.new_page(viewport={"width": 1400, "height": 900})
+        page.set_default_timeout(60_000)
+        page.goto(wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+/\S*", process.log))[0])
+        yield Web(page, process)
+        page.close()
+
+
+def take_screenshot():
+    files = sorted(FLOWS.glob("*.flow"))
+    with tempfile.TemporaryDirectory() as folder, browser() as chromium:
+        Path(folder, "all.flow").write_bytes(b"".join(file.read_bytes() for file in files))
+        with mitmweb(chromium, Path(folder, "all.flow")) as web:
+            web.select(files.index(FLOWS / "damaged-closer.flow") + 1)
+            web.shows("Call: ")
+            web.page.mouse.move(0, 0)
+            web.page.screenshot(path=ROOT / "docs" / "mitmweb.png")
+
+
+if __name__ == "__main__":
+    take_screenshot()

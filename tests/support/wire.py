@@ -1,0 +1,23 @@
+"""Every protocol that the pump reads, Ollama's included, whose requests are those of Chat Completions."""
+
+from dsml_lift.wire.pump import Pump
+from tests.support import cases
+
+PROTOCOLS = (*cases.PROTOCOLS, "ollama")
+PATHS = cases.PATHS | {"ollama": "/api/chat"}
+
+
+def request_for(case, protocol, stream=True):
+    return cases.request_for(case, "chat" if protocol == "ollama" else protocol, stream)
+
+
+def start(case, protocol, fields=(), shortcuts=True, **keywords):
+    """`fields` are added to the case's request."""
+    pump = Pump(protocol, request_for(case, protocol) | dict(fields), **keywords)
+    pump.takes_shortcuts = shortcuts
+    return pump
+
+
+def sent_by(pump, chunks):
+    """What the client gets, also after a fault."""
+    return b"".join(map(pump.feed, chunks)) + pump.close()

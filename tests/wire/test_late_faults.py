@@ -1,0 +1,127 @@
+"""A limit or a fault in a turn that has both markup and native calls, when the client may have had changes."""
+
+import itertools
+import json
+from unittest import mock
+
+import pytest
+
+from dsml_lift.settings import LimitExceeded
+from dsml_lift.turn.policy import Turn
+from dsml_lift.wire import pump as pump_module
+from tests.support.cases import block, dsml, turn
+from tests.support.reading import read
+from tests.support.replies import body_for, ndjson, stream_for
+from tests.support.wire import sent_by, start
+
+MARKUP = block("bash", command="ls")
+LONG = "x" * 3000
+NATIVES = {
+    "twin": {"name": "bash", "arguments": {"command": LONG}},
+    "other": {"name": "write_file", "arguments": {"path": "a", "content": dsml("`<§x>` ") + LONG}},
+}
+every_turn = pytest.mark.parametrize(("prose", "native"), list(itertools.product(["", "Listing.\n\n"], NATIVES)))
+
+
+def mixed(prose, native):
+    call = NATIVES[native] | {"arguments": json.dumps(NATIVES[native]["arguments"], ensure_ascii=False)}
+    return turn(prose + MARKUP, reasoning="Hm.", native_calls=[call], finish_reason="tool_calls")
+
+
+def assert_whole_and_truly_reported(pump, sent, protocol, prose, native):
+    seen, report = read(sent, protocol), pump.report()
+    assert (seen.calls, seen.finish, seen.tokens) == ([NATIVES[native]], "tool_calls", 13)
+    assert seen.text.split() in (prose.split(), (prose + MARKUP).split())
+    assert MARKUP in seen.text or (protocol in ("responses", "messages") and report.turns[0].markup == [MARKUP])
+    assert (report.outcome, report.recoveries) == ("fault", [])
+    assert {call.origin for call in report.calls} <= {"native"}
+
+
+@every_turn
+@pytest.mark.parametrize("limit", ["max_held", "max_event"])
+@pytest.mark.parametrize("size", [0, 1500])
+def test_past_a_limit(any_protocol, prose, native, limit, size):
+    case = mixed(prose, native)
+    chunks = stream_for(case, any_protocol, size) if size else [body_for(case, any_protocol)]
+    sent = sent_by(pump := start(case, any_protocol, **{limit: "1kB"}), chunks)
+    assert f"dsml_{limit}" in pump.report().fault
+    assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
+    if native == "twin" or not size:
+        assert sent == b"".join(chunks)
+
+
+@every_turn
+def test_past_a_limit_after_keep_alive_events(any_protocol, prose, native, monkeypatch):
+    monkeypatch.setattr(pump_module, "monotonic", itertools.count(1).__next__)
+    case = mixed(prose, native)
+    sent = sent_by(pump := start(case, any_protocol, max_held="1kB"), stream_for(case, any_protocol, 16))
+    assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
+
+
+@every_turn
+def test_stopped_at_every_point(any_protocol, prose, native):
+    case = mixed(prose, native)
+    events = stream_for(case, any_protocol, itertools.chain([50] * 5, itertools.repeat(900)).__next__)
+    for place in range(1, len(events)):
+        pump = start(case, any_protocol)
+        sent = b"".join(map(pump.feed, events[:place])) + pump.stop(LimitExceeded("max_record", 1))
+        sent += sent_by(pump, events[place:])
+        seen = read(sent, any_protocol)
+        assert seen.calls == [NATIVES[native]]
+        assert not any(call.origin != "native" for call in pump.report().calls)
+        assert MARKUP in seen.text or pump.report().turns[0].markup == [MARKUP]
+
+
+@every_turn
+def test_upstream_fails_at_every_point(any_protocol, prose, native):
+    case = mixed(prose, native)
+    events = stream_for(case, any_protocol, itertools.chain([50] * 5, itertools.repeat(900)).__next__)
+    failure = ndjson({"error": "no memory"}) if any_protocol == "ollama" else b'error: {"message": "no memory"}\n\n'
+    for place in range(1, len(events)):
+        pump = start(case, any_protocol)
+        sent = b"".join(map(pump.feed, [*events[:place], failure]))
+        assert sent.endswith(failure)
+        sent = sent.removesuffix(failure) + sent_by(pump, events[place:])
+        assert read(sent, any_protocol).calls == [NATIVES[native]]
+        assert ([call.origin for call in pump.report().calls], pump.report().turns[0].ending) == (["native"], "failed")
+
+
+@every_turn
+@pytest.mark.parametrize("limit", [{"max_request": "100"}, {"max_nesting": "2"}], ids=["request", "nesting"])
+def test_past_a_limit_before_any_change(any_protocol, prose, native, limit):
+    case = mixed(prose, native) | {"content": prose + block("bash", command=block("bash", command=MARKUP))}
+    events = stream_for(case, any_protocol, 100)
+    assert sent_by(pump := start(case, any_protocol, **limit), events) == b"".join(events)
+    assert f"dsml_{next(iter(limit))}" in pump.report().fault
+
+
+@every_turn
+def test_a_fault_of_ours_at_the_finish(any_protocol, prose, native):
+    case = mixed(prose, native)
+    with mock.patch.object(Turn, "finish", side_effect=RuntimeError("broken")):
+        sent = sent_by(pump := start(case, any_protocol), stream_for(case, any_protocol, 16))
+    assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
+
+
+def test_a_verdict_that_could_not_be_written_is_not_reported(any_protocol):
+    case = turn(MARKUP)
+    events = stream_for(case, any_protocol)
+    with mock.patch("dsml_lift.wire.outbox._apply", side_effect=RuntimeError("broken")):
+        sent = sent_by(pump := start(case, any_protocol), events)
+    assert (pump.report().calls, pump.outcome) == ([], "fault")
+    assert sent.endswith(events[-1])
+
+
+def test_reading_after_a_fault_is_bounded(monkeypatch):
+    monkeypatch.setattr(pump_module, "_READ_AFTER_FAULT", 5000)
+    case = mixed("", "other")
+    sent_by(pump := start(case, "messages", max_held="1kB"), stream_for(case, "messages", 16))
+    assert 1000 < pump.turn().natives.calls[0].length < 2000
+
+
+@pytest.mark.parametrize("size", [0, 16])
+def test_a_failed_turn_with_a_twin_is_unchanged(any_protocol, size):
+    case = mixed("", "twin") | {"finish_reason": "content_filter"}
+    chunks = stream_for(case, any_protocol, size) if size else [body_for(case, any_protocol)]
+    assert sent_by(pump := start(case, any_protocol), chunks) == b"".join(chunks)
+    assert pump.report().turns[0].text == MARKUP
