@@ -1,0 +1,62 @@
+"""`dsml-lift run` with no arguments: each real agent's own settings lead to its model, and its tools work as before."""
+
+import socket
+
+import pytest
+
+from tests.agents.programs import claude, codex, opencode, pi, run_agent
+from tests.support.cases import PATHS, block, turn
+from tests.support.proxy import BIN, ROOT, mitmdump
+from tests.support.upstream import Answer, Upstream, answer_for
+
+COULD_NOT_CONNECT = 7
+
+
+def codex_with_network(*setup):
+    (*command, prompt), variables = codex(*setup)
+    return [*command, "-c", "sandbox_workspace_write.network_access=true", prompt], variables
+
+
+every_agent = pytest.mark.parametrize(
+    ("agent", "protocol"), [(codex_with_network, "responses"), (opencode, "chat"), (pi, "chat"), (claude, "messages")]
+)
+
+
+@pytest.fixture
+def outer():
+    with mitmdump(None, scripts=[ROOT / "tests" / "cli" / "outer_proxy.py"], ignore_hosts=".") as proxy:
+        yield proxy
+
+
+def leak_through_run(agent, protocol, folder, upstream, name, command, **variables):
+    """Returns what the leaked command printed."""
+    turns = [turn(block("shell", command=f"({command}) > proof.txt"))]
+
+    def answer(request):
+        if not request.path.partition("?")[0].endswith(PATHS[protocol]):
+            return Answer([b"{}"], "application/json", 404)
+        return answer_for(turns.pop() if turns else turn("All done."), protocol)
+
+    url = f"http://{name}:{upstream.port}{upstream.serve(answer)}"
+    result = run_agent(agent, folder, url, protocol, [BIN / "dsml-lift", "run", "--"], **variables)
+    assert result.stderr.splitlines()[-1] == "dsml-lift: 2 turns: 1 lifted, 1 clean", result.stdout
+    return (folder / "work" / "proof.txt").read_text()
+
+
+@every_agent
+def test_a_local_server_is_found_and_other_ports_are_left_alone(upstream, outer, tmp_path, agent, protocol):
+    with Upstream() as dev_server, socket.socket() as stopped:
+        stopped.bind(("127.0.0.1", 0))
+        page = dev_server.url + dev_server.serve(Answer([b"a page "], "text/plain"))
+        command = f"curl -s {page}; curl -s http://localhost:{stopped.getsockname()[1]}; echo $?"
+        theirs = {"HTTPS_PROXY": outer.url, "NO_PROXY": "localhost,127.0.0.1"}
+        printed = leak_through_run(agent, protocol, tmp_path, upstream, "localhost", command, **theirs)
+    assert printed == f"a page {COULD_NOT_CONNECT}\n"
+    assert f":{upstream.port}" not in outer.log
+
+
+@every_agent
+def test_a_server_behind_a_lone_http_proxy_is_reached(upstream, outer, tmp_path, agent, protocol):
+    printed = leak_through_run(agent, protocol, tmp_path, upstream, "model.test", "echo ran", HTTP_PROXY=outer.url)
+    assert printed == "ran\n"
+    assert f"outer got model.test:{upstream.port}" in outer.log
