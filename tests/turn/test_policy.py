@@ -83,6 +83,30 @@ def test_an_echo_is_found_where_the_markup_lacks_the_calls_words(page, reply, es
     assert run(turn(reply, user=escape(dsml(page))))[1].outcome == "echoed"
 
 
+@pytest.mark.parametrize("key", ["数量", "größe", "_", "n", "t", "x", "all", "meter"])
+@pytest.mark.parametrize("name", ["scroll", "滚动"])
+def test_a_call_with_no_words_in_its_values_is_lifted_among_other_blocks(name, key):
+    page = logged(f"ls {number}" for number in range(1000))
+    case = turn(block(name, **{key: 3}), tools=[tool(name, **{key: "integer"})], user=page)
+    assert run(case)[0].calls == [{"name": name, "arguments": {key: 3}}]
+
+
+def as_entities(text):
+    return html.escape(text).encode("ascii", "xmlcharrefreplace").decode()
+
+
+@pytest.mark.parametrize("escape", [str, json.dumps, lambda text: json.dumps(json.dumps(text)), as_entities])
+@pytest.mark.parametrize(
+    ("key", "on_page"),
+    [("数量", "数量"), ("größe", "größe"), ("_", "_"), ("n", "n"), ("max_rows", "maxRows"), ("maxRows", "max_rows")],
+)
+def test_an_echo_is_found_by_its_key_alone(key, on_page, escape):
+    page = dsml(f'<§invoke>\n<§parameter name="{on_page}" string="false">3</§parameter>\n</§invoke>')
+    case = turn(block("scroll", **{key: 3}), tools=[tool("scroll", **{key: "integer!"})])
+    assert run(case | {"content": page})[0].calls == run(case)[0].calls != []
+    assert run(case | {"user": escape(page)})[1].outcome == "echoed"
+
+
 def test_a_call_is_refused_where_too_much_markup_has_its_words():
     seen, report = run(LEAK | {"user": logged(f"cd {number} && ls" for number in range(1000))})
     assert (seen.calls, report.outcome) == ([], "echoed")

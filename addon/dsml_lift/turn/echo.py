@@ -5,6 +5,7 @@ that have the call's words, only those are parsed, and a call that has too many 
 """
 
 import html
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -27,6 +28,9 @@ _GUTTER = re.compile(r"\n(?:[ \t]*+(?:(?:[\w./-]{1,200}?[:-]|L)?\d++[ \t]*+[:|â†
 # On a line of its own, a closer is not taken for a mention.
 _BLOCK_END = re.compile(r"(?:invoke|calls)>(?![\n<])")
 _WORD = re.compile(r"[A-Za-z0-9]+")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# The letter of an escaped line break or tab is no word.
+_WORD_END = r"(?![A-Za-z0-9])(?<!\\[nrt])"
 _BETWEEN_WORDS = r"(?:[^A-Za-z0-9]|(?<=\\)(?:u[0-9a-fA-F]{4}|[nrt])|(?<=[&#;])\w{1,8}(?=;))+"
 _SOUGHT_WORDS = 8
 # How many times longer escapes and gutters can make a call's markup.
@@ -90,13 +94,22 @@ class Echoes:
 def _searches(raw: RawCall, call: Call) -> list[re.Pattern[str]]:
     """One for the call in any spelling. Resolving may add or decode its words, so one must find its own markup."""
     words = _words_in(strings_in(call.arguments)) or _any_name_of(call)
-    return [words] if words.search(raw.markup) else [words, *filter(None, [_words_in([raw.markup])])]
+    as_written = None if words.search(raw.markup) else _words_in([raw.markup])
+    return [words, as_written] if as_written else [words]
 
 
 def _any_name_of(call: Call) -> re.Pattern[str]:
-    """Markup may lack the tool's name, and then has its keys."""
-    last_words = ("".join(_WORD.findall(name)[-1:]) for name in (call.tool.name, *call.arguments))
-    return re.compile("|".join(last_words), re.IGNORECASE)
+    """Markup may lack the tool's name, and then has its keys. Only whole words count, since every tag has an `n`."""
+    names = {spelling for name in (call.tool.name, *call.arguments) for spelling in _spellings(name) if spelling}
+    return re.compile("|".join(_starting(name) + _WORD_END for name in sorted(names)), re.IGNORECASE)
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """The name, and the last word and the joined words of its forms in JSON and in HTML."""
+    yield name
+    for escaped in (json.dumps(name), name.encode("ascii", "xmlcharrefreplace").decode()):
+        words = _WORD.findall(_CAMEL_HUMP.sub(" ", escaped))
+        yield from [*words[-1:], "".join(words)]
 
 
 def _words_in(texts: Iterable[str]) -> re.Pattern[str] | None:
@@ -105,9 +118,13 @@ def _words_in(texts: Iterable[str]) -> re.Pattern[str] | None:
     if not (words := max(map(_WORD.findall, lines), key=_length, default=[])):
         return None
     first, *rest = words[-_SOUGHT_WORDS:]
-    # `re` finds a pattern fastest if it starts with plain letters, so what precedes them is checked afterwards.
-    start = rf"{first}(?:(?<![A-Za-z]{first})|(?<=\\.{first})|(?<=\\u....{first}))"
-    return re.compile(_BETWEEN_WORDS.join([start, *rest]) + "(?![ ./_-]*+[A-Za-z0-9])")
+    return re.compile(_BETWEEN_WORDS.join([_starting(first), *rest]) + "(?![ ./_-]*+[A-Za-z0-9])")
+
+
+def _starting(word: str) -> str:
+    """`re` finds a pattern fastest if it starts with plain letters, so what precedes them is checked afterwards."""
+    word = re.escape(word)
+    return rf"{word}(?:(?<![A-Za-z]{word})|(?<=\\.{word})|(?<=\\u....{word}))"
 
 
 def _length(words: list[str]) -> int:
