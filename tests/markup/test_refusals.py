@@ -24,6 +24,32 @@ def test_a_damaged_closer_adds_no_key_and_no_text(closer):
     assert seen.calls == [LS] or (seen.calls, report.outcome) == ([], "unrecovered")
 
 
+_PATH = '<§parameter name="path" string="true">a</§parameter>\n'
+_CONTENT = '<§parameter name="content" string="true">'
+
+
+@pytest.mark.parametrize("gap", ["", "\n", "\n\n"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (_PATH, "</§tool_calls>"),
+        (_PATH, "</§invoke>\n</§tool_calls>"),
+        ("", f"{_PATH}</§invoke>"),
+        ("", f"</{_PATH[1:]}</§invoke>"),
+    ],
+)
+def test_a_value_that_is_blank_and_has_no_closer_empties_no_file(before, after, gap):
+    opened = f'<§tool_calls>\n<§invoke name="write_file">\n{before}{_CONTENT}{gap}'
+    seen, report = run(turn(opened + after))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+    closed = run(turn(f"{opened}</§parameter>\n{after}"))[0]
+    assert closed.calls == [{"name": "write_file", "arguments": {"path": "a", "content": gap}}]
+
+
+def test_a_value_in_an_attribute_needs_no_closer():
+    assert run(turn('<§invoke name="bash">\n<§parameter name="command" value="ls">\n</§invoke>'))[0].calls == [LS]
+
+
 def test_a_foreign_form_whose_key_ends_early_is_refused():
     seen, report = run(turn("<function=bash>\n<parameter=com>mand>\nls\n</parameter>\n</function>"))
     assert (seen.calls, report.outcome) == ([], "unrecovered")

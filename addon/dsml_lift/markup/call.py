@@ -186,6 +186,8 @@ class CallReader:
         if not opener.sure_end:
             raise Refusal(Reason.AMBIGUOUS, "a tag is damaged where its value starts", opener)
         self._value = value = read_value(opener, self._context)
+        if not (value.is_closed or value.text.strip() or "value" in opener.attributes):
+            raise Refusal(Reason.AMBIGUOUS, "a value is blank and has no closer, so it may be a false start", opener)
         self._last = value.ending if value.is_closed else Token(opener.end, value.ending.start, Role.TEXT)
         self._note(value.repairs, value.ending)
         return value.text
