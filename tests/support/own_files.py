@@ -17,7 +17,7 @@ def contents():
     """Each file as it is, and once more with the marker where it has the shorthand for it."""
     names = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     for name in names.split("\0")[:-1]:
-        if not name.endswith(".png"):
+        if (ROOT / name).exists() and not name.endswith(".png"):
             text = (ROOT / name).read_bytes().decode(errors="replace")
             yield name, text
             yield from [(f"{name} with markers", dsml(text))] * ("§" in text)
