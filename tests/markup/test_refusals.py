@@ -50,6 +50,29 @@ def test_a_value_in_an_attribute_needs_no_closer():
     assert run(turn('<§invoke name="bash">\n<§parameter name="command" value="ls">\n</§invoke>'))[0].calls == [LS]
 
 
+@pytest.mark.parametrize("marker", ["§", ""])
+@pytest.mark.parametrize("rest", ["", '<§parameter name="timeout" string="false">5</§parameter>\n'])
+def test_a_less_than_sign_opens_no_fragment_for_a_bare_closer_to_end(marker, rest):
+    text = f'<§invoke name="bash">\n<§parameter name="command" string="true">sort < a</>\n{rest}</§invoke>'
+    seen, report = run(turn(text.replace("§", marker)))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+@pytest.mark.parametrize("marker", ["｜DSML｜", ""])
+def test_a_value_may_end_in_a_whole_fragment(marker):
+    arguments = {"path": "a.jsx", "content": "a < b && <><A /></>"}
+    text = block("write_file", **arguments).replace("｜DSML｜", marker)
+    assert run(turn(text))[0].calls == [{"name": "write_file", "arguments": arguments}]
+
+
+def test_an_unmarked_value_that_swallowed_a_required_parameter_is_refused():
+    text = block("write_file", content='<invoke name="x">', path="</parameter> x").replace(
+        "</｜DSML｜parameter>", "", 1
+    )
+    seen, report = run(turn(text.replace("｜DSML｜", "")))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
 def test_a_foreign_form_whose_key_ends_early_is_refused():
     seen, report = run(turn("<function=bash>\n<parameter=com>mand>\nls\n</parameter>\n</function>"))
     assert (seen.calls, report.outcome) == ([], "unrecovered")

@@ -90,10 +90,7 @@ def _starts_inside_tag(call: RawCall, _: Evidence) -> bool:
 def _ends_inside_tag(call: RawCall, _: Evidence) -> bool:
     for text in _texts(call):
         tail = _LIKE_CLOSER.search(_NO_CLOSER.sub(" ", text[-96:]))
-        word = tail and tail["word"]
-        is_balanced = word not in (None, "parameter") and len(re.findall(f"<{word}[ >]", text)) >= text.count(
-            f"</{word}>"
-        )
+        is_balanced = tail and tail["word"] not in (None, "parameter") and _opens_each(tail["word"], text)
         nameless = _NAMELESS_THEN_TAG.search(text)
         closes_nothing = nameless and "<>" not in text[: nameless.start()]  # JSX opens a fragment so.
         if (not tail or is_balanced) and not closes_nothing:
@@ -103,6 +100,12 @@ def _ends_inside_tag(call: RawCall, _: Evidence) -> bool:
         if not any(map(needs.match, rests)):
             return True
     return False
+
+
+def _opens_each(word: str, text: str) -> bool:
+    """Whether the text has an opener for each closer of this word. The `<` of `a < b` opens no JSX fragment."""
+    openers = [f"<{word}>", f"<{word} "] if word else ["<>"]
+    return sum(map(text.count, openers)) >= text.count(f"</{word}>")
 
 
 def _lacks_argument(call: RawCall, evidence: Evidence) -> bool:
@@ -119,6 +122,7 @@ def _is_guessed_and_unfit(call: RawCall, evidence: Evidence) -> bool:
         Recovery.GARBLED_TAG in call.recoveries,
         Recovery.FOREIGN_FORM in call.recoveries,  # No quotes show where its names end.
         is_mixed and re.search("</ ?parameter>", call.markup),
+        Recovery.LOST_MARKER in call.recoveries and any("parameter name=" in text for text in _texts(call)),
         not all(map(_PLAIN_NAME.fullmatch, names)),
     )
     return any(doubts) and not evidence.fits(call.name, call.arguments)
