@@ -73,6 +73,45 @@ def test_an_unmarked_value_that_swallowed_a_required_parameter_is_refused():
     assert (seen.calls, report.outcome) == ([], "unrecovered")
 
 
+_TIMEOUT = '<§parameter name="timeout" string="false">5</§parameter>\n'
+_COMMAND = '<§parameter name="command" string="true">'
+# Each is what stands in a call to bash. It has two readings, or its only one puts part of a tag in the command.
+_DOUBTFUL = {
+    "plain closer, then a shortened one": f"{_COMMAND}3\n</parameter>\n</§oke>\n",
+    "plain closer, then a fused one": f"{_COMMAND}3\n</parameter>\n</{_TIMEOUT[1:]}",
+    "line break, then a closer run into an opener": f"{_COMMAND}EOF\n</§parameter{_TIMEOUT[1:]}",
+    "line break, then a closer run into the next": f"{_COMMAND}EOF\n</§parameterfalse§invoke>\n",
+    "word in place of a closer's start": f"{_TIMEOUT}{_COMMAND}ls又叫DSML｜parameter>\n",
+    "word before a closer that is part of another tag": f"{_COMMAND}lstrue§parameter>\n"
+    + _TIMEOUT.replace("</§", "</§§"),
+    "quote mark that hides an opener": '<§parameter name="timeout" string="true">5</parameter"'
+    f'{_COMMAND}{{"a": 1}}</§parameter>\n',
+    "marker before its closer": f"{_COMMAND}ls .§</parameter>\n",
+    "quote mark in place of a bracket": '<§parameter name="command" string="true""> out</§parameter>\n',
+    "remains of a closer, and a doubled lead": f"{_COMMAND}ls</commandparameter>\n</",
+    "remains of a closer, and a doubled bracket": f"{_COMMAND}ls</allsparameter<",
+}
+
+
+@pytest.mark.parametrize("body", _DOUBTFUL.values(), ids=_DOUBTFUL)
+def test_a_value_whose_edge_is_in_doubt_is_refused(body):
+    seen, report = run(turn(f'<§tool_calls>\n<§invoke name="bash">\n{body}</§invoke>\n</§tool_calls>'))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+@pytest.mark.parametrize("rest", ["", _TIMEOUT])
+def test_a_plain_closer_counts_where_no_tag_after_it_could_be_the_true_one(rest):
+    seen, _ = run(turn(f'<§invoke name="bash">\n{_COMMAND}ls</parameter>\n{rest}</§invoke>'))
+    assert [call["arguments"]["command"] for call in seen.calls] == ["ls"]
+
+
+@pytest.mark.parametrize("remnant", ["", "dsml:"])
+def test_the_closer_of_a_call_named_by_its_tag_closes_no_value(remnant):
+    text = f"<§tool_calls>\n<¶bash>\n{_COMMAND.replace('§', '¶')}ls</¶>\n</¶bash>\n</§tool_calls>"
+    seen, report = run(turn(text.replace("¶", remnant)))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
 def test_a_foreign_form_whose_key_ends_early_is_refused():
     seen, report = run(turn("<function=bash>\n<parameter=com>mand>\nls\n</parameter>\n</function>"))
     assert (seen.calls, report.outcome) == ([], "unrecovered")

@@ -30,6 +30,7 @@ _CLOSER = re.compile(
 _SWALLOWED = re.compile(r'(?:(?!<parameter).)*?</ ?parameter>\s*+<[^<>]*name="([^"\n]{1,80})" string=', re.DOTALL)
 _PARAMETER = re.compile(rf"<(/?)(?:{TRACE}|dsml:)? ?parameter\b[^<>\n]*+>?(?=(\s*+</[^<>\n]*+>\s*+(?:<|\Z))?)")
 _LOOSE_PARAMETER = re.compile(r"(?:\s*+<[^<>=]*+>)*+\s*+[^>`]{0,32}?(?:parameter ?name|name=[^<>]{0,80}string=)")
+_MAY_SWALLOW = {Recovery.LOST_MARKER, Recovery.MARKUP_IN_VALUE}
 _PLAIN_NAME = re.compile(r"[\w.:-]+")
 
 
@@ -96,10 +97,16 @@ def _ends_inside_tag(call: RawCall, _: Evidence) -> bool:
         if (not tail or is_balanced) and not closes_nothing:
             continue
         rests = call.markup.split(f">{text}" if f">{text}" in call.markup else text)[1:]
-        needs = re.compile(f"</{MARKER}") if text.endswith(("<", "</")) else _CLOSER
-        if not any(map(needs.match, rests)):
+        lead = f"</{MARKER}" if text.endswith(("<", "</")) else ""
+        if not any(rest.startswith(lead) and _starts_with_closer(rest, call) for rest in rests):
             return True
     return False
+
+
+def _starts_with_closer(rest: str, call: RawCall) -> bool:
+    """That of a value. The tag that has the tool's name closes the call."""
+    closer = _CLOSER.match(rest)
+    return bool(closer) and not re.match(rf"\s*+<[^<>]*\b{re.escape(call.name)}>", rest)
 
 
 def _opens_each(word: str, text: str) -> bool:
@@ -122,7 +129,7 @@ def _is_guessed_and_unfit(call: RawCall, evidence: Evidence) -> bool:
         Recovery.GARBLED_TAG in call.recoveries,
         Recovery.FOREIGN_FORM in call.recoveries,  # No quotes show where its names end.
         is_mixed and re.search("</ ?parameter>", call.markup),
-        Recovery.LOST_MARKER in call.recoveries and any("parameter name=" in text for text in _texts(call)),
+        call.recoveries & _MAY_SWALLOW and any("parameter name=" in text for text in _texts(call)),
         not all(map(_PLAIN_NAME.fullmatch, names)),
     )
     return any(doubts) and not evidence.fits(call.name, call.arguments)

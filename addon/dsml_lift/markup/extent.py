@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dsml_lift.markup.grammar import STEPS, Refusal, State, Step, closer_repairs
 from dsml_lift.markup.lexer import Token, skip_space, starts_line
 from dsml_lift.markup.signs import OPENER, Sign, Signs
-from dsml_lift.markup.spelling import BRACKETED_TRACE, LEAD, Role
+from dsml_lift.markup.spelling import BARS, BRACKETED_TRACE, LEAD, Role
 from dsml_lift.recoveries import Reason, Recovery
 from dsml_lift.settings import LimitExceeded
 
@@ -140,7 +140,7 @@ class _Walk:
         if tag.is_closer and (tag.ends_like(opener) or (tag.word == opener.name and not tag.marked)):
             is_last = following not in (Sign.END_ARGUMENT, Sign.TEXT, Sign.JSON) or opener is self._signs.opener
             return self._end(tag, Step.END_AT, frozenset()) if tag.marked or is_last else None
-        step, repairs = STEPS.get((State.VALUE, self._signs.of(tag), following), (None, frozenset()))
+        step, repairs = self._row(tag)
         if step is Step.END_BEFORE_UNLESS_NESTED and not (self._fallback or self._needs_closer):
             may_end = self._is_argument(tag) and (tag.sure_start or self._is_habit(tag))
             self._fallback = self._ended_before(tag, repairs) if may_end else None
@@ -156,11 +156,15 @@ class _Walk:
         has_closer = step is not Step.END_BEFORE
         if self._fallback and (self._nest or not has_closer):
             return self._fallback
-        is_exact = self._opener.role is Role.PARAMETER and step is Step.END_AT_IF_GLUED
+        may_hide_closer = not has_closer and tag.slash and Recovery.GARBLED_TAG in tag.damage
+        is_exact = self._opener.role is Role.PARAMETER and (step is Step.END_AT_IF_GLUED or may_hide_closer)
+        is_plain_end = self._opener.marked and not tag.marked
         doubts = {
             "has two possible ends": self._fallback,
             "holds a tag that is never closed": any(each.marked for each in self._nest),
             "holds markup and has no closer": self._needs_closer and not has_closer,
+            "holds the marker that its closer lacks": is_plain_end and self._holds_markup,
+            "may hold its plain closer": is_plain_end and self._may_close(self._lexer.after(tag)),
             "may or may not end in a line break": is_exact and starts_line(self._text, tag.start),
             "ends at a tag that has no clear start": not (tag.sure_start or self._is_habit(tag)),
         }
@@ -170,6 +174,13 @@ class _Walk:
             return self._ended_before(tag, repairs)
         repairs = closer_repairs(tag, self._opener).union([Recovery.MARKUP_IN_VALUE] * self._holds_markup)
         return Value(self._before(tag), tag, True, repairs)
+
+    def _may_close(self, tag: Token) -> bool:
+        step, repairs = self._row(tag)
+        return tag.marked and (step in (Step.END_AT, Step.END_AT_IF_GLUED) or Recovery.FUSED_CLOSER in repairs)
+
+    def _row(self, tag: Token) -> tuple[Step | None, frozenset[Recovery]]:
+        return STEPS.get((State.VALUE, self._signs.of(tag), self._signs.following(tag)), (None, frozenset()))
 
     def _before(self, tag: Token) -> str:
         return self._text[self._opener.end : tag.start]
@@ -185,7 +196,7 @@ class _Walk:
         if spelled[0] == "<":
             return tag.marked and text[self._opener.start + 1] == " " and spelled.startswith(("< ", "</ "))
         nearby = text[max(0, tag.start - _NEARBY) : tag.end + _NEARBY]
-        is_repeated = nearby.count(spelled) > 1 and not re.search(f"[</]{re.escape(spelled)}", nearby)
+        is_repeated = nearby.count(spelled) > 1 and not re.search(f"[</{BARS}]{re.escape(spelled)}", nearby)
         # Alone, `§>` may follow a stray word that took the place of its start.
         is_cut_short = not tag.word and Recovery.GARBLED_TAG not in tag.damage and " " not in self._before(tag)
         return (is_repeated or is_cut_short) and not _LEAD_REMAINS.search(text, max(0, tag.start - 24), tag.start)
