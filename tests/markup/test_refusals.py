@@ -73,6 +73,17 @@ def test_an_unmarked_value_that_swallowed_a_required_parameter_is_refused():
     assert (seen.calls, report.outcome) == ([], "unrecovered")
 
 
+@pytest.mark.parametrize("remnant", ["", "dsml:", "dsml: "])
+@pytest.mark.parametrize("closer", ["</§>\n", ""])
+def test_an_unmarked_value_does_not_swallow_the_next_call(remnant, closer):
+    commands = ["ls", "</parameter> x"]
+    first, second = (f'<§invoke name="bash">\n{_COMMAND}{each}</§parameter>\n' for each in commands)
+    seen, report = run(turn(f"<§calls>\n{first}{closer}{second}</§invoke>\n</§calls>".replace("§", remnant)))
+    sent = [call["arguments"]["command"] for call in seen.calls]
+    assert set(sent) <= set(commands)
+    assert sent == commands or report.outcome == "unrecovered"
+
+
 _TIMEOUT = '<§parameter name="timeout" string="false">5</§parameter>\n'
 _COMMAND = '<§parameter name="command" string="true">'
 # Each is what stands in a call to bash. It has two readings, or its only one puts part of a tag in the command.
@@ -93,9 +104,12 @@ _DOUBTFUL = {
 }
 
 
+@pytest.mark.parametrize("marker", ["｜DSML｜", "｜｜DSML｜｜ "])
 @pytest.mark.parametrize("body", _DOUBTFUL.values(), ids=_DOUBTFUL)
-def test_a_value_whose_edge_is_in_doubt_is_refused(body):
-    seen, report = run(turn(f'<§tool_calls>\n<§invoke name="bash">\n{body}</§invoke>\n</§tool_calls>'))
+def test_a_value_whose_edge_is_in_doubt_is_refused(body, marker):
+    closer = "" if "§invoke>" in body else "</§invoke>\n"
+    text = f'<§tool_calls>\n<§invoke name="bash">\n{body}{closer}</§tool_calls>'
+    seen, report = run(turn(text.replace("§", marker)))
     assert (seen.calls, report.outcome) == ([], "unrecovered")
 
 

@@ -28,6 +28,10 @@ _CLOSER = re.compile(
     r"|\s*+</?(?![\w :]*(?:invoke|calls|name))[\w :.-]++(?:>|\s)"
 )
 _SWALLOWED = re.compile(r'(?:(?!<parameter).)*?</ ?parameter>\s*+<[^<>]*name="([^"\n]{1,80})" string=', re.DOTALL)
+_SWALLOWED_CALL = re.compile(
+    r'(?:(?!<[\w: ]*parameter).)*?</[\w: ]*parameter>(?:\s*+</[^<>]*+>)*+\s*+<[^<>]*invoke name="([^"\n]{1,80})"',
+    re.DOTALL,
+)
 _PARAMETER = re.compile(rf"<(/?)(?:{TRACE}|dsml:)? ?parameter\b[^<>\n]*+>?(?=(\s*+</[^<>\n]*+>\s*+(?:<|\Z))?)")
 _LOOSE_PARAMETER = re.compile(r"(?:\s*+<[^<>=]*+>)*+\s*+[^>`]{0,32}?(?:parameter ?name|name=[^<>]{0,80}string=)")
 _MAY_SWALLOW = {Recovery.LOST_MARKER, Recovery.MARKUP_IN_VALUE}
@@ -121,6 +125,13 @@ def _lacks_argument(call: RawCall, evidence: Evidence) -> bool:
     return any(evidence.declares(call.name, key) for key in missing)
 
 
+def _holds_next_call(call: RawCall, evidence: Evidence) -> bool:
+    """With no marker, only the name of an offered tool tells the next call from data."""
+    texts = _texts(call) if Recovery.LOST_MARKER in call.recoveries else []
+    found = (_SWALLOWED_CALL.match(text) for text in texts if "invoke name=" in text)
+    return any(evidence.offers(each[1]) for each in found if each)
+
+
 def _is_guessed_and_unfit(call: RawCall, evidence: Evidence) -> bool:
     """An unknown tool or key goes to the agent only if it is sure that the model wrote it so."""
     is_mixed = Recovery.LOST_MARKER in call.recoveries and "parameter>" in call.markup and MARKED.search(call.markup)
@@ -150,5 +161,6 @@ _CHECKS: dict[str, Callable[[RawCall, Evidence], bool]] = {
     "a value starts with the rest of a tag": _starts_inside_tag,
     "a value ends in what may be its damaged closer": _ends_inside_tag,
     "a parameter stands in the call and is not among its arguments": _lacks_argument,
+    "a value may hold its own closer and the next call": _holds_next_call,
     "a garbled call does not fit its tool's schema": _is_guessed_and_unfit,
 }
