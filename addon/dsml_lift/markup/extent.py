@@ -196,7 +196,7 @@ class _Walk:
         if spelled[0] == "<":
             return tag.marked and text[self._opener.start + 1] == " " and spelled.startswith(("< ", "</ "))
         nearby = text[max(0, tag.start - _NEARBY) : tag.end + _NEARBY]
-        is_repeated = nearby.count(spelled) > 1 and not re.search(f"[</{BARS}]{re.escape(spelled)}", nearby)
+        is_repeated = nearby.count(spelled) > 1 and not re.search(f"[</{BARS}] ?{re.escape(spelled)}", nearby)
         # Alone, `§>` may follow a stray word that took the place of its start.
         is_cut_short = not tag.word and Recovery.GARBLED_TAG not in tag.damage and " " not in self._before(tag)
         return (is_repeated or is_cut_short) and not _LEAD_REMAINS.search(text, max(0, tag.start - 24), tag.start)
