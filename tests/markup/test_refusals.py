@@ -101,6 +101,11 @@ _DOUBTFUL = {
     "quote mark in place of a bracket": '<§parameter name="command" string="true""> out</§parameter>\n',
     "remains of a closer, and a doubled lead": f"{_COMMAND}ls</commandparameter>\n</",
     "remains of a closer, and a doubled bracket": f"{_COMMAND}ls</allsparameter<",
+    "value moved into its opener": '<§parameter name="command" string="turetrue"></§parameter>\n',
+    "unknown key with no quotes": '<§parameter name=commandinv string="true">ls</§parameter>\n',
+    "line break before a bare end of a closer": f"{_COMMAND}ls>\n§>\nparameter</§invoke>\n",
+    "slash before a plain closer that lacks one": f"{_COMMAND}ls ./<parameter>\n{_TIMEOUT}",
+    "marker before a nameless closer": f"{_COMMAND}ls§</§>\n{_TIMEOUT}",
 }
 
 
@@ -124,6 +129,12 @@ def test_the_closer_of_a_call_named_by_its_tag_closes_no_value(remnant):
     text = f"<§tool_calls>\n<¶bash>\n{_COMMAND.replace('§', '¶')}ls</¶>\n</¶bash>\n</§tool_calls>"
     seen, report = run(turn(text.replace("¶", remnant)))
     assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+@pytest.mark.parametrize(("name", "sent"), [("bash", ["bash"]), ("Sbash", [])])
+def test_a_name_with_no_quotes_must_be_an_offered_tool(name, sent):
+    seen, _ = run(turn(f"<§invoke name={name}>\n{_COMMAND}ls</§parameter>\n</§invoke>"))
+    assert [call["name"] for call in seen.calls] == sent
 
 
 def test_a_foreign_form_whose_key_ends_early_is_refused():

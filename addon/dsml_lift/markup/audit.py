@@ -139,6 +139,7 @@ def _is_guessed_and_unfit(call: RawCall, evidence: Evidence) -> bool:
     doubts = (
         Recovery.GARBLED_TAG in call.recoveries,
         Recovery.FOREIGN_FORM in call.recoveries,  # No quotes show where its names end.
+        any(f"name={name}" in call.markup for name in names),  # Nor here.
         is_mixed and re.search("</ ?parameter>", call.markup),
         call.recoveries & _MAY_SWALLOW and any("parameter name=" in text for text in _texts(call)),
         not all(map(_PLAIN_NAME.fullmatch, names)),

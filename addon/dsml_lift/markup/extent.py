@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dsml_lift.markup.grammar import STEPS, Refusal, State, Step, closer_repairs
 from dsml_lift.markup.lexer import Token, skip_space, starts_line
 from dsml_lift.markup.signs import OPENER, Sign, Signs
-from dsml_lift.markup.spelling import BARS, BRACKETED_TRACE, LEAD, Role
+from dsml_lift.markup.spelling import BARS, BRACKETED_TRACE, LEAD, MARKER, Role
 from dsml_lift.recoveries import Reason, Recovery
 from dsml_lift.settings import LimitExceeded
 
@@ -23,6 +23,8 @@ _QUOTED = re.compile(rf"(.)(?:(?!\1)(?:{_WHOLE_TAG}|\\.|.))*+(?:(?P<closed>\1)|\
 _SENTENCE_GOES_ON = re.compile(r" +[^\W\d]|[,.;:)，。](?:\s|\Z)")
 _LAYOUT_BREAK = re.compile(r"\r?\n[ \t]*\Z")
 _LEAD_REMAINS = re.compile(r"(?:<[^>]*|/)\Z")
+# What a closer that has changed places with its own start leaves at the end of a value.
+_SLASH_OR_MARKER = re.compile(rf"(?:(?P<slash>/)|{MARKER}[{BARS}]? ?)\Z")
 _NEARBY = 20_000
 
 
@@ -158,6 +160,7 @@ class _Walk:
             return self._fallback
         may_hide_closer = not has_closer and tag.slash and Recovery.GARBLED_TAG in tag.damage
         is_exact = self._opener.role is Role.PARAMETER and (step is Step.END_AT_IF_GLUED or may_hide_closer)
+        is_garbled = Recovery.GARBLED_TAG in self._opener.damage
         is_plain_end = self._opener.marked and not tag.marked
         doubts = {
             "has two possible ends": self._fallback,
@@ -165,6 +168,8 @@ class _Walk:
             "holds markup and has no closer": self._needs_closer and not has_closer,
             "holds the marker that its closer lacks": is_plain_end and self._holds_markup,
             "may hold its plain closer": is_plain_end and self._may_close(self._lexer.after(tag)),
+            "may end in a part of its closer": has_closer and self._may_hold_part_of(tag),
+            "may be a part of its opener": is_garbled and tag.start == self._opener.end,
             "may or may not end in a line break": is_exact and starts_line(self._text, tag.start),
             "ends at a tag that has no clear start": not (tag.sure_start or self._is_habit(tag)),
         }
@@ -174,6 +179,12 @@ class _Walk:
             return self._ended_before(tag, repairs)
         repairs = closer_repairs(tag, self._opener).union([Recovery.MARKUP_IN_VALUE] * self._holds_markup)
         return Value(self._before(tag), tag, True, repairs)
+
+    def _may_hold_part_of(self, closer: Token) -> bool:
+        if not (part := _SLASH_OR_MARKER.search(self._before(closer)[-32:])):
+            return False
+        is_damaged = closer_repairs(closer, self._opener) - {Recovery.MARKER_VARIANT}
+        return not closer.slash if part["slash"] else bool(is_damaged)
 
     def _may_close(self, tag: Token) -> bool:
         step, repairs = self._row(tag)
@@ -198,7 +209,8 @@ class _Walk:
         nearby = text[max(0, tag.start - _NEARBY) : tag.end + _NEARBY]
         is_repeated = nearby.count(spelled) > 1 and not re.search(f"[</{BARS}] ?{re.escape(spelled)}", nearby)
         # Alone, `§>` may follow a stray word that took the place of its start.
-        is_cut_short = not tag.word and Recovery.GARBLED_TAG not in tag.damage and " " not in self._before(tag)
+        is_one_word = not re.search(r"\s", self._before(tag))
+        is_cut_short = not tag.word and Recovery.GARBLED_TAG not in tag.damage and is_one_word
         return (is_repeated or is_cut_short) and not _LEAD_REMAINS.search(text, max(0, tag.start - 24), tag.start)
 
     def _refusal(self, reason: Reason, what: str, tag: Token) -> Refusal:
