@@ -102,6 +102,8 @@ _DOUBTFUL = {
     "remains of a closer, and a doubled lead": f"{_COMMAND}ls</commandparameter>\n</",
     "remains of a closer, and a doubled bracket": f"{_COMMAND}ls</allsparameter<",
     "value moved into its opener": '<§parameter name="command" string="turetrue"></§parameter>\n',
+    "word of an opener before the value": '<§parameter name="command" stringtrue">truels</§parameter>\n',
+    "rest of an opener on the next line": '<§parameter name="command">\n="tru\\">ls</§parameter>\n',
     "unknown key with no quotes": '<§parameter name=commandinv string="true">ls</§parameter>\n',
     "line break before a bare end of a closer": f"{_COMMAND}ls>\n§>\nparameter</§invoke>\n",
     "slash before a plain closer that lacks one": f"{_COMMAND}ls ./<parameter>\n{_TIMEOUT}",

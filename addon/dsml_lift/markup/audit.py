@@ -18,7 +18,7 @@ _TAG = re.compile(
 _QUOTED = re.compile(r"""(["`]|(?<!\w\w)')(?:\\.|(?!\1)[^\\\n])*+\1|(?<=\S )\0++(?=[.,;:)]| \S)""")
 _RUNS_ON = re.compile(r"(?:</think>|<｜end▁of▁sentence｜>)[^\0]{0,2000}+\0")
 _SPILLED = re.compile(
-    r"""\n?(?:[^<>\n]{0,60}?(?:\b(?:string|name) ?=[^<>\n]{0,40}|(?:true|false)["”]?)|[^<>\n]{0,12}="\w*"|["“”'])>"""
+    r"""\n?(?:[^<>\n]{0,60}?(?:\b(?:string|name) ?=[^<>\n]{0,40}|(?:true|false)["”]?)|[^<>\n]{0,12}="\w*\W?"|["“”'])>"""
 )
 _LIKE_CLOSER = re.compile(r"(?:</(?P<word>[\w.:-]*+)>|(?:</|aram|meter|｜)(?:(?!</).){0,40}+|<)\s*+\Z", re.DOTALL)
 _NAMELESS_THEN_TAG = re.compile(r"</(?i:dsml)?:?>\s*+<")

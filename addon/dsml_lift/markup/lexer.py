@@ -34,7 +34,7 @@ _INTACT_NAME = re.compile(rf'name=\\?"({_WORD})\\?"(?!(?!string)\w)')
 _STATED = re.compile(r'(?:string\W*|=")(true|false)|(true|false)\W*\Z|string ?=')
 # The ends of a garbled opener that are sure. Any other `>` may be part of the value, or stand before more of the tag.
 _SURE_END = re.compile(
-    r"""(?<!true)(?<!false)(?:true|false)(?:["”]|\\")>"""
+    r"""(?<!true)(?<!false)(?:true|false)(?:["”]|\\")>(?!(?:true|false)[^<])"""
     r'|string="(?!true|false)(?:[true]{3,5}|[false]{4,6}|.rue|t.ue|tr.e|.alse|f.lse|fa.se|fal.e)">'
     r"""|(?:\W(?:true|false)(?:"")?|string=""|name=["']?[\w.:-]++["']?)>(?=[\w/.])(?!true|false)"""
 )
