@@ -142,7 +142,7 @@ class _Walk:
         if tag.is_closer and (tag.ends_like(opener) or (tag.word == opener.name and not tag.marked)):
             is_last = following not in (Sign.END_ARGUMENT, Sign.TEXT, Sign.JSON) or opener is self._signs.opener
             return self._end(tag, Step.END_AT, frozenset()) if tag.marked or is_last else None
-        step, repairs = self._row(tag)
+        step, repairs = self._row(tag, following)
         if step is Step.END_BEFORE_UNLESS_NESTED and not (self._fallback or self._needs_closer):
             may_end = self._is_argument(tag) and (tag.sure_start or self._is_habit(tag))
             self._fallback = self._ended_before(tag, repairs) if may_end else None
@@ -181,17 +181,18 @@ class _Walk:
         return Value(self._before(tag), tag, True, repairs)
 
     def _may_hold_part_of(self, closer: Token) -> bool:
-        if not (part := _SLASH_OR_MARKER.search(self._before(closer)[-32:])):
+        tail = max(self._opener.end, closer.start - 32)
+        if not (part := _SLASH_OR_MARKER.search(self._text, tail, closer.start)):
             return False
         is_damaged = closer_repairs(closer, self._opener) - {Recovery.MARKER_VARIANT}
         return not closer.slash if part["slash"] else bool(is_damaged)
 
     def _may_close(self, tag: Token) -> bool:
-        step, repairs = self._row(tag)
+        step, repairs = self._row(tag, self._signs.following(tag))
         return tag.marked and (step in (Step.END_AT, Step.END_AT_IF_GLUED) or Recovery.FUSED_CLOSER in repairs)
 
-    def _row(self, tag: Token) -> tuple[Step | None, frozenset[Recovery]]:
-        return STEPS.get((State.VALUE, self._signs.of(tag), self._signs.following(tag)), (None, frozenset()))
+    def _row(self, tag: Token, following: Sign) -> tuple[Step | None, frozenset[Recovery]]:
+        return STEPS.get((State.VALUE, self._signs.of(tag), following), (None, frozenset()))
 
     def _before(self, tag: Token) -> str:
         return self._text[self._opener.end : tag.start]
