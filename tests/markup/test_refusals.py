@@ -7,6 +7,8 @@ from tests.support.inprocess import run
 from tests.support.own_files import measure
 
 _LS = block("bash", command="ls")
+_TIMEOUT = '<§parameter name="timeout" string="false">5</§parameter>\n'
+_COMMAND = '<§parameter name="command" string="true">'
 
 
 def test_text_that_stops_anywhere_gives_the_whole_call_or_a_warning():
@@ -51,9 +53,9 @@ def test_a_value_in_an_attribute_needs_no_closer():
 
 
 @pytest.mark.parametrize("marker", ["§", ""])
-@pytest.mark.parametrize("rest", ["", '<§parameter name="timeout" string="false">5</§parameter>\n'])
+@pytest.mark.parametrize("rest", ["", _TIMEOUT])
 def test_a_less_than_sign_opens_no_fragment_for_a_bare_closer_to_end(marker, rest):
-    text = f'<§invoke name="bash">\n<§parameter name="command" string="true">sort < a</>\n{rest}</§invoke>'
+    text = f'<§invoke name="bash">\n{_COMMAND}sort < a</>\n{rest}</§invoke>'
     seen, report = run(turn(text.replace("§", marker)))
     assert (seen.calls, report.outcome) == ([], "unrecovered")
 
@@ -84,8 +86,6 @@ def test_an_unmarked_value_does_not_swallow_the_next_call(remnant, closer):
     assert sent == commands or report.outcome == "unrecovered"
 
 
-_TIMEOUT = '<§parameter name="timeout" string="false">5</§parameter>\n'
-_COMMAND = '<§parameter name="command" string="true">'
 # Each is what stands in a call to bash. It has two readings, or its only one puts part of a tag in the command.
 _DOUBTFUL = {
     "plain closer, then a shortened one": f"{_COMMAND}3\n</parameter>\n</§oke>\n",
