@@ -2,10 +2,10 @@
 
 from copy import copy
 
+from dsml_lift.explain.causes import likely_causes
 from dsml_lift.markup.dialects import DIALECTS, chosen
 from dsml_lift.offline import read_text
 from dsml_lift.recoveries import Reason
-from dsml_lift.turn.causes import likely_causes
 from dsml_lift.turn.policy import Ending
 from dsml_lift.turn.report import LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request

@@ -7,10 +7,10 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
+from dsml_lift.explain.describe import describe
 from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_from
 from dsml_lift.offline import DEFAULT_MODEL, read_text, request_of
-from dsml_lift.turn.describe import describe
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.endings import ending_of
 

@@ -1,9 +1,9 @@
 """Runs a turn that comes with no HTTP exchange: from a caller's text and tools, in whatever protocol's form."""
 
+from dsml_lift.explain.causes import likely_causes
 from dsml_lift.jsontext import Json, as_object, as_text, objects_in, write_bytes
 from dsml_lift.resolve.calls import Call
 from dsml_lift.settings import LimitExceeded, Settings
-from dsml_lift.turn.causes import likely_causes
 from dsml_lift.turn.policy import Ending, Turn
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request

@@ -58,7 +58,7 @@ def those_that_hold(conditions: Mapping[Recovery, object]) -> frozenset[Recovery
 
 
 class Reason(StrEnum):
-    """Why markup was left as text."""
+    """Why markup was left as text, or a turn gave no call that can run."""
 
     INCOMPLETE = "incomplete"
     AMBIGUOUS = "ambiguous"
@@ -75,6 +75,11 @@ class Reason(StrEnum):
     RUN_ON = "run-on"
     STRAY_MARKER = "stray-marker"
     DIALECT_OFF = "dialect-off"
+    SPOILED = "spoiled"
+    EMPTY = "empty"
+    SWALLOWED = "swallowed"
+    EXAMPLE = "example"
+    AFTER_LOST = "after-lost"
     ECHOED = "echoed"
     QUOTED = "quoted"
     MENTIONED = "mentioned"
@@ -83,6 +88,18 @@ class Reason(StrEnum):
     @property
     def meant_as_call(self) -> bool:
         return self not in (Reason.ECHOED, Reason.QUOTED, Reason.MENTIONED, Reason.DRAFT)
+
+
+class Problem(StrEnum):
+    """What is wrong with an attempt that is worth asking again for."""
+
+    LOST_CALL = "lost-call"
+    SPOILED_CALL = "spoiled-call"
+    EMPTY_TURN = "empty-turn"
+    EMPTY_BLOCK = "empty-block"
+    SWALLOWED_CALL = "swallowed-call"
+    UNWANTED_CALL = "unwanted-call"
+    POSSIBLE_EXAMPLE = "possible-example"
 
 
 class NotACall(Exception):

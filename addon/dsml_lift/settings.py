@@ -55,15 +55,21 @@ class Settings(BaseModel):
     history: Literal["keep", "clean"] = _option(
         "keep", help="Leaked markup in a request's earlier assistant messages: keep or clean."
     )
+    retries: int = _option("3", ge=0, help="How many more requests a broken turn may cost; 0 never asks again.")
     dead_turn: Literal["auto", "pass", "error"] = _option(
         "auto",
-        help="How a turn ends when its markup yields no call: pass, error, or auto, "
-        "which makes a known agent retry up to three times.",
+        help="What becomes of a broken turn: auto asks upstream again, pass sends it on, "
+        "and error ends it in an error if its markup yields no call.",
     )
     no_tools: Literal["auto", "call", "strip", "text"] = _option(
         "auto",
         help="What markup becomes when the request offers no tools: call, strip, text, or auto, "
-        "which is strip for a known agent and call for other programs.",
+        "which asks upstream for text.",
+    )
+    native_calls: Literal["auto", "live"] = _option(
+        "auto",
+        help="auto holds the server's own calls until the turn ends, so that a broken one can be replaced. "
+        "live streams them untouched.",
     )
     websocket: Literal["auto", "allow"] = _option(
         "auto", help="A WebSocket is not lifted. auto refuses Codex's, so that it uses HTTP; allow lets it through."
@@ -72,7 +78,10 @@ class Settings(BaseModel):
         "off", help=f"Other models' markup to lift: off, auto, or any of {', '.join(DIALECTS)}, with commas."
     )
     keepalive: float = _option(
-        "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while text is held; 0 for none."
+        "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while the client waits; 0 for none."
+    )
+    deadline: float = _option(
+        "3600", gt=0, allow_inf_nan=False, help="Seconds that upstream may stay silent before we stop waiting for it."
     )
     keep_credentials: bool = _option(
         "false", help="Save credentials in headers and URLs with -w, for client replay: true or false."

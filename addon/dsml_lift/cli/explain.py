@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.explain.describe import describe
+from dsml_lift.explain.explanation import dialect_of, explain
 from dsml_lift.jsontext import Json, as_object, as_text, objects_in, read_value
 from dsml_lift.keywords import settings_assigned
 from dsml_lift.markup.dialects import DIALECTS
@@ -18,8 +20,6 @@ from dsml_lift.pasted.layout import unfenced
 from dsml_lift.pasted.paste import decoded, read_paste
 from dsml_lift.printable import one_line
 from dsml_lift.settings import Settings
-from dsml_lift.turn.describe import describe
-from dsml_lift.turn.explanation import dialect_of, explain
 from dsml_lift.turn.policy import Ending
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request

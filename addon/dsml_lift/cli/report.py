@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from dsml_lift.explain.explanation import diagnosis, dialect_of, repair
+from dsml_lift.explain.glossary import REASONS
 from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_assigned
 from dsml_lift.printable import one_line
 from dsml_lift.proxy.files import FileProblem, SavedTurn, read_turns
-from dsml_lift.turn.explanation import diagnosis, dialect_of, repair
-from dsml_lift.turn.glossary import REASONS
 
 _LARGE_FILE = 10 * 2**20
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 
 from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.explain.causes import likely_causes
 from dsml_lift.proxy import record
 from dsml_lift.proxy.lift import rewrite, start_reply
 from dsml_lift.settings import Settings
-from dsml_lift.turn.causes import likely_causes
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
 

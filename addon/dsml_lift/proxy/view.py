@@ -5,12 +5,12 @@ from typing import Any
 
 from mitmproxy import contentviews, http
 
+from dsml_lift.explain.describe import describe
 from dsml_lift.printable import printable
 from dsml_lift.proxy import record
 from dsml_lift.proxy.findings import examine
 from dsml_lift.proxy.lift import CannotLift, has_turn
 from dsml_lift.settings import Settings
-from dsml_lift.turn.describe import describe
 
 NAME = "DSML"
 ORIGINAL = "DSML-original"

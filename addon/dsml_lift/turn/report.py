@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dsml_lift.recoveries import Reason
+from dsml_lift.recoveries import Problem, Reason
 
 # From the most to the least in need of attention.
-Outcome = Literal["fault", "unrecovered", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"]
+Outcome = Literal["fault", "unrecovered", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"]
 Delivery = Literal["", "sent", "broken", "offline"]
 
 
@@ -19,7 +19,7 @@ class CallReport(BaseModel):
     offered: bool = True
     recoveries: list[str] = []
     steps: list[str] = []
-    # The client did not get its end, so it did not run.
+    # The client did not get it in a form that can run.
     withheld: bool = False
 
 
@@ -42,7 +42,7 @@ class TurnReport(BaseModel):
     ended_with_error: bool = False
     # The message of that error.
     error: str = ""
-    # Which failed attempt at its request this is, from 1. It is 0 where attempts are not counted.
+    # Only in records of 0.1.0, where the agent retried: which failed attempt at its request this is, from 1.
     attempt: int = 0
     # Markup was removed and no call was sent, because the request offered no tools.
     stripped: bool = False
@@ -53,16 +53,31 @@ class TurnReport(BaseModel):
     # For each repair of a tag, the first line that needed it and where the tag stands in it.
     repaired: dict[str, tuple[str, int, int]] = {}
 
-    @property
-    def gave_up(self) -> bool:
-        """Its request had had all its retries, so it went out as it was."""
-        return bool(self.attempt) and not self.ended_with_error
+
+class AttemptReport(BaseModel):
+    """One request to upstream, and what came of it."""
+
+    # It had a note at the end of its history.
+    has_note: bool = False
+    problem: Problem | None = None
+    # Why a later attempt gave no turn that could be used, such as "HTTP 429".
+    failure: str = ""
+    # The client got this attempt's calls or answer.
+    delivered: bool = False
+    # As upstream counted them, if it did.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    # The attempt on its own, as it would have gone out.
+    turn: TurnReport | None = None
 
 
 class Report(BaseModel):
-    """One reply. It has several turns when a chat request asks for several choices."""
+    """One client request."""
 
+    # What the client got. There are several when a chat request asks for several choices.
     turns: list[TurnReport] = []
+    # Every request to upstream, if there was more than one or the only one had a problem.
+    attempts: list[AttemptReport] = []
     causes: list[str] = []
     # Why the reply, or the rest of it, was passed on unread.
     fault: str = ""
@@ -84,11 +99,27 @@ class Report(BaseModel):
 
     @property
     def retried(self) -> bool:
+        """Upstream was asked again, or the turn ended in our error so that the client would ask."""
+        return self.extra_requests > 0 or self.ended_with_error
+
+    @property
+    def ended_with_error(self) -> bool:
         return any(turn.ended_with_error for turn in self.turns)
 
     @property
+    def extra_requests(self) -> int:
+        return len(self.attempts[1:])
+
+    @property
+    def rescued(self) -> bool:
+        return any(attempt.delivered for attempt in self.attempts[1:])
+
+    @property
     def gave_up(self) -> bool:
-        return any(turn.gave_up for turn in self.turns)
+        """Asking again did not help, so the first reply went out."""
+        if self.extra_requests:
+            return not self.rescued
+        return any(turn.attempt and not turn.ended_with_error for turn in self.turns)
 
     @property
     def stripped(self) -> bool:
@@ -99,6 +130,7 @@ class Report(BaseModel):
         found: dict[Outcome, bool] = {
             "fault": bool(self.fault),
             "unrecovered": bool(self.unrecovered),
+            "rescued": self.rescued,
             "unresolved": any(not call.offered for call in self.calls),
             "lifted": any(call.origin == "lifted" for call in self.calls),
             "mended": any(call.origin == "mended" for call in self.calls),

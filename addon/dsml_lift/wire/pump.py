@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any
 
+from dsml_lift.explain.causes import likely_causes
+from dsml_lift.explain.describe import describe
 from dsml_lift.jsontext import read_object, write_bytes
 from dsml_lift.keywords import settings_from
 from dsml_lift.settings import LimitExceeded, Settings
-from dsml_lift.turn.causes import likely_causes
-from dsml_lift.turn.describe import describe
 from dsml_lift.turn.history import cleaned_request
 from dsml_lift.turn.policy import Turn
 from dsml_lift.turn.report import Outcome, Report, TurnReport

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill, indent
 from unicodedata import east_asian_width
 
+from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
 from dsml_lift.printable import one_line, printable
 from dsml_lift.recoveries import Reason
-from dsml_lift.turn.explanation import Explanation, Where, explain, is_suspect
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from dsml_lift.explain.causes import CAUSES
+from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.jsontext import read_value
 from dsml_lift.recoveries import Reason
-from dsml_lift.turn.causes import CAUSES
-from dsml_lift.turn.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
 
