@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from dsml_lift.recoveries import Reason
 from dsml_lift.settings import LimitExceeded
@@ -135,6 +135,22 @@ _HISTORY_TAGS = 1000
 _HISTORY_CHARACTERS = 100_000
 # An exception that nobody planned for is reported as its repr.
 _REPR = re.compile(r"\w+\(")
+
+
+class Reported(Protocol):
+    """What diagnosis needs of an exchange."""
+
+    @property
+    def request(self) -> Request: ...
+
+    def report(self) -> Report: ...
+
+
+def diagnosed(exchange: Reported) -> Report:
+    """The exchange's report, with its likely causes."""
+    report = exchange.report()
+    report.causes = likely_causes(exchange.request, report)
+    return report
 
 
 def likely_causes(request: Request, report: Report) -> list[str]:
