@@ -8,8 +8,8 @@ import pytest
 from dsml_lift.explain import causes
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.explanation import explain
-from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
-from dsml_lift.recoveries import Reason, Recovery
+from dsml_lift.explain.glossary import OUTCOMES, PROBLEMS, REASONS, RECOVERIES
+from dsml_lift.recoveries import Problem, Reason, Recovery
 from dsml_lift.turn.report import Outcome
 from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, tool, turn
 from tests.support.inprocess import run, start
@@ -39,7 +39,8 @@ def finished(case, protocol="chat", chunks=None, **options):
 
 
 @pytest.mark.parametrize(
-    ("names", "sentences"), [(Recovery, RECOVERIES), (Reason, REASONS), (Outcome.__args__, OUTCOMES)]
+    ("names", "sentences"),
+    [(Recovery, RECOVERIES), (Reason, REASONS), (Problem, PROBLEMS), (Outcome.__args__, OUTCOMES)],
 )
 def test_every_name_has_its_sentence(names, sentences):
     assert set(sentences) == set(names)
@@ -132,7 +133,7 @@ def test_a_native_call_that_runs_on_is_marked_in_its_value_and_is_not_called_tex
     assert (found.diagnoses[0].cause, "check what it wrote" in found.diagnoses[0].step) == ("run-on", True)
     report.calls[0].withheld, report.delivery = True, "sent"
     assert "it did not run" in explain(report).diagnoses[0].step
-    assert explain(report).agent_got == "The text and no call."
+    assert explain(report).agent_got == "The text, no call that can run and 1 that can't."
 
 
 @pytest.mark.parametrize("delivery", ["", "offline", "broken", "sent"])

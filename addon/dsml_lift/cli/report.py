@@ -5,11 +5,14 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dsml_lift.explain.attempts import Attempt, attempts_of
+from dsml_lift.explain.cost import Cost, cost_of
 from dsml_lift.explain.explanation import diagnosis, dialect_of, repair
-from dsml_lift.explain.glossary import REASONS
+from dsml_lift.explain.glossary import PROBLEMS, REASONS
 from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_assigned
 from dsml_lift.printable import one_line
@@ -32,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
     except ValueError as error:
         print(f"dsml-lift: {error}", file=sys.stderr)
         return 2
-    turns, problems = [], []
+    turns, problems, cost = [], [], Cost()
     for file in options.files:
         for found in read_turns(file, settings, _progress(file)):
             if isinstance(found, FileProblem):
@@ -40,7 +43,8 @@ def main(options: argparse.Namespace) -> int:
                 print(one_line(f"dsml-lift: {file}: {found}", 1000), file=sys.stderr)
             else:
                 turns.append(_row(file, found))
-    summary = _summarise(turns) | {"problems": problems}
+                cost.add(found.report)
+    summary = _summarise(turns) | {"extra": cost.model_dump(), "problems": problems}
     print(json.dumps(summary, indent=2) if options.json else _tables(summary), flush=True)
     return 1 if problems else 0
 
@@ -69,7 +73,7 @@ def _row(file: Path, turn: SavedTurn) -> Json:
         "outcome": found.outcome,
         "leaked": found.leaked,
         "recorded": turn.recorded,
-        "calls": [call.name for call in found.calls if call.origin != "native"],
+        "calls": [call.name for call in found.calls if call.origin != "native" or found.rescued],
         "reasons": list(dict.fromkeys(str(left.reason) for left in found.unrecovered)),
         "recoveries": found.recoveries,
         "causes": found.causes,
@@ -78,6 +82,8 @@ def _row(file: Path, turn: SavedTurn) -> Json:
         "retried": found.retried,
         "gave_up": found.gave_up,
         "stripped": found.stripped,
+        "attempts": list(map(asdict, attempts_of(found))),
+        "extra": cost_of(found).model_dump(),
     }
 
 
@@ -94,6 +100,7 @@ def _summarise(turns: list[Json]) -> Json:
         ],
         "outcomes": _counts(turn["outcome"] for turn in turns),
         "reasons": _counts(name for turn in turns for name in turn["reasons"]),
+        "broken_attempts": _counts(each["problem"] for turn in turns for each in turn["attempts"] if each["problem"]),
         "recoveries": _counts(name for turn in turns for name in turn["recoveries"]),
         "causes": causes,
         "advice": {name: {"why": diagnosis(name).why, "step": diagnosis(name).step} for name in causes},
@@ -113,6 +120,7 @@ def _tables(summary: Json) -> str:
     ]
     rates = [(r["model"], r["host"], r["turns"], r["leaked"], f"{r['rate']:.1%}") for r in summary["leak_rates"]]
     reasons = [(name, count, REASONS[name]) for name, count in summary["reasons"].items()]
+    broken = [(name, count, PROBLEMS[name]) for name, count in summary["broken_attempts"].items()]
     recoveries = [(name, count, repair(name)) for name, count in summary["recoveries"].items()]
     causes = [
         row
@@ -121,13 +129,36 @@ def _tables(summary: Json) -> str:
     ]
     tables: dict[tuple[str, ...], list[Any]] = {
         ("File", "Flow", "Protocol", "Model", "Dialect", "Outcome", "Calls and reasons"): turns,
+        ("File", "Flow", "Attempt", "Note", "Result", "Why", "Tokens in", "Tokens out"): _attempts(summary["turns"]),
         ("Model", "Host", "Turns", "Leaked", "Rate"): rates,
         ("Outcome", "Turns"): list(summary["outcomes"].items()),
         ("Reason", "Turns", "Meaning"): reasons,
+        ("Problem", "Attempts", "Meaning"): broken,
         ("Recovery", "Turns", "Meaning"): recoveries,
         ("Likely cause", "Turns", "Why, and what to change"): causes,
     }
-    return "\n\n".join(_table([head, *rows]) for head, rows in tables.items() if rows)
+    parts = [_table([head, *rows]) for head, rows in tables.items() if rows]
+    if summary["extra"]["requests"]:
+        parts.append(f"Asking again cost {Cost(**summary['extra'])}.")
+    return "\n\n".join(parts)
+
+
+def _attempts(turns: list[Json]) -> list[tuple[object, ...]]:
+    """A row for each attempt of the turns that had several."""
+    return [
+        (Path(turn["file"]).name, turn["flow"], *_attempt_cells(Attempt(**attempt)))
+        for turn in turns
+        if turn["extra"]["requests"]
+        for attempt in turn["attempts"]
+    ]
+
+
+def _attempt_cells(attempt: Attempt) -> tuple[object, ...]:
+    why = attempt.failure or attempt.problem
+    if attempt.reasons:
+        why += f" ({', '.join(attempt.reasons)})"
+    tokens = ("?" if count is None else count for count in (attempt.input_tokens, attempt.output_tokens))
+    return attempt.number, "yes" if attempt.has_note else "no", attempt.result, why.strip(), *tokens
 
 
 def _outcome(turn: Json) -> str:

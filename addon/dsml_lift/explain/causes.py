@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from dsml_lift.recoveries import Reason
+from dsml_lift.recoveries import Problem, Reason
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
@@ -93,6 +93,22 @@ CAUSES = {
         "The model did not close a value, and the server's parser took all that followed for a part of it.",
         "If the call ran, check what it wrote or did, and undo that. Then retry the turn.",
     ),
+    "spoiled-call": Cause(
+        "The model wrote its markup wrongly, and the server's parser made a broken call of it.",
+        "If this is frequent, update the server, start a new conversation, or try a less quantised model.",
+    ),
+    "empty-turn": Cause(
+        "The model ended its turn with nothing to show, or the server's parser dropped all that it wrote.",
+        "If this is frequent, update the server, start a new conversation, or turn thinking off.",
+    ),
+    "swallowed-call": Cause(
+        "The server's parser took markup out of the text, and made no call of it.",
+        "If this is frequent, update the server, or turn its tool-call parser off so that the markup can be lifted.",
+    ),
+    "possible-example": Cause(
+        "The model wrote a whole call in the middle of its answer, with no code fence around it.",
+        "Check whether the call was meant. To avoid the doubt, have the prompt ask for examples in code fences.",
+    ),
     "model-damage": Cause(
         "The model wrote its markup wrongly, so the server's parser did not take it for a call.",
         "If damage is frequent, start a new conversation, or try another provider or a less quantised model.",
@@ -116,6 +132,12 @@ _ENDINGS = {
     "filtered": "content-filter",
     "dropped": "dropped-connection",
     "failed": "upstream-error",
+}
+_CAUSE_OF_REASON = {
+    Reason.SPOILED: "spoiled-call",
+    Reason.EMPTY: "empty-turn",
+    Reason.SWALLOWED: "swallowed-call",
+    Reason.EXAMPLE: "possible-example",
 }
 _DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed", "stray-marker"}
 # These say nothing against the markup itself.
@@ -159,10 +181,23 @@ def likely_causes(request: Request, report: Report) -> list[str]:
         return []
     if report.fault:
         return [_fault_cause(report.fault)]
-    stopped = list(dict.fromkeys(_early_ends(report)))
-    shown = [cause for cause, holds in _evidence(request, report).items() if _checked(holds)]
-    is_damaged = not stopped and any(left.reason in _DAMAGE for left in report.unrecovered)
-    return stopped + shown + ["model-damage"] * is_damaged or [_markup_cause(report)]
+    first = report.first_reply
+    stopped = list(dict.fromkeys(_early_ends(first)))
+    shown = [cause for cause, holds in _evidence(request, first).items() if _checked(holds)]
+    if stopped:  # What is broken in a turn that was cut short is not the model's fault.
+        return stopped + shown
+    return shown + _slips(first) or [_markup_cause(first)]
+
+
+def _slips(report: Report) -> list[str]:
+    """What the model or the server's parser did wrong."""
+    reasons = {left.reason for left in report.unrecovered}
+    if report.problem is Problem.POSSIBLE_EXAMPLE:  # Where nobody can be asked it is lifted, and leaves no reason.
+        reasons.add(Reason.EXAMPLE)
+    slips = [cause for reason, cause in _CAUSE_OF_REASON.items() if reason in reasons]
+    if reasons & _DAMAGE:
+        slips.append("model-damage")
+    return slips
 
 
 def _fault_cause(fault: str) -> str:
@@ -190,7 +225,7 @@ def _evidence(request: Request, report: Report) -> dict[str, Callable[[], object
     names = [call.name for call in report.calls if call.origin == "lifted" and call.arguments != "{}"]
     is_unoffered = "unoffered" in reasons or not all(call.offered for call in report.calls)
     wants_text = report.stripped or "no-tools" in reasons
-    wanted_tool = (bool(report.unrecovered) or is_unoffered) and not wants_text
+    wanted_tool = report.leaked and (bool(report.unrecovered) or is_unoffered) and not wants_text
     return {
         "dialect-off": lambda: "dialect-off" in reasons,
         "run-on": lambda: "run-on" in reasons,

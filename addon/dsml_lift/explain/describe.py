@@ -4,44 +4,45 @@ from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill, indent
 from unicodedata import east_asian_width
 
-from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
+from dsml_lift.explain.attempts import Attempt
+from dsml_lift.explain.cost import cost_of
+from dsml_lift.explain.explanation import Explanation, Where, agents_attempt, explain, is_suspect
 from dsml_lift.printable import one_line, printable
 from dsml_lift.recoveries import Reason
-from dsml_lift.turn.report import Report, TurnReport
+from dsml_lift.turn.report import CallReport, Report, TurnReport
 from dsml_lift.turn.request import Request
 
 _WIDTH = 80
 _MARGIN = " " * 14
 # A model in a loop can leave thousands.
 _PROBLEMS_SHOWN = 10
+_TROUBLES = {
+    Reason.SPOILED: "a call is broken:",
+    Reason.EMPTY: "the turn has no call:",
+    Reason.SWALLOWED: "the turn has no call:",
+}
 
 
 def describe(report: Report, request: Request, notes: Iterable[str] = (), facts: Mapping[str, str] = {}) -> str:
     """What matters most comes first, since long output is cut off. `facts` are further lines, by label."""
-    lines = list(_findings(explain(report, notes)))
+    found = explain(report, notes)
+    # One attempt that was never going to be repeated says nothing new.
+    was_awaited = report.delivery in ("sent", "broken")
+    lines = list(_findings(found, found.attempts if was_awaited or report.extra_requests else []))
     # A request that is over its limit must not be parsed for this.
     about = _about(request) if len(request.raw) <= request.settings.max_request else {}
     lines += (line for label, text in {**about, **facts}.items() for line in _labelled(label, text))
     for number, turn in enumerate(report.turns):
         lines += [f"\n== Choice {number} =="] * (len(report.turns) > 1)
         is_sent = report.delivery == "sent" and not report.fault
-        lines += (f"\n{title}\n{_quoted(text)}" for title, text in _sections(turn, is_sent) if text.strip())
+        lines += _turn(turn, is_sent)
+    lines += _attempts_turns(report)
     return printable("\n".join(lines))
 
 
 def headline(report: Report) -> str:
     """What was done. For a record with no comment stored in it, this must stay the comment that 0.1.0 wrote."""
-    calls = report.calls
-    trouble = "a call holds markup:" if is_suspect(report) else "markup yielded no call:"
-    parts = {
-        "passed on unchanged:": [report.fault] * bool(report.fault),
-        "lifted": [call.name + " (not offered)" * (not call.offered) for call in calls if call.origin == "lifted"],
-        "mended": [call.name for call in calls if call.origin == "mended"],
-        trouble: [f"{left.reason} ({left.detail})" for left in report.unrecovered[:1]],
-        "stripped": ["markup, as the request wants only text"] * report.stripped,
-        "ended the turn with": ["an error"] * report.retried,
-    }
-    said = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
+    said = "; ".join(_deeds(report))
     otherwise = "did not run markup echoed from the request" if report.outcome == "echoed" else "dropped stray tags"
     return one_line(f"dsml: {said or otherwise}", 300)
 
@@ -49,15 +50,42 @@ def headline(report: Report) -> str:
 def summary(report: Report) -> str:
     """The flow's comment and log line. Where the user has to act, it says why and how."""
     found = explain(report)
-    line = headline(report) + ", to be retried" * report.retried
-    if report.gave_up:
-        line += f"; passed on as it was after {report.turns[0].attempt - 1} retries"
+    line = headline(report)
+    if report.ended_with_error:
+        line += ", to be retried"
+    if report.gave_up and agents_attempt(report):
+        line += f"; passed on as it was after {agents_attempt(report) - 1} retries"
+    if report.extra_requests:
+        line += f"; {'gave up after' if report.gave_up else 'it took'} {cost_of(report)}"
+        line += "".join(f"; {attempt.brief()}" for attempt in found.attempts)
     if report.delivery == "broken":
         line += "; the connection broke before the agent got it"
-    if found.diagnoses and found.outcome not in ("lifted", "mended", "cleaned"):
+    if found.diagnoses and found.outcome not in ("rescued", "lifted", "mended", "cleaned"):
         first = found.diagnoses[0]
         line += f". Likely cause: {first.cause}. {first.step}"
     return line
+
+
+def _deeds(report: Report) -> Iterator[str]:
+    if report.fault:
+        yield f"passed on unchanged: {report.fault}"
+    if report.rescued:
+        yield f"asked again and got {', '.join(map(_name, report.calls)) or 'an answer with no call'}"
+    else:
+        for origin in ("lifted", "mended"):
+            if names := [_name(call) for call in report.calls if call.origin == origin]:
+                yield f"{origin} {', '.join(names)}"
+    for left in report.unrecovered[:1]:
+        usual = "a call holds markup:" if is_suspect(report) else "markup yielded no call:"
+        yield f"{_TROUBLES.get(left.reason, usual)} {left.reason} ({left.detail})"
+    if report.stripped:
+        yield "stripped markup, as the request wants only text"
+    if report.ended_with_error:
+        yield "ended the turn with an error"
+
+
+def _name(call: CallReport) -> str:
+    return call.name if call.offered else f"{call.name} (not offered)"
 
 
 def _about(request: Request) -> dict[str, str]:
@@ -65,11 +93,13 @@ def _about(request: Request) -> dict[str, str]:
     return {"Model": one_line(request.model), "Offered": tools or "no tools"}
 
 
-def _findings(found: Explanation) -> Iterator[str]:
+def _findings(found: Explanation, attempts: list[Attempt]) -> Iterator[str]:
     yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
     yield from _labelled("Agent got", found.agent_got)
     for note in found.notes:
         yield from _labelled("Note", note)
+    for attempt in attempts:
+        yield from _labelled(f"Attempt {attempt.number}", attempt.in_full())
     is_marked = any(each.where for each in found.problems) or any(each.where for each in found.repairs)
     if found.where and found.outcome != "clean" and not is_marked:
         yield from _labelled("Where", "The markup starts here.")
@@ -100,6 +130,23 @@ def _marked(where: Where | None) -> Iterator[str]:
 
 def _columns(text: str) -> int:
     return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def _attempts_turns(report: Report) -> Iterator[str]:
+    """What each attempt held. Unless the turn was rescued, the first is the one that has been shown."""
+    for number, attempt in enumerate(report.attempts, 1):
+        if not attempt.turn or (number == 1 and not report.rescued):
+            continue
+        yield f"\n== Attempt {number} =="
+        for left in attempt.turn.left[:_PROBLEMS_SHOWN]:
+            yield from _labelled("Reason", f"{left.reason}: {one_line(left.detail)}")
+        yield from _turn(attempt.turn, is_sent=False)
+
+
+def _turn(turn: TurnReport, is_sent: bool) -> Iterator[str]:
+    for title, text in _sections(turn, is_sent):
+        if text.strip():
+            yield f"\n{title}\n{_quoted(text)}"
 
 
 def _sections(turn: TurnReport, is_sent: bool) -> Iterator[tuple[str, str]]:

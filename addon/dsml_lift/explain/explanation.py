@@ -1,9 +1,11 @@
 """What happened to a reply, where, why, and what to do. All that people read about a turn comes from here."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from dsml_lift.explain.attempts import Attempt, attempts_of
 from dsml_lift.explain.causes import CAUSES
+from dsml_lift.explain.cost import cost_of, counted
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.jsontext import read_value
 from dsml_lift.recoveries import Reason
@@ -14,10 +16,16 @@ _DELIVERIES = {
     "broken": "Not all of it: the connection broke, and what was held back never reached the agent.",
     "offline": "None of this: it was worked out afterwards, from a saved reply.",
 }
-_RETRY = "Tell the agent to try again. Behind the proxy, a known agent does so by itself (dsml_dead_turn)."
+_RETRY = "Tell the agent to try again. By default the proxy asks upstream again by itself (dsml_retries)."
+# These are a matter of chance, so asking again cures them.
+_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call")
 _SUSPECT = "The server made a real call, but a value in it holds markup that the model can't have meant."
+_SPOILED = "The server made a real call, but its name or its arguments are broken."
+_EMPTY = "The model ended its turn with no text and no call."
+_SWALLOWED = "The turn has no call, and the count of its tokens shows that the server dropped one."
+_EXAMPLE = "The model wrote a whole call in the middle of its answer. It may be an example, so it was left as text."
 _STRIPPED = "The model wrote a tool call in a reply that must be text. The markup was stripped, and no call was made."
-_WITHHELD = "Nothing: the agent did not get the end of that call, so it did not run."
+_WITHHELD = "Nothing: the agent never got that call in a form that can run, so it did not run."
 _PARTLY = "The model wrote tool calls as text, and not all of that markup could be made a call."
 # The most characters of a line that are shown.
 _LINE = 80
@@ -66,6 +74,8 @@ class Explanation:
     dialect: str
     # The first tag of the markup.
     where: Where | None
+    # Every request to upstream, if there was more than one or the only one had a problem.
+    attempts: list[Attempt]
     problems: list[Problem]
     repairs: list[Repair]
     diagnoses: list[Diagnosis]
@@ -73,21 +83,15 @@ class Explanation:
 
 
 def explain(report: Report, notes: Iterable[str] = ()) -> Explanation:
-    attempt = max((turn.attempt for turn in report.turns), default=0)
-    events = {
-        f"It stopped here: {report.fault}.": bool(report.fault),
-        _STRIPPED: report.stripped and report.outcome != "cleaned",
-        "The turn ends in an error, so that it is retried.": report.retried,
-        f"This was attempt {attempt} at its request.": report.retried and bool(attempt),
-        f"Its request was retried {attempt - 1} times in vain, so this reply is left as it is.": report.gave_up,
-    }
+    first_turns = report.first_reply.turns
     return Explanation(
         outcome=report.outcome,
-        happened=[_outcome(report), *(sentence for sentence, holds in events.items() if holds)],
+        happened=[_outcome(report), *_events(report)],
         agent_got=_agent_got(report),
         dialect=dialect_of(report),
-        where=next((_first_tag(turn.markup[0]) for turn in report.turns if turn.markup), None),
-        problems=[_problem(left, turn) for turn in report.turns for left in turn.left],
+        where=next((_first_tag(turn.markup[0]) for turn in first_turns if turn.markup), None),
+        attempts=attempts_of(report),
+        problems=[_problem(left, turn) for turn in first_turns for left in turn.left],
         repairs=[Repair(name, repair(name), _repaired_tag(name, report)) for name in report.recoveries],
         diagnoses=[diagnosis(cause, report) for cause in report.causes],
         notes=list(notes),
@@ -96,7 +100,7 @@ def explain(report: Report, notes: Iterable[str] = ()) -> Explanation:
 
 def diagnosis(cause: str, report: Report | None = None) -> Diagnosis:
     why, step = CAUSES.get(cause, (_UNKNOWN, ""))
-    return Diagnosis(cause, why, _fitted_steps(report, step).get(cause, step) if report else step)
+    return Diagnosis(cause, why, _fitted_step(cause, step, report) if report else step)
 
 
 def repair(name: str) -> str:
@@ -104,7 +108,8 @@ def repair(name: str) -> str:
 
 
 def dialect_of(report: Report) -> str:
-    return next((turn.dialect for turn in report.turns if turn.dialect), "")
+    turns = [*report.first_reply.turns, *report.turns]
+    return next((turn.dialect for turn in turns if turn.dialect), "")
 
 
 def is_suspect(report: Report) -> bool:
@@ -114,20 +119,51 @@ def is_suspect(report: Report) -> bool:
     return reasons == {Reason.RUN_ON} or bool(reasons and report.calls and not in_text)
 
 
-def _fitted_steps(report: Report, usual: str) -> dict[str, str]:
-    """By cause, the step that this turn needs."""
-    is_stalled = bool(report.unrecovered) and not (report.calls or report.retried or report.gave_up)
-    return {
-        # Damage is a matter of chance, so it alone is cured by asking again.
-        "model-damage": f"{_RETRY} {usual}" if is_stalled else usual,
-        "run-on": _WITHHELD if any(call.withheld for call in report.calls) else usual,
-        "dialect-off": f"Set dsml_dialects={dialect_of(report)}.",
-    }
+def agents_attempt(report: Report) -> int:
+    """Only a record of version 1 has this number: there the agent did the retrying, and each try was a flow."""
+    return max((turn.attempt for turn in report.turns), default=0)
+
+
+def _events(report: Report) -> Iterator[str]:
+    """What was done besides, in sentences."""
+    if report.fault:
+        yield f"It stopped here: {report.fault}."
+    if report.stripped and report.outcome != "cleaned":
+        yield _STRIPPED
+    if report.extra_requests and report.gave_up:
+        yield "Upstream was asked again, and no later attempt could be used."
+    if report.extra_requests:
+        yield f"That cost {cost_of(report)}."
+    if report.ended_with_error:
+        yield "The turn ends in an error, so that it is retried."
+    if attempt := agents_attempt(report):
+        if report.ended_with_error:
+            yield f"This was attempt {attempt} at its request."
+        else:
+            yield f"Its request was retried {attempt - 1} times in vain, so this reply is left as it is."
+
+
+def _fitted_step(cause: str, usual: str, report: Report) -> str:
+    """The step that this turn needs."""
+    if cause == "dialect-off":
+        return f"Set dsml_dialects={dialect_of(report)}."
+    if cause == "run-on" and (report.rescued or any(call.withheld for call in report.calls)):
+        return _WITHHELD
+    if cause in _SLIPS and _is_stalled(report):
+        return f"{_RETRY} {usual}"
+    return usual
+
+
+def _is_stalled(report: Report) -> bool:
+    """The agent has no call to go on with, and nobody asked again."""
+    if report.calls or report.retried or report.gave_up:
+        return False
+    return bool(report.unrecovered)
 
 
 def _problem(left: LeftAlone, turn: TurnReport) -> Problem:
     where = Where(left.line, left.start, left.end) if left.line else None
-    if not where and left.reason in (Reason.RUN_ON, Reason.STRAY_MARKER):
+    if not where and left.reason in (Reason.RUN_ON, Reason.STRAY_MARKER, Reason.SPOILED):
         where = _tag_in_value(turn)
     if not where and turn.markup and left.reason is Reason.DIALECT_OFF:
         where = _first_tag(turn.markup[-1])
@@ -162,20 +198,31 @@ def _last_tag(markup: str) -> Where:
 
 
 def _outcome(report: Report) -> str:
-    if report.outcome == "unrecovered" and is_suspect(report):
-        return _SUSPECT
-    if report.outcome == "unrecovered" and any(call.origin == "lifted" for call in report.calls):
-        return _PARTLY
+    if report.outcome == "unrecovered":
+        return _unrecovered(report)
     return _STRIPPED if report.outcome == "cleaned" and report.stripped else OUTCOMES[report.outcome]
+
+
+def _unrecovered(report: Report) -> str:
+    sentences = {Reason.SPOILED: _SPOILED, Reason.EMPTY: _EMPTY, Reason.SWALLOWED: _SWALLOWED, Reason.EXAMPLE: _EXAMPLE}
+    if sentence := sentences.get(report.unrecovered[0].reason):
+        return sentence
+    if is_suspect(report):
+        return _SUSPECT
+    if any(call.origin == "lifted" for call in report.calls):
+        return _PARTLY
+    return OUTCOMES["unrecovered"]
 
 
 def _agent_got(report: Report) -> str:
     if report.delivery != "sent":
         return _DELIVERIES.get(report.delivery, "")
     count = sum(not call.withheld for call in report.calls)
-    calls = f"{count or 'no'} call{'s' * (count > 1)}"
-    if report.retried:
+    calls = counted(count, "call") if count else "no call"
+    if report.ended_with_error:
         return f"{calls.capitalize()}, and this error: {report.turns[0].error}"
     if report.fault:
         return "The rest of the reply as upstream wrote it."
+    if withheld := len(report.calls) - count:
+        return f"The text, {calls} that can run and {withheld} that can't."
     return f"The text and {calls}."

@@ -66,7 +66,7 @@ REASONS = {
     "no-name": "Nothing in the markup names the tool.",
     "bad-arguments": "The arguments can't be read without a guess.",
     "unoffered": "The tool was not offered. Such a call stays text if the options say so, or if it is not DSML.",
-    "no-tools": "The request wants text and no call, and the reply holds nothing but markup.",
+    "no-tools": "The request wants text and no call, and the reply holds a call.",
     "tool-choice": "The request's tool_choice does not allow this call.",
     "not-parallel": "The request allows one call in a turn, and this is a further one.",
     "bad-request": "The request is not valid JSON, so the call can't be checked against it.",
@@ -84,4 +84,14 @@ REASONS = {
     "quoted": "The markup stands in code or a quotation, so it is shown and not meant to run.",
     "mentioned": "The tag is part of a sentence, or of XML that calls no offered tool.",
     "draft": "The markup stands in a thought that goes on after it.",
+}
+
+PROBLEMS = {
+    "lost-call": "Markup was meant as a call, and a call of it was lost.",
+    "spoiled-call": "The server made a real call that is broken.",
+    "empty-turn": "The turn has no text and no call.",
+    "empty-block": "The turn ends in a block of markup that holds no call.",
+    "swallowed-call": "The turn has no call, and upstream counts more tokens than it sent.",
+    "unwanted-call": "The model called a tool, and the request allows no call.",
+    "possible-example": "A whole call stands in the middle of prose, so it may be an example.",
 }

@@ -54,6 +54,8 @@ class Commands:
         def act(flow: http.HTTPFlow) -> str:
             if "dsml_original" in flow.metadata and "reply" in record.edited(flow):
                 raise CannotLift("its reply was edited, and the edit would be lost. Run dsml.restore first")
+            if "dsml_extra_requests" in flow.metadata:
+                raise CannotLift("upstream was asked again, and those attempts would be lost. Run dsml.restore first")
             lift(flow, self._settings())
             return f"its outcome is {flow.metadata.get('dsml_outcome', 'clean')}"
 

@@ -1,9 +1,10 @@
-"""Prometheus counters of turns. Clients choose the model's name, so that label is bounded here."""
+"""Prometheus counters of turns and extra requests. Clients choose the model's name, so that label is bounded here."""
 
 import re
 
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
 
+from dsml_lift.explain.attempts import attempts_of
 from dsml_lift.proxy.totals import actions
 from dsml_lift.turn.report import Report
 
@@ -21,6 +22,18 @@ class Metrics:
         self._actions = Counter(
             "dsml_actions", "Turns that were retried or stripped.", ["action", "model"], registry=self._registry
         )
+        self._extra_requests = Counter(
+            "dsml_extra_requests",
+            "Requests that were sent to ask again.",
+            ["problem", "result", "model"],
+            registry=self._registry,
+        )
+        self._extra_tokens = Counter(
+            "dsml_extra_tokens",
+            "Tokens that upstream counted for those requests.",
+            ["problem", "direction", "model"],
+            registry=self._registry,
+        )
 
     def serve(self, host: str, port: int) -> int:
         """Returns the port. Raises OSError."""
@@ -32,6 +45,11 @@ class Metrics:
         self._turns.labels(report.outcome, model, next(iter(report.causes), "none")).inc()
         for action in actions(report):
             self._actions.labels(action, model).inc()
+        problem = report.problem or "none"
+        for attempt in attempts_of(report)[1:]:
+            self._extra_requests.labels(problem, attempt.result, model).inc()
+            self._extra_tokens.labels(problem, "input", model).inc(attempt.input_tokens or 0)
+            self._extra_tokens.labels(problem, "output", model).inc(attempt.output_tokens or 0)
 
     def _label(self, model: str) -> str:
         # A local server names a model by its file, whose end says the most.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from mitmproxy import http
 from xxhash import xxh3_64_hexdigest
 
+from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline
 from dsml_lift.explain.describe import summary as summary
 from dsml_lift.explain.explanation import dialect_of
@@ -15,7 +16,9 @@ from dsml_lift.jsontext import Json, as_object, as_text, read_object
 from dsml_lift.printable import one_line
 from dsml_lift.turn.report import Outcome, Report
 
-VERSION = 1
+# Version 2 has attempts, and reasons that a reader of version 1 would take for damage.
+VERSION = 2
+_READABLE = (1, 2)
 # In the order in which they are shown.
 _KEYS = (
     "dsml_outcome",
@@ -25,6 +28,9 @@ _KEYS = (
     "dsml_recoveries",
     "dsml_causes",
     "dsml_dialect",
+    "dsml_problems",
+    "dsml_extra_requests",
+    "dsml_extra_tokens",
     "dsml_retried",
     "dsml_gave_up",
     "dsml_stripped",
@@ -37,6 +43,7 @@ _KEYS = (
 _MARKS: dict[Outcome, str] = {
     "fault": ":x:",
     "unrecovered": ":warning:",
+    "rescued": ":ambulance:",
     "unresolved": ":question:",
     "lifted": ":wrench:",
     "mended": ":wrench:",
@@ -90,10 +97,14 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
         "dsml_recoveries": report.recoveries,
         "dsml_causes": report.causes,
         "dsml_dialect": list(filter(None, [dialect_of(report)])),
+        "dsml_problems": list(dict.fromkeys(str(each.problem) for each in report.attempts if each.problem)),
     }
     flags = {"dsml_retried": report.retried, "dsml_gave_up": report.gave_up, "dsml_stripped": report.stripped}
     flow.metadata |= {key: True for key, holds in flags.items() if holds}
     flow.metadata |= {key: one_line(", ".join(names), 600) for key, names in lists.items() if names}
+    cost = cost_of(report)
+    counts = {"dsml_extra_requests": cost.requests, "dsml_extra_tokens": cost.input_tokens + cost.output_tokens}
+    flow.metadata |= {key: count for key, count in counts.items() if count}
     flow.metadata |= {"dsml_outcome": report.outcome, "dsml_version": VERSION}
     flow.metadata["dsml_report"] = _pack(json.dumps(report.model_dump()).encode())
     if original is not None:
@@ -184,7 +195,7 @@ def _pack(data: bytes) -> bytes:
 
 
 def _unpack(flow: http.HTTPFlow, key: str) -> bytes | None:
-    if flow.metadata["dsml_version"] != VERSION:
+    if flow.metadata["dsml_version"] not in _READABLE:
         version = one_line(str(flow.metadata["dsml_version"]))
         raise UnreadableRecord(f"its record has version {version}, which needs a newer dsml-lift")
     try:

@@ -1,25 +1,30 @@
-"""Turns counted by outcome, as the last line of `run` and `serve` gives them."""
+"""Turns counted by outcome, and what asking again cost, as the last line of `run` and `serve` gives them."""
 
 from collections import Counter
 
 from pydantic import BaseModel
 
+from dsml_lift.explain.cost import Cost, counted
 from dsml_lift.turn.report import Report
 
 
 class Totals(BaseModel):
     outcomes: Counter[str] = Counter()
     actions: Counter[str] = Counter()
+    cost: Cost = Cost()
 
     def add(self, report: Report) -> None:
         self.outcomes[report.outcome] += 1
         self.actions.update(actions(report))
+        self.cost.add(report)
 
     def __str__(self) -> str:
         if not (total := self.outcomes.total()):
             return "no model turns seen"
-        counts = "; ".join(listed(each) for each in (self.outcomes, self.actions) if each)
-        return f"{total} turn{'s' * (total != 1)}: {counts}"
+        parts = [listed(each) for each in (self.outcomes, self.actions) if each]
+        if self.cost.requests:
+            parts.append(str(self.cost))
+        return f"{counted(total, 'turn')}: {'; '.join(parts)}"
 
 
 def listed(counts: Counter[str]) -> str:
@@ -27,5 +32,5 @@ def listed(counts: Counter[str]) -> str:
 
 
 def actions(report: Report) -> list[str]:
-    """What was done to a turn that sent no call."""
+    """What was done to a turn, whatever its outcome."""
     return [action for action, holds in {"retried": report.retried, "stripped": report.stripped}.items() if holds]

@@ -42,7 +42,7 @@ class TurnReport(BaseModel):
     ended_with_error: bool = False
     # The message of that error.
     error: str = ""
-    # Only in records of 0.1.0, where the agent retried: which failed attempt at its request this is, from 1.
+    # Only in records of version 1, where the agent retried: which failed attempt at its request this is, from 1.
     attempt: int = 0
     # Markup was removed and no call was sent, because the request offered no tools.
     stripped: bool = False
@@ -140,6 +140,22 @@ class Report(BaseModel):
         return next((outcome for outcome, holds in found.items() if holds), "clean")
 
     @property
+    def problem(self) -> Problem | None:
+        """What was wrong with the first reply."""
+        return self.attempts[0].problem if self.attempts else None
+
+    @property
+    def first_reply(self) -> "Report":
+        """The report that shows what went wrong. In a rescued turn, what the client got does not."""
+        if self.rescued and self.attempts[0].turn:
+            return Report(turns=[self.attempts[0].turn], attempts=self.attempts[:1])
+        return self
+
+    @property
     def leaked(self) -> bool:
-        changed = self.recoveries or self.stripped or any(call.origin != "native" for call in self.calls)
-        return bool(self.unrecovered or changed)
+        """Markup showed, in text or in a call. An empty or swallowed turn is broken, but shows none."""
+        if self.problem not in (None, Problem.EMPTY_TURN, Problem.SWALLOWED_CALL):
+            return True
+        if any(left.reason not in (Reason.EMPTY, Reason.SWALLOWED) for left in self.unrecovered):
+            return True
+        return bool(self.recoveries) or self.stripped or any(call.origin != "native" for call in self.calls)
