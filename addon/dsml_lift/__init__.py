@@ -1,6 +1,6 @@
 """Turns DeepSeek's leaked DSML markup into real tool calls. Only the names below are public."""
 
-from dsml_lift.library import Call, Result, lift
-from dsml_lift.wire.pump import Pump
+from dsml_lift.library.lift import Call, Result, lift
+from dsml_lift.library.pump import Pump
 
 __all__ = ["Call", "Pump", "Result", "lift"]

@@ -2,13 +2,14 @@
 
 from copy import copy
 
+from dsml_lift.exchange import read_text
 from dsml_lift.explain.causes import likely_causes
 from dsml_lift.markup.dialects import DIALECTS, chosen
-from dsml_lift.offline import read_text
 from dsml_lift.recoveries import Reason
-from dsml_lift.turn.policy import Ending
 from dsml_lift.turn.report import LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request
+
+_FINISH_REASONS = {"": "stop", "stop": "stop", "length": "length", "unsure": None}
 
 
 def note_dialects_off(report: Report, request: Request) -> None:
@@ -31,8 +32,9 @@ def _with_every_dialect(turn: TurnReport, request: Request) -> TurnReport:
     wider = copy(request)
     wider.settings, wider.user_agent = request.settings.model_copy(update={"dead_turn": "pass"}), ""
     wider.dialects = tuple(DIALECTS.values())
-    ending = Ending.__members__.get(turn.ending.upper(), Ending.STOP)
-    return read_text(wider, turn.text, turn.reasoning, ending, "")[0].turns[0]
+    finish_reason = _FINISH_REASONS.get(turn.ending, "error")
+    reread = read_text(wider, turn.text, turn.reasoning, finish_reason).report().turns
+    return reread[0] if reread else turn
 
 
 def _note(turn: TurnReport, reread: TurnReport) -> None:

@@ -49,6 +49,15 @@ def read_prefix(text: str, start: int) -> tuple[Any, int]:
         return INVALID, start
 
 
+def is_strict_json(text: str) -> bool:
+    """Whether an agent's own parser would take it."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def read_object(data: bytes) -> Json | None:
     """The object in a request, reply or event, if that is what it holds."""
     try:

@@ -89,6 +89,25 @@ class Reason(StrEnum):
     def meant_as_call(self) -> bool:
         return self not in (Reason.ECHOED, Reason.QUOTED, Reason.MENTIONED, Reason.DRAFT)
 
+    @property
+    def is_about_markup(self) -> bool:
+        return self.meant_as_call and self not in (Reason.EMPTY, Reason.SWALLOWED)
+
+    @property
+    def is_damage(self) -> bool:
+        """Whether a call in the text was lost to a slip of the model's, which another attempt may not have."""
+        return self in _DAMAGE
+
+
+_DAMAGE = {
+    Reason.INCOMPLETE,
+    Reason.AMBIGUOUS,
+    Reason.MALFORMED,
+    Reason.NO_NAME,
+    Reason.BAD_ARGUMENTS,
+    Reason.QUOTE_NOT_CLOSED,
+}
+
 
 class Problem(StrEnum):
     """What is wrong with an attempt that is worth asking again for."""

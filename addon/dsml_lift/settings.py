@@ -92,10 +92,6 @@ class Settings(BaseModel):
     max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
     max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
 
-    def without_retries(self) -> "Settings":
-        """For a reply that no agent is waiting for."""
-        return self.model_copy(update={"dead_turn": "pass"}) if self.dead_turn == "auto" else self
-
 
 def parse_settings(values: dict[str, Any]) -> Settings:
     try:

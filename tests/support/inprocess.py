@@ -1,19 +1,43 @@
-"""Runs the rewriter with no proxy around it."""
+"""Runs an exchange with no proxy around it."""
 
 import json
 
-from dsml_lift.settings import parse_settings
-from dsml_lift.wire.pump import Pump
+from dsml_lift.exchange import Exchange
+from dsml_lift.explain.causes import likely_causes
+from dsml_lift.keywords import settings_from
+from dsml_lift.wire.protocols import PROTOCOLS
 from tests.support.cases import request_for
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 
 
-def start(case, protocol="chat", shortcuts=True, user_agent="", **options):
-    request = json.dumps(request_for(case, protocol)).encode()
-    reply = Pump(protocol, request, user_agent=user_agent, settings=parse_settings(options))
-    reply.takes_shortcuts = shortcuts
-    return reply
+class Driven(Exchange):
+    """Judges as soon as it is due, and reports with causes, as every real driver does."""
+
+    def feed(self, chunk):
+        sent = super().feed(chunk)
+        return sent + self.judge() if self.is_due else sent
+
+    def report(self):
+        report = super().report()
+        report.causes = likely_causes(self.request, report)
+        return report
+
+    @property
+    def outcome(self):
+        return self.report().outcome
+
+
+def exchange_for(protocol, request, shortcuts=True, user_agent="", can_ask=False, is_signed=False, **options):
+    body = request if isinstance(request, bytes) else json.dumps(request).encode()
+    parsed = PROTOCOLS[protocol].request(body, settings_from(options), user_agent)
+    exchange = Driven(PROTOCOLS[protocol], parsed, can_ask, is_signed)
+    exchange._first.takes_shortcuts = shortcuts
+    return exchange
+
+
+def start(case, protocol="chat", **keywords):
+    return exchange_for(protocol, request_for(case, protocol), **keywords)
 
 
 def pump(reply, chunks):

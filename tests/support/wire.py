@@ -1,7 +1,7 @@
 """Every protocol that the pump reads, Ollama's included, whose requests are those of Chat Completions."""
 
-from dsml_lift.wire.pump import Pump
 from tests.support import cases
+from tests.support.inprocess import exchange_for
 
 PROTOCOLS = (*cases.PROTOCOLS, "ollama")
 PATHS = cases.PATHS | {"ollama": "/api/chat"}
@@ -11,11 +11,9 @@ def request_for(case, protocol, stream=True):
     return cases.request_for(case, "chat" if protocol == "ollama" else protocol, stream)
 
 
-def start(case, protocol, fields=(), shortcuts=True, **keywords):
+def start(case, protocol, fields=(), **keywords):
     """`fields` are added to the case's request."""
-    pump = Pump(protocol, request_for(case, protocol) | dict(fields), **keywords)
-    pump.takes_shortcuts = shortcuts
-    return pump
+    return exchange_for(protocol, request_for(case, protocol) | dict(fields), **keywords)
 
 
 def sent_by(pump, chunks):

@@ -9,22 +9,23 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.exchange import Exchange, read_text
+from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.explain.explanation import dialect_of, explain
 from dsml_lift.jsontext import Json, as_object, as_text, objects_in, read_value
 from dsml_lift.keywords import settings_assigned
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.offline import DEFAULT_MODEL, body_for, read_text, request_of
 from dsml_lift.pasted.body import Body
 from dsml_lift.pasted.layout import unfenced
 from dsml_lift.pasted.paste import decoded, read_paste
 from dsml_lift.printable import one_line
 from dsml_lift.settings import Settings
-from dsml_lift.turn.policy import Ending
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request
+from dsml_lift.wire.any_request import DEFAULT_MODEL, body_for, request_of
 from dsml_lift.wire.endings import ENDINGS
-from dsml_lift.wire.pump import Pump
+from dsml_lift.wire.protocols import PROTOCOLS
 
 _WORD = re.compile(r"[A-Za-z_][\w-]*")
 _NO_TOOLS = "No tools were given, so each name was taken as offered and no argument was checked. Use --tools."
@@ -55,17 +56,17 @@ class _Trial:
 
     content: Body | str
     request: Json
-    ending: Ending
+    finish_reason: str
 
     def run(self, settings: Settings) -> tuple[Report, Request]:
         if isinstance(self.content, str):
             request = request_of(self.request, settings)
-            return read_text(request, self.content, "", self.ending, "")[0], request
+            return diagnosed(read_text(request, self.content, "", self.finish_reason)), request
         protocol = self.content.protocol
-        reply = Pump(protocol, body_for(protocol, self.request), settings=settings)
+        reply = Exchange(PROTOCOLS[protocol], PROTOCOLS[protocol].request(body_for(protocol, self.request), settings))
         reply.feed(self.content.data)
         reply.close()
-        report = reply.report()
+        report = diagnosed(reply)
         if not (report.turns or report.fault):
             raise ValueError(f"these {protocol} events hold no turn. Copy the reply from its first event on")
         return report, reply.request
@@ -77,7 +78,8 @@ class _Trial:
 def main(options: argparse.Namespace) -> int:
     try:
         settings = settings_assigned(options.set)
-        if not (ending := ENDINGS.get((options.finish_reason or "stop").lower())):
+        ending = (options.finish_reason or "stop").lower()
+        if ending not in ENDINGS:
             raise ValueError(f"the finish reason {options.finish_reason!r} is none of {', '.join(ENDINGS)}")
         if options.file == options.tools == "-":
             raise ValueError("only one of the reply and the tools can come from standard input")

@@ -1,14 +1,6 @@
-"""A text that arrives in pieces and goes out in the same pieces, unless a stretch of it is replaced."""
+"""A text that arrives in pieces and goes out in the same pieces, unless its end is replaced."""
 
-from bisect import bisect_right
 from io import StringIO
-from typing import NamedTuple
-
-
-class Edit(NamedTuple):
-    start: int
-    end: int
-    text: str
 
 
 class Channel:
@@ -21,7 +13,8 @@ class Channel:
         self.length = 0
         # Everything before this offset may be sent.
         self.cleared = 0
-        self.edits: list[Edit] = []
+        # What goes out in place of all that was held, if that differs.
+        self.replacement: str | None = None
         self._buffer = StringIO()
 
     def feed(self, text: str) -> None:
@@ -38,26 +31,18 @@ class Channel:
         self._buffer.seek(self.length)
         return text
 
-    def replace_from(self, start: int, text: str) -> None:
-        if text != self.read(start):
-            self.edits.append(Edit(start, self.length, text))
+    def replace_held(self, whole: str) -> None:
+        """Make this the whole text. It must start with what was cleared."""
+        if whole[self.cleared :] != self.read(self.cleared):
+            self.replacement = whole[self.cleared :]
 
     def is_edited(self, start: int, end: int) -> bool:
-        return bool(self.edits) and bool(self._edits_in(start, end))
+        return self.replacement is not None and end > max(start, self.cleared)
 
-    def final(self, start: int = 0, end: int | None = None) -> str:
-        """A stretch as it goes out. A replacement goes whole to the stretch in which it starts."""
-        end = self.length if end is None else end
-        parts: list[str] = []
-        position = start
-        for edit in self._edits_in(start, end):
-            if edit.start >= start:
-                parts += self.read(position, edit.start), edit.text
-            position = min(edit.end, end)
-        return "".join(parts) + self.read(position, end)
-
-    def _edits_in(self, start: int, end: int) -> list[Edit]:
-        if not self.length:
-            return self.edits
-        first = bisect_right(self.edits, start, key=lambda edit: edit.end)
-        return self.edits[first : bisect_right(self.edits, end - 1, key=lambda edit: edit.start)]
+    def final(self, start: int, end: int) -> str:
+        """A stretch as it goes out. The replacement goes whole to the stretch in which it starts."""
+        if self.replacement is None or end <= self.cleared:
+            return self.read(start, end)
+        if start > self.cleared or start == end:
+            return ""
+        return self.read(start, self.cleared) + self.replacement

@@ -36,7 +36,7 @@ class Gate(Channel):
             self.cleared = self.length
 
     def take(self, cut_off: bool, beside_native: bool = False) -> tuple[str, list[Block]]:
-        """Parse the held text, which ends at `length`, and clear it. The caller may then replace it."""
+        """Parse the held text, which ends at `length`, once the turn is over."""
         if self._pending:
             self._scan(self._pending, final=True)
         if not self._holding:
@@ -48,8 +48,7 @@ class Gate(Channel):
         for piece in chain.from_iterable(blocks):
             piece.start -= len(before)
             piece.end -= len(before)
-        self._holding, self._watching = False, not reader.ends_inside
-        self._scanned = self.cleared = self.length
+        self._scanned = self.length
         return held, blocks
 
     def passed_over(self, cut_off: bool) -> list[Unread]:

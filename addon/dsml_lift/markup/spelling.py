@@ -158,11 +158,7 @@ def heads(*others: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 # The same inside a JSON string. A line break before a tag is layout, which a mend removes.
 _JSON_LEAD = r"(?:<|\\u003[cC]) ?(?:\\?/)? ?"
 _JSON_ROWS = [_in_json(row).split("\0") for row in TRACES + TRACES_AFTER_BRACKET]
-_JSON_BEGINNINGS = any_of("".join(rf"(?:{atom}|\Z)" for atom in row) for row in _JSON_ROWS)
 JSON_HEAD = re.compile(rf"(?:\\n)?{_JSON_LEAD}{any_of(map(''.join, _JSON_ROWS))}")
-JSON_PARTIAL_HEAD = re.compile(
-    rf"(?=[<\\])(?:\\n)?(?:{_JSON_LEAD}{_JSON_BEGINNINGS})?(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?\Z"
-)
 
 # Letters that survive any escaping: those of a call's tags, and those of any markup at all.
 CALL_WORD = "nvoke"

@@ -159,7 +159,6 @@ def _choose_path(exchange: _Exchange) -> None:
     if response.stream or _is_stream(response) or not is_gathered:
         response.stream = response.stream or True
         exchange.selected = False  # If the next lines fail, it has been said once.
-        settings = settings if has_client(flow) and not is_json else settings.without_retries()
         exchange.live_reply = LiveReply(flow, start_reply(flow, settings))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 
 from dsml_lift.dialects_off import note_dialects_off
-from dsml_lift.explain.causes import likely_causes
+from dsml_lift.explain.causes import diagnosed, likely_causes
 from dsml_lift.proxy import record
 from dsml_lift.proxy.lift import rewrite, start_reply
 from dsml_lift.settings import Settings
@@ -45,7 +45,7 @@ def examine(flow: http.HTTPFlow, settings: Settings) -> Findings:
 
 def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:
     reply = rewrite(flow, settings)[0]
-    report = reply.report()
+    report = diagnosed(reply)
     note_dialects_off(report, reply.request)
     if report.outcome != "clean":
         report.delivery = "offline"

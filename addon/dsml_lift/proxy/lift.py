@@ -4,12 +4,13 @@ import logging
 
 from mitmproxy import http
 
+from dsml_lift.exchange import Exchange, Unreadable
+from dsml_lift.explain.causes import diagnosed
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import record
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
-from dsml_lift.wire.pump import Pump, Unreadable
 
 logger = logging.getLogger(__name__)
 
@@ -55,22 +56,22 @@ def delivery(flow: http.HTTPFlow, is_whole: bool) -> Delivery:
     return "" if flow.live else "offline"
 
 
-def start_reply(flow: http.HTTPFlow, settings: Settings) -> Pump:
+def start_reply(flow: http.HTTPFlow, settings: Settings) -> Exchange:
     protocol, body = protocol_of(flow), flow.request.get_content(strict=False)
     if not protocol:
         raise CannotLift("it is not a model request")
     if body is None:
         raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
-    return Pump(protocol.name, body, user_agent=user_agent(flow), settings=settings)
+    return Exchange(protocol, protocol.request(body, settings, user_agent(flow)))
 
 
-def rewrite(flow: http.HTTPFlow, settings: Settings, is_awaited: bool = False) -> tuple[Pump, bytes, bytes]:
+def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Exchange, bytes, bytes]:
     """Without touching the flow: the finished reply, upstream's body and the body to send."""
     assert flow.response
     original = record.original_body(flow)
     if not original:
         raise CannotLift("the reply has no body, or mitmproxy streamed it past us" if flow.live else NO_BODY)
-    reply = start_reply(flow, settings if is_awaited else settings.without_retries())
+    reply = start_reply(flow, settings)
     if len(original) > settings.max_record:
         reply.stop(LimitExceeded("max_record", settings.max_record))
     sent = reply.feed(original) + reply.close()
@@ -79,8 +80,8 @@ def rewrite(flow: http.HTTPFlow, settings: Settings, is_awaited: bool = False) -
 
 def lift(flow: http.HTTPFlow, settings: Settings) -> None:
     assert flow.response
-    reply, original, sent = rewrite(flow, settings, has_client(flow))
-    report = reply.report()
+    reply, original, sent = rewrite(flow, settings)
+    report = diagnosed(reply)
     report.delivery = delivery(flow, flow.client_conn.connected)
     record.restore(flow)
     changed, status = sent != original, flow.response.status_code

@@ -6,10 +6,11 @@ from io import BytesIO
 
 from mitmproxy import http
 
+from dsml_lift.exchange import Exchange
+from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.lift import announce, delivery
 from dsml_lift.settings import LimitExceeded
-from dsml_lift.wire.pump import Pump
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
@@ -42,7 +43,7 @@ class RequestCopy:
 class LiveReply:
     """Rewrites a reply as it streams, and records both sides of it."""
 
-    def __init__(self, flow: http.HTTPFlow, reply: Pump) -> None:
+    def __init__(self, flow: http.HTTPFlow, reply: Exchange) -> None:
         response = flow.response
         assert response
         self._flow = flow
@@ -65,6 +66,8 @@ class LiveReply:
             return self._past_limit(chunk)
         if chunk:
             sent = self._reply.feed(chunk)
+            if self._reply.is_due:
+                sent += self._reply.judge()
         elif _body_has_ended():
             sent = self._reply.close()
         else:
@@ -86,13 +89,13 @@ class LiveReply:
         assert flow.response
         flow.response.stream = True
         # After a broken stream the client never gets what was held, but the flow shows it.
-        had_ended = bool(reply.turns) and all(turn.verdict for turn in reply.turns.values())
+        had_ended = reply.is_over
         unsent = reply.close(broken=not completed)
         original = self._received.getvalue()
         sent = _with_replacements(original, self._replaced) + unsent
         if self._room >= 0:
             flow.response.raw_content = sent
-        report = reply.report()
+        report = diagnosed(reply)
         # Agents hang up as soon as they have read the last event.
         report.delivery = delivery(flow, completed or (had_ended and not unsent))
         record.store(flow, report, original if sent != original else None)

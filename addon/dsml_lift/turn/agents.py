@@ -1,7 +1,6 @@
-"""The agents that we know by their User-Agent, and what each is proven to do. tests/agents holds the proofs.
+"""The agents that we know by their User-Agent, and which requests want only text. tests/agents holds the proofs.
 
-All of them retry a turn that ends in a server error, never run a call whose end they did not get, and leave their
-tools out only when they want a summary or a title.
+Each of them leaves its tools out only when it wants a summary or a title, and breaks on a call in that reply.
 """
 
 import re
@@ -20,10 +19,6 @@ class Agent(NamedTuple):
     user_agent: re.Pattern[str]
     # It uses HTTP if its WebSocket is refused.
     falls_back_to_http: bool = False
-    # It runs a call as soon as that is whole, and forgets it on a retry, so the model would make it again.
-    forgets_calls: bool = False
-    # Text of its own that it adds to a request, and that differs between the attempts at one.
-    asides: re.Pattern[str] | None = None
     # Whether a request is for a summary or a title, although it has tools.
     wants_text: Callable[[Json], bool] = lambda body: False
 
@@ -51,9 +46,9 @@ AGENTS = (
         falls_back_to_http=True,
         wants_text=_codex_asks_for_title,
     ),
-    Agent("opencode", re.compile("opencode/"), forgets_calls=True),
+    Agent("opencode", re.compile("opencode/")),
     Agent("pi", re.compile("pi/")),
-    Agent("Claude Code", re.compile("claude-cli/"), asides=_CLAUDE_ASIDES, wants_text=_claude_compacts),
+    Agent("Claude Code", re.compile("claude-cli/"), wants_text=_claude_compacts),
 )
 
 
@@ -61,12 +56,28 @@ def agent_of(user_agent: str) -> Agent | None:
     return next((agent for agent in AGENTS if agent.user_agent.match(user_agent)), None)
 
 
+def wants_only_text(request: Request) -> bool:
+    """Whether the request offers no tools, allows none, or is a known agent's for a summary or a title."""
+    if not request.body:
+        return False
+    return request.allowed_names() == set() or _lacks_tools(request)
+
+
 def no_tools_mode(request: Request) -> str:
-    """What dsml_no_tools means for this request: "call", "strip" or "text". It is "call" where calls are wanted."""
-    settings, agent = request.settings, agent_of(request.user_agent)
-    mode = ("strip" if agent else "call") if settings.no_tools == "auto" else settings.no_tools
-    if mode == "call" or not request.body:
+    """What becomes of markup that asking again did not cure: "call", "strip" or "text"."""
+    settings = request.settings
+    if settings.no_tools == "auto":
+        strips = agent_of(request.user_agent) and settings.unoffered != "text"
+        return "strip" if strips and wants_only_text(request) else "call"
+    if settings.no_tools == "call" or not request.body or not _lacks_tools(request):
         return "call"
-    if request.offer.tools:
-        return mode if agent and agent.wants_text(request.body) else "call"
-    return "call" if (mode, settings.unoffered) == ("strip", "text") else mode
+    if settings.no_tools == "strip" and settings.unoffered == "text":
+        return "call"
+    return settings.no_tools
+
+
+def _lacks_tools(request: Request) -> bool:
+    agent = agent_of(request.user_agent)
+    if agent and agent.wants_text(request.body):
+        return True
+    return not request.offer.tools

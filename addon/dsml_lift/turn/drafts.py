@@ -35,3 +35,11 @@ def inline_drafts(before: str, held: str, blocks: list[Block], ends_turn: bool) 
     inside = [block for block in blocks if block[0].start < len(thought)]
     meant = closing_blocks(thought, inside) if ends_turn and not answer.strip() else []
     return inside[: len(inside) - len(meant)]
+
+
+def answer_in(text: str) -> str:
+    """The text less the thought that a server with no reasoning parser left in it."""
+    closer = next((tag for tag in _THOUGHT_TAG.finditer(text) if tag[1]), None)
+    if closer:
+        return text[closer.end() :]
+    return "" if _THOUGHT_START.match(text) else text

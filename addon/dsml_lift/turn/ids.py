@@ -5,14 +5,28 @@ import string
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.resolve.calls import Call
+from dsml_lift.turn.families import is_other_family
+from dsml_lift.turn.turn import Turn, TurnCall
 
 _ALPHABET = string.ascii_letters + string.digits
 _LENGTH = 20
 _INDEXES = 10**9
 
 
-def call_id(call: Call, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
+def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
+    """The client gets only the `first` attempt's reasoning, and the ids must agree with that."""
+    has_reasoning = bool(first.reasoning.length)
+    loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
+    seed = None
+    for number, call in enumerate(calls):
+        if call.origin != "lifted" and (not loses_reasoning or is_other_family(turn.request)):
+            continue
+        seed = xxh3_64_intdigest(turn.request.raw) if seed is None else seed
+        call.stored_id = call.id
+        call.id = _call_id(call, number, has_reasoning, seed, turn.reply_id)
+
+
+def _call_id(call: TurnCall, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
     """`seed` stands for the request, so a replay gives the same id."""
     if call.dialect in DIALECTS and (form := DIALECTS[call.dialect].id_form):
         # The model's own count starts again after a compaction or a retry, and an id must not come twice.

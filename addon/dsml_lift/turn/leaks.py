@@ -1,17 +1,16 @@
-"""The markup in one turn's text and reasoning: which of it becomes calls, which is removed, and which stays."""
+"""The markup in a finished turn's text and reasoning: which of it is a call, and what the text is without it."""
 
 import re
-from functools import cached_property
 
-from dsml_lift.markup.gate import Gate, parse_whole
+from dsml_lift.markup.gate import parse_whole
 from dsml_lift.markup.pieces import NOWHERE, Block, Framing, Piece, Place, RawCall, Unread, without
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve
-from dsml_lift.turn.agents import no_tools_mode
-from dsml_lift.turn.drafts import closing_blocks, inline_drafts
+from dsml_lift.turn.drafts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
-from dsml_lift.turn.request import Request, strings_in
+from dsml_lift.turn.request import strings_in
+from dsml_lift.turn.turn import Ending, Turn
 
 _WORD = re.compile(r"\w")
 # Less markup than this is a tag or two, which any page about DSML has.
@@ -19,51 +18,44 @@ _SHORTEST_ECHO = 40
 
 
 class Leaks:
-    def __init__(self, request: Request) -> None:
-        self.text = Gate(request, request.settings.max_nesting)
+    def __init__(self, turn: Turn) -> None:
         self.calls: list[Call] = []
         self.markup: list[str] = []
         self.left: list[LeftAlone] = []
-        self.recoveries: set[Recovery] = set()
         self.repaired: dict[Recovery, Place] = {}
         self.dialect = ""
-        self.stripped = False
-        # The markup of calls that is no longer in the text.
-        self.taken = ""
-        self._request = request
-        self._settings = request.settings
-        self._echoes = Echoes(request)
+        # The turn has no call, and ends in tags that should have held one.
+        self.has_empty_block = False
+        self._turn = turn
+        self._request = turn.request
+        self._cut_off = turn.ending is not Ending.STOP
+        self._echoes = Echoes(turn.request)
         self._unread: list[str] = []
-        self._passed_over: list[LeftAlone] = []
-        self._ends_in_opener = self._has_tags = False
+        self._lifted: set[int] = set()
+        self._is_after_lost = False
+        self._held, self._blocks = turn.text.take(self._cut_off, beside_native=bool(turn.natives))
+        self._sent = turn.text.read(0, turn.text.length - len(self._held))
 
-    def settle(self, cut_off: bool, may_be_thought: bool, ends_turn: bool, beside_native: bool) -> None:
-        """Decide all the text that is held."""
-        held, blocks = self.text.take(cut_off, beside_native)
-        if not blocks:
+    def read(self) -> None:
+        turn = self._turn
+        self._note(self._held, self._blocks)
+        if self._blocks and not turn.reasoning.length:
+            self._mark_drafts()
+        for block in self._blocks:
+            self._lift(block)
+        self._note_passed_over()
+        if self.calls or turn.natives:
             return
-        self._note(held, blocks)
-        held_from = self.text.length - len(held)
-        if may_be_thought:
-            _mark_drafts(self.text.read(0, held_from), held, blocks, ends_turn)
-        if not (self._wants_text and self._strip(held_from, held, blocks)):
-            self.text.replace_from(held_from, without(held, self._lift_blocks(held, blocks)))
+        if not self.text().strip():
+            self._lift_from_reasoning(turn.reasoning.read().rstrip().removesuffix("</think>"))
+        self.has_empty_block = self._ends_in_empty_block()
 
-    def read_silent_turn(self, reasoning: str, cut_off: bool) -> None:
-        """Look for what was meant in a turn that has no call."""
-        has_text = bool(self.text.length and self.text.final().strip())
-        if not has_text:
-            self._lift_from_reasoning(reasoning.rstrip().removesuffix("</think>"), cut_off)
-        only_tags = not has_text and self._has_tags
-        if not (self.calls or self.left) and (self._ends_in_opener or only_tags):
-            self.leave(Reason.INCOMPLETE, "the turn ends in tags that hold no call")
-
-    def fail(self) -> None:
-        """Upstream did not finish, so nothing is lifted."""
-        held, blocks = self.text.take(cut_off=True)
-        meant = [block for block in blocks if any(map(_is_meant_as_call, block))]
-        self._note(held, meant)
-        if meant or self.taken:
+    def read_unfinished(self) -> None:
+        """Upstream did not finish the turn, so nothing is lifted."""
+        meant = list(filter(_is_meant, self._blocks))
+        self._note(self._held, meant)
+        self._blocks = []
+        if meant:
             self.leave(Reason.UPSTREAM_FAILED, "upstream did not finish the turn")
 
     def leave(self, reason: Reason, detail: str, place: Place = NOWHERE) -> None:
@@ -71,18 +63,52 @@ class Leaks:
         if left not in self.left[-1:]:
             self.left.append(left)
 
-    def left_alone(self) -> list[LeftAlone]:
-        return self.left + self._passed_over
+    def take_back(self, reason: Reason, detail: str) -> None:
+        """Leave every call as text after all."""
+        for call in self.calls:
+            self.leave(reason, f"{call.tool.full_name}: {detail}")
+        self.calls, self._lifted, self.repaired = [], set(), {}
 
-    def close(self, cut_off: bool) -> None:
-        """The text is complete, so it is known why markup that was never held is no call."""
-        passed = self.text.passed_over(cut_off)
-        self._passed_over = [LeftAlone(reason=it.reason, detail=it.detail, **it.place._asdict()) for it in passed]
-        self.text.open()
-        for unread in (each for each in passed if each.dialect != "dsml"):
-            self.dialect = self.dialect or unread.dialect
-            self.markup = self.markup or [unread.place.line]
-            self._unread.append(unread.place.line)
+    def text(self) -> str:
+        """The text less the markup that became calls, and less stray tags."""
+        dropped: list[Piece] = []
+        for block in self._blocks:
+            has_call = any(id(piece) in self._lifted for piece in block)
+            if has_call or (_is_stray(block) and self.drops_stray_tags):
+                dropped += [piece for piece in block if isinstance(piece, Framing) or id(piece) in self._lifted]
+        return self._sent + without(self._held, dropped)
+
+    def prose(self) -> str:
+        """The text less all that was meant as a call, and less stray tags."""
+        markup = [block for block in self._blocks if _is_stray(block) or _is_meant(block)]
+        return self._sent + without(self._held, [piece for block in markup for piece in block])
+
+    @property
+    def has_markup_in_text(self) -> bool:
+        return any(map(_is_meant, self._blocks))
+
+    @property
+    def has_lost_call(self) -> bool:
+        return any(left.reason.is_damage for left in self.left)
+
+    @property
+    def drops_stray_tags(self) -> bool:
+        """Where no call came out of other markup, all stays, so that the reader sees what went wrong."""
+        if not any(map(_is_stray, self._blocks)):
+            return False
+        others = (piece for block in self._blocks for piece in block if not isinstance(piece, Framing))
+        return bool(self._lifted) or all(map(_is_mention, others))
+
+    def may_be_example(self) -> bool:
+        """Whether a call has prose on both sides."""
+        lifted = [block for block in self._blocks if any(id(piece) in self._lifted for piece in block)]
+        if not lifted:
+            return False
+        last = lifted[-1]
+        others = [piece for block in self._blocks for piece in block]
+        before = without(self._held[: last[0].start], [piece for piece in others if piece.end <= last[0].start])
+        after = without(self._held, others)[len(before) :]
+        return bool(_WORD.search(answer_in(self._sent + before)) and _WORD.search(answer_in(after)))
 
     def is_damaged_echo(self) -> bool:
         """Whether the markup that could not be read only repeats a user or tool message."""
@@ -93,104 +119,96 @@ class Leaks:
     def _note(self, text: str, blocks: list[Block]) -> None:
         for block in blocks:
             self.markup.append(text[block[0].start : block[-1].end])
-            self._unread += self.markup[-1:] * any(isinstance(piece, Unread) for piece in block)
-            self._has_tags |= not all(isinstance(piece, Framing) and piece.is_end_token for piece in block)
+            if any(isinstance(piece, Unread) for piece in block):
+                self._unread.append(self.markup[-1])
             named = (piece.dialect for piece in block if not isinstance(piece, Framing))
             self.dialect = self.dialect or next(named, "dsml")
 
-    def _strip(self, held_from: int, held: str, blocks: list[Block]) -> bool:
-        """Take out all that was meant as a call, if an answer remains."""
-        meant = [block for block in blocks if any(map(_is_meant_as_call, block))]
-        removable = [block for block in blocks if _is_stray(block) or any(map(_is_meant_as_call, block))]
-        rest = without(held, [piece for block in removable for piece in block])
-        if not (meant and _has_answer(self.text.final(0, held_from) + rest)):
-            return False
-        self.stripped = True
-        self.taken += "".join(held[block[0].start : block[-1].end] for block in meant)
-        self.text.replace_from(held_from, rest)
-        return True
+    def _note_passed_over(self) -> None:
+        for unread in self._turn.text.passed_over(self._cut_off):
+            self.leave(unread.reason, unread.detail, unread.place)
+            if unread.dialect != "dsml":
+                self.dialect = self.dialect or unread.dialect
+                self.markup = self.markup or [unread.place.line]
+                self._unread.append(unread.place.line)
 
-    def _lift_blocks(self, held: str, blocks: list[Block]) -> list[Piece]:
-        """Returns the pieces that leave the text."""
-        already_left = len(self.left)
-        lifted = [self._lift(block) for block in blocks]
-        # Where no call came out, the text stays exactly as it was, so that the reader sees what went wrong.
-        stays_whole = not any(lifted) and any(left.reason is not Reason.MENTIONED for left in self.left[already_left:])
-        dropped: list[Piece] = []
-        for block, calls in zip(blocks, lifted, strict=True):
-            is_stray = _is_stray(block)
-            if calls or (is_stray and not stays_whole):
-                dropped += [piece for piece in block if isinstance(piece, Framing) or id(piece) in calls]
-                self.recoveries.update([Recovery.STRAY_TAG] * is_stray)
-            self.taken += held[block[0].start : block[-1].end] if calls else ""
-        last = blocks[-1][-1]
-        self._ends_in_opener = isinstance(last, Framing) and last.opens and not held[last.end :].strip()
-        return dropped
+    def _mark_drafts(self) -> None:
+        ends_turn = not (self._cut_off or self._turn.natives)
+        for draft in inline_drafts(self._sent, self._held, self._blocks, ends_turn):
+            if _is_meant(draft):
+                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
 
-    def _lift(self, block: Block) -> set[int]:
-        """Add the block's calls, and return the identities of the pieces that they came from."""
-        lifted = set()
+    def _lift(self, block: Block) -> None:
         for piece in block:
             if isinstance(piece, Unread):
-                self.leave(piece.reason, piece.detail, piece.place)
+                self._refuse(piece.reason, piece.detail, piece.place)
             elif isinstance(piece, RawCall):
                 try:
                     self.calls.append(self._admit(piece))
-                    self.repaired = piece.repaired | self.repaired
-                    lifted.add(id(piece))
                 except NotACall as refusal:
-                    self.leave(refusal.reason, f"{piece.name}: {refusal.detail}", piece.place)
-        return lifted
+                    self._refuse(refusal.reason, f"{piece.name}: {refusal.detail}", piece.place)
+                else:
+                    self.repaired = piece.repaired | self.repaired
+                    self._lifted.add(id(piece))
+
+    def _refuse(self, reason: Reason, detail: str, place: Place) -> None:
+        self._is_after_lost |= reason.is_damage
+        self.leave(reason, detail, place)
 
     def _admit(self, raw: RawCall) -> Call:
         request = self._request
         if not request.body:
             raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
-        call = resolve(raw, request.offer, self._settings)
+        call = resolve(raw, request.offer, request.settings)
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
             raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
-        if self._wants_text:
-            raise NotACall(Reason.NO_TOOLS, "the request wants text, and the reply has none")
-        if not call.offered and self._settings.unoffered == "text":
+        if not call.offered and request.settings.unoffered == "text":
             raise NotACall(Reason.UNOFFERED, "it was not offered, and dsml_unoffered is text")
+        if self._is_after_lost:
+            raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
         return call
 
-    def _lift_from_reasoning(self, reasoning: str, cut_off: bool) -> None:
-        blocks = parse_whole(reasoning, self._request, self._settings.max_nesting)
+    def _lift_from_reasoning(self, reasoning: str) -> None:
+        blocks = parse_whole(reasoning, self._request, self._request.settings.max_nesting)
         final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
-        if blocks and not final:
-            self.leave(Reason.DRAFT, "markup in the reasoning is followed by more thought")
         if not final:
+            if blocks:
+                self.leave(Reason.DRAFT, "markup in the reasoning is followed by more thought")
             return
         self._note(reasoning, [final])
-        if cut_off or _is_stray(final):
+        if self._cut_off or _is_stray(final):
             self.leave(Reason.INCOMPLETE, "the reasoning ends in markup that is cut off or holds no call")
             return
         self._lift(final)
         for call in self.calls:
             call.changes.recoveries.add(Recovery.FROM_REASONING)
 
-    @cached_property
-    def _wants_text(self) -> bool:
-        return no_tools_mode(self._request) == "strip"
-
-
-def _mark_drafts(before: str, held: str, blocks: list[Block], ends_turn: bool) -> None:
-    for draft in inline_drafts(before, held, blocks, ends_turn):
-        if any(map(_is_meant_as_call, draft)):
-            draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
-
-
-def _has_answer(text: str) -> bool:
-    """A server with no reasoning parser leaves the thought in the text."""
-    answer = text.rpartition("</think>")[2]
-    return bool(_WORD.search(answer)) and not answer.lstrip().startswith("<think>")
+    def _ends_in_empty_block(self) -> bool:
+        if self.calls or not self._blocks:
+            return False
+        last = self._blocks[-1]
+        if not _is_stray(last) or self._held[last[-1].end :].strip():
+            return False
+        tags = [piece for piece in last if isinstance(piece, Framing) and not piece.is_end_token]
+        if any(tag.opens for tag in tags):
+            return True
+        return bool(tags) and not self.prose().strip()
 
 
 def _is_stray(block: Block) -> bool:
     return all(isinstance(piece, Framing) for piece in block)
 
 
-def _is_meant_as_call(piece: Piece) -> bool:
-    return isinstance(piece, RawCall) or (isinstance(piece, Unread) and piece.reason.meant_as_call)
+def _is_mention(piece: Piece) -> bool:
+    return isinstance(piece, Unread) and piece.reason is Reason.MENTIONED
+
+
+def _is_meant(block: Block) -> bool:
+    """Whether any of it was meant as a call."""
+    for piece in block:
+        if isinstance(piece, RawCall):
+            return True
+        if isinstance(piece, Unread) and piece.reason.meant_as_call:
+            return True
+    return False

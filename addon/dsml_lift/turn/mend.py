@@ -21,7 +21,7 @@ _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.
 
 
 def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
-    """The mended arguments. Up to the first marker they keep their spelling, since that part may be sent."""
+    """The mended arguments."""
     members = read_value(text)
     if not isinstance(members, dict):
         if text.lstrip().startswith("<"):

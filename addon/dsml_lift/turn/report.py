@@ -8,6 +8,7 @@ from dsml_lift.recoveries import Problem, Reason
 
 # From the most to the least in need of attention.
 Outcome = Literal["fault", "unrecovered", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"]
+Origin = Literal["lifted", "native", "mended"]
 Delivery = Literal["", "sent", "broken", "offline"]
 
 
@@ -15,7 +16,7 @@ class CallReport(BaseModel):
     name: str
     arguments: str
     id: str
-    origin: Literal["lifted", "native", "mended"]
+    origin: Origin
     offered: bool = True
     recoveries: list[str] = []
     steps: list[str] = []

@@ -19,6 +19,8 @@ from dsml_lift.settings import Settings
 class Request(ABC):
     """Each protocol says where things stand in its body. This is also the parser's evidence."""
 
+    history_key = "messages"
+
     def __init__(self, raw: bytes, settings: Settings, user_agent: str = "") -> None:
         self.raw = raw
         self.settings = settings
@@ -47,12 +49,43 @@ class Request(ABC):
         """Whether a turn may have more than one call."""
         return True
 
+    def may_repeat(self) -> bool:
+        """Whether sending it again changes nothing that the server keeps."""
+        return True
+
+    def wants_stream(self) -> bool:
+        return self.body.get("stream") is True
+
+    def with_note(self, note: str) -> Json:
+        """The body with one more user message."""
+        return self.body | {self.history_key: [*self.history, {"role": "user", "content": note}]}
+
+    def ends_in_prefix(self) -> bool:
+        """Whether the model is asked to continue a message of its own."""
+        return any(message.get("role") == "assistant" for message in self.history[-1:])
+
+    def shows_as_tag(self, name: str) -> bool:
+        """Whether the system prompt describes this tool as a tag, as that of Cline 2 does."""
+        prompts = [each.get("content") for each in self.history if each.get("role") in ("system", "developer")]
+        prompts += self.body.get("system"), self.body.get("instructions")
+        return any(f"<{name}>" in text for text in strings_in(prompts))
+
     def drop_emptied(self, holders: list[Json]) -> None:  # noqa: B027
         """Remove what the protocol does not allow to be empty, after these texts were cleaned to nothing."""
 
     @cached_property
     def body(self) -> Json:
         return read_object(self.raw) or {}
+
+    @property
+    def history(self) -> list[Json]:
+        given = self.body.get(self.history_key)
+        return [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
+
+    @property
+    def is_legacy(self) -> bool:
+        """It offers `functions`, and expects at most one `function_call`."""
+        return bool(self.body.get("functions") and not self.body.get("tools"))
 
     @cached_property
     def offer(self) -> Offer:

@@ -4,6 +4,7 @@ from typing import Any
 
 from dsml_lift.jsontext import Json
 from dsml_lift.turn.request import Request
+from dsml_lift.turn.turn import Turn
 from dsml_lift.wire.entries import Block, Entry, Path, dig
 from dsml_lift.wire.reader import Reader
 
@@ -28,13 +29,17 @@ class BlockReader(Reader):
         for block in self.blocks:
             block.closed = True
 
-    def leave_out_emptied(self, entry: Entry, path: Path, listed: list[Block]) -> None:
-        """In an event or body that lists whole blocks by position."""
+    def drop_natives(self, turn: Turn) -> None:
+        for block in self.blocks:
+            block.dropped = block.is_call
 
-        def leave_out(data: Json) -> None:
-            gone = {n for n, block in enumerate(listed) if block.left_out or (block.optional and block.is_emptied)}
+    def leave_out(self, entry: Entry, path: Path, listed: list[Block]) -> None:
+        """In an event or body that lists whole blocks by position, drop those that the client does not get."""
+        gone = {position for position, block in enumerate(listed) if block.is_left_out}
+
+        def change(data: Json) -> None:
             items = dig(data, path)
-            items[:] = [item for n, item in enumerate(items) if n not in gone]
+            items[:] = [item for position, item in enumerate(items) if position not in gone]
 
-        if any(block.is_emptied for block in listed):
-            entry.changes += (leave_out,)
+        if gone:
+            entry.changes += (change,)

@@ -5,23 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
-from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.native import NativeCall
-from dsml_lift.turn.policy import Ending, Turn, Verdict
 from dsml_lift.turn.request import Request, assistant_texts_in
+from dsml_lift.turn.turn import Ending, NativeCall, Turn, TurnCall
+from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.endings import ending_of
 from dsml_lift.wire.entries import Entry, Path, Slot, dig
 from dsml_lift.wire.openai_tools import allowed_names, read_tools
 from dsml_lift.wire.reader import Reader
 
+# Fields of a message that hold output which is neither text nor a call.
+_OTHER_OUTPUT = ("refusal", "audio", "images")
+_CALL_FIELDS = ("index", "id", "type", "function", "custom", "function_call")
+
 
 class ChatRequest(Request):
-    @property
-    def is_legacy(self) -> bool:
-        """It offers `functions`, and expects at most one `function_call`."""
-        return bool(self.body.get("functions") and not self.body.get("tools"))
-
     def tools(self) -> Iterable[Tool]:
         return read_tools(self.body.get("functions" if self.is_legacy else "tools"))
 
@@ -33,17 +31,13 @@ class ChatRequest(Request):
         return not self.is_legacy and self.body.get("parallel_tool_calls") is not False
 
     def outside_input(self) -> Iterable[Any]:
-        return (each.get("content") for each in self._messages if each.get("role") in ("user", "tool", "function"))
+        return (each.get("content") for each in self.history if each.get("role") in ("user", "tool", "function"))
 
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self._messages)
+        return assistant_texts_in(self.history)
 
     def has_earlier_calls(self) -> bool:
-        return any(message.get("tool_calls") or message.get("function_call") for message in self._messages)
-
-    @property
-    def _messages(self) -> list[Json]:
-        return objects_in(self.body.get("messages"))
+        return any(message.get("tool_calls") or message.get("function_call") for message in self.history)
 
 
 @dataclass
@@ -58,12 +52,11 @@ class _Choice:
 
 
 class ChatReader(Reader):
-    request: ChatRequest
-
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._choices: dict[int, _Choice] = {}
         self._last: Json = {}
+        self._usage_entries: list[Entry] = []
 
     def is_whole(self, data: Json) -> bool:
         return any("message" in choice and "delta" not in choice for choice in objects_in(data.get("choices")))
@@ -72,6 +65,7 @@ class ChatReader(Reader):
         choices = self._choices_in(data)
         if choices:
             self._last = data
+        self._read_envelope(data, entry)
         is_delta = len(choices) == 1
         for choice, path in choices:
             sent = dig(data, path)
@@ -82,36 +76,69 @@ class ChatReader(Reader):
         return is_delta
 
     def read_done(self, entry: Entry) -> None:
-        self.confirm()
         for choice in self._choices.values():
-            verdict = self.finish(choice.turn, Ending.UNSURE, self._last.get("id"), entry)
-            entry.before += self._call_chunks(choice, verdict)
-            if verdict.uses_tools:
-                entry.before += (self._chunk(choice.index, {}, self._tool_reason),)
-            if verdict.error:
-                entry.before += (self.error_body(verdict.error),)
+            if not choice.finishes:
+                self.finish(choice.turn, Ending.UNSURE, entry)
+        self.complete(entry)
 
     def read_body(self, data: Json, entry: Entry) -> None:
+        self._read_envelope(data, entry)
         for choice, path in self._choices_in(data):
-            sent = dig(data, path)
-            self._read_message(choice, as_object(sent.get("message")), (*path, "message"), entry)
-            verdict = self.finish(choice.turn, _ending(sent), data.get("id"), entry)
-            if verdict.calls and self.request.is_legacy:
-                entry.set((*path, "message", "function_call"), _tool_call(verdict.calls[0])["function"])
-            elif verdict.calls:
-                entry.extend((*path, "message", "tool_calls"), [_tool_call(call) for call in verdict.calls])
-            if verdict.uses_tools:
-                entry.set((*path, "finish_reason"), self._tool_reason)
+            self._read_message(choice, as_object(dig(data, path).get("message")), (*path, "message"), entry)
+            self._read_finish(choice, data, path, entry)
+
+    def drop_natives(self, turn: Turn) -> None:
+        index = self._choice_of(turn).index
+
+        def strip(data: Json) -> None:
+            for position, sent in enumerate(objects_in(data["choices"])):
+                if sent.get("index", position) == index:
+                    message = as_object(sent.get("delta" if self.streamed else "message"))
+                    message.pop("tool_calls", None)
+                    message.pop("function_call", None)
+
+        self.strip_natives(turn, strip)
+
+    def write_end(self, verdict: Verdict, last: Entry) -> None:
+        choice = self._choice_of(verdict.turn)
+        reason = self._finish_reason(verdict)
+        for entry, data, path in choice.finishes if reason else ():
+            if dig(data, path).get("finish_reason") != reason:
+                entry.set((*path, "finish_reason"), reason)
+        if self.streamed:
+            self._add_chunks(choice, verdict, last)
+        else:
+            self._add_to_message(verdict, (*choice.finishes[0][2], "message"), last)
+
+    def write_usage(self, source: "ChatReader", last: Entry) -> None:
+        if not source.usage:
+            return
+        self.usage = source.usage
+        for entry in self._usage_entries:
+            entry.set(("usage",), source.usage)
+
+    def write_error(self, message: str, turn: Turn, last: Entry) -> None:
+        finishes = self._choice_of(turn).finishes
+        if finishes:
+            last.set((*finishes[0][2], "finish_reason"), None)
+            last.after += (self.error_body(message),)
+        else:
+            last.before += (self.error_body(message),)
 
     def error_body(self, message: str) -> Json:
         return {"error": {"message": message, "type": "server_error", "param": None, "code": "server_error"}}
 
-    def late_text(self, turn: Turn, text: str) -> tuple[Json, ...]:
-        return tuple(choice.text.delta(text) for choice in self._choices.values() if choice.turn is turn)
+    def idle_event(self) -> Json | None:
+        return self._chunk(min(self._choices), {"content": ""}) if self._choices else None
 
-    @property
-    def _tool_reason(self) -> str:
-        return "function_call" if self.request.is_legacy else "tool_calls"
+    def _choice_of(self, turn: Turn) -> _Choice:
+        return next(choice for choice in self._choices.values() if choice.turn is turn)
+
+    def _read_envelope(self, data: Json, entry: Entry) -> None:
+        self.reply_id = data.get("id") or self.reply_id
+        if usage := as_object(data.get("usage")):
+            self.usage = usage
+            self._usage_entries.append(entry)
 
     def _choices_in(self, data: Json) -> list[tuple[_Choice, Path]]:
         found: list[tuple[_Choice, Path]] = []
@@ -134,6 +161,7 @@ class ChatReader(Reader):
         key = "reasoning_content" if message.get("reasoning_content") else "reasoning"
         self.carry(entry, choice.reasoning, (*path, key), message.get(key))
         self._read_content(choice, choice.text, message.get("content"), (*path, "content"), entry)
+        choice.turn.has_other_output |= any(map(message.get, _OTHER_OUTPUT))
         is_delta = True
         for position, call in enumerate(as_list(message.get("tool_calls"))):
             if isinstance(call, dict):
@@ -152,6 +180,8 @@ class ChatReader(Reader):
                 self.carry(entry, slot, (*path, position, "text"), part.get("text"))
             elif part.get("type") == "thinking" and slot is choice.text:
                 self._read_content(choice, choice.reasoning, part.get("thinking"), (*path, position, "thinking"), entry)
+            else:
+                choice.turn.has_other_output = True
 
     def _read_native(self, choice: _Choice, call: Json, kind: str, path: Path, entry: Entry) -> bool:
         function, key = as_object(call.get(kind)), "input" if kind == "custom" else "arguments"
@@ -160,64 +190,80 @@ class ChatReader(Reader):
         if not (self.streamed and isinstance(index, int)):
             index = len(choice.natives) - (0 if name or not choice.natives else 1)
         slot = choice.natives.get(index)
-        if is_new := slot is None:
-
-            def delta(text: str) -> Json:
-                part = {kind: {key: text}}
-                listed = {"tool_calls": [{"index": index, **part}]}
-                return self._chunk(choice.index, part if kind == "function_call" else listed)
-
+        is_new = slot is None
+        if slot is None:
             tool = Tool(name=name, kind="freeform" if kind == "custom" else "function")
-            slot = choice.natives[index] = self.start_native(choice.turn, tool, as_text(call.get("id")), delta)
-        assert slot and isinstance(slot.channel, NativeCall)
-        if name and name != slot.channel.tool.name:
-            slot.channel.tool.name += name
-        if not self.streamed and function:
-            self.repeat(entry, slot, (*path, kind, key), function.get(key), isinstance(function.get(key), dict))
+            slot = choice.natives[index] = Slot(choice.turn.start_native(tool, "", {}), choice.text.delta)
+        native = slot.channel
+        assert isinstance(native, NativeCall)
+        native.id = native.id or as_text(call.get("id"))
+        native.extra |= {field: value for field, value in call.items() if field not in _CALL_FIELDS}
+        if name and name != native.tool.name:
+            native.tool.name += name
+        arguments = function.get(key)
+        if arguments and isinstance(arguments, str):
+            self.carry(entry, slot, (*path, kind, key), arguments)
         else:
-            self.carry(entry, slot, (*path, kind, key), function.get(key))
-        return not (is_new or name)
+            self.repeat(entry, slot, None, arguments, is_decoded=True)
+        return bool(arguments) and isinstance(arguments, str) and not (is_new or name)
 
     def _read_finish(self, choice: _Choice, data: Json, path: Path, entry: Entry) -> None:
-        def announce(verdict: Verdict) -> None:
-            self._announce(choice, verdict, *choice.finishes[0])
-            for repeated in choice.finishes[1:]:
-                self._correct_reason(verdict, *repeated)
+        choice.finishes.append((entry, data, path))
+        waited = entry.awaits_verdict
+        self.finish(choice.turn, _ending(dig(data, path)), entry)
+        # With several choices nobody is asked again, so a plain answer need not hold up the others.
+        if len(self._choices) > 1 and _is_plain_answer(choice.turn):
+            entry.awaits_verdict = waited
 
-        if choice.turn.verdict:
-            self._correct_reason(choice.turn.verdict, entry, data, path)
-        else:
-            choice.finishes.append((entry, data, path))
-            self.finish_unless_retracted(choice.turn, _ending(dig(data, path)), data.get("id"), entry, announce)
+    def _finish_reason(self, verdict: Verdict) -> str:
+        """Nothing if upstream's stands."""
+        if not verdict.sets_finish:
+            return ""
+        if not verdict.calls:
+            return "stop"
+        return "function_call" if self.request.is_legacy else "tool_calls"
 
-    def _announce(self, choice: _Choice, verdict: Verdict, entry: Entry, data: Json, path: Path) -> None:
-        self._last = data
-        calls = self._call_chunks(choice, verdict)
-        if verdict.error:
-            entry.set((*path, "finish_reason"), None)
-            entry.after += (self.error_body(verdict.error),)
-        elif calls and entry.spans:
+    def _add_to_message(self, verdict: Verdict, path: Path, entry: Entry) -> None:
+        def add_text(data: Json) -> None:
+            message = dig(data, path)
+            if isinstance(message.get("content"), list):
+                message["content"].append({"type": "text", "text": verdict.added_text})
+            else:
+                message["content"] = as_text(message.get("content")) + verdict.added_text
+
+        if verdict.added_text:
+            entry.changes += (add_text,)
+        calls = list(map(_tool_call, verdict.new_calls))
+        if calls and self.request.is_legacy:
+            entry.set((*path, "function_call"), calls[0]["function"])
+        elif calls:
+            entry.extend((*path, "tool_calls"), calls)
+
+    def _add_chunks(self, choice: _Choice, verdict: Verdict, last: Entry) -> None:
+        deltas = [{"content": verdict.added_text}] if verdict.added_text else []
+        first_index = 0 if verdict.replaces_natives else max(choice.natives, default=-1) + 1
+        deltas += (self._call_delta(*each) for each in enumerate(verdict.new_calls, first_index))
+        chunks = tuple(self._chunk(choice.index, delta) for delta in deltas)
+        reason = self._finish_reason(verdict)
+        if not choice.finishes:
+            last.before += chunks
+            if reason:
+                last.before += (self._chunk(choice.index, {}, reason),)
+        elif chunks and last.spans:
             # The chunk also carries text, which must come before the calls. The finish and usage move behind them.
-            usage = {"usage": data["usage"]} if data.get("usage") else {}
-            entry.set((*path, "finish_reason"), None)
-            entry.changes += (lambda chunk: chunk.pop("usage", None),)
-            reason = self._tool_reason if verdict.uses_tools else dig(data, path)["finish_reason"]
-            entry.after += (*calls, self._chunk(choice.index, {}, reason) | usage)
+            _, data, path = choice.finishes[0]
+            usage = {"usage": self.usage} if data.get("usage") else {}
+            last.set((*path, "finish_reason"), None)
+            last.changes += (lambda chunk: chunk.pop("usage", None),)
+            last.after += (*chunks, self._chunk(choice.index, {}, reason or dig(data, path)["finish_reason"]) | usage)
         else:
-            entry.before += calls
-            self._correct_reason(verdict, entry, data, path)
+            last.before += chunks
 
-    def _correct_reason(self, verdict: Verdict, entry: Entry, data: Json, path: Path) -> None:
-        if verdict.uses_tools and dig(data, path).get("finish_reason") != self._tool_reason:
-            entry.set((*path, "finish_reason"), self._tool_reason)
-
-    def _call_chunks(self, choice: _Choice, verdict: Verdict) -> tuple[Json, ...]:
-        def delta(index: int, call: Json) -> Json:
-            is_legacy = self.request.is_legacy
-            return {"function_call": call["function"]} if is_legacy else {"tool_calls": [{"index": index, **call}]}
-
-        numbered = enumerate(map(_tool_call, verdict.calls), max(choice.natives, default=-1) + 1)
-        return tuple(self._chunk(choice.index, delta(*each)) for each in numbered)
+    def _call_delta(self, index: int, call: TurnCall) -> Json:
+        written = _tool_call(call)
+        if self.request.is_legacy:
+            return {"function_call": written["function"]}
+        return {"tool_calls": [{"index": index, **written}]}
 
     def _chunk(self, index: int, delta: Json, finish: str | None = None) -> Json:
         envelope = {key: value for key, value in self._last.items() if key != "usage"}
@@ -228,6 +274,10 @@ def _ending(choice: Json) -> Ending:
     return Ending.FAILED if choice.get("error") else ending_of(choice.get("finish_reason"))
 
 
-def _tool_call(call: Call) -> Json:
+def _is_plain_answer(turn: Turn) -> bool:
+    return turn.text.is_clear and not turn.natives and bool(turn.text.read().strip())
+
+
+def _tool_call(call: TurnCall) -> Json:
     kind, key = ("custom", "input") if call.tool.kind == "freeform" else ("function", "arguments")
-    return {"id": call.id, "type": kind, kind: {"name": call.tool.name, key: call.payload}}
+    return {"id": call.id, "type": kind, kind: {"name": call.tool.name, key: call.payload}} | call.extra

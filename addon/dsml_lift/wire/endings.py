@@ -3,7 +3,7 @@
 from typing import Any
 
 from dsml_lift.jsontext import as_text
-from dsml_lift.turn.policy import Ending
+from dsml_lift.turn.turn import Ending
 
 # From the best ending to the worst.
 _REASONS = {

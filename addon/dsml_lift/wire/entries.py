@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from dsml_lift.jsontext import Json, as_list
@@ -16,7 +17,7 @@ def dig(data: Any, path: Path) -> Any:
     return data
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Block:
     """A numbered part of a Responses or Messages reply."""
 
@@ -27,19 +28,28 @@ class Block:
     # It holds nothing but text so far, and the client has not heard of it, so it can still be left out.
     optional: bool = False
     closed: bool = False
-    left_out: bool = False
+    # It is a native call, and one that is replaced.
+    is_call: bool = False
+    dropped: bool = False
     # As the client knows it, once it does.
     sent_index: int | None = None
 
     @property
     def is_undecided(self) -> bool:
+        if self.is_call:
+            return self.slots[0].channel.cleared < 0
         written = [slot for slot in self.slots.values() if slot.end > slot.start]
         if not self.optional or any(slot.channel.cleared > slot.start for slot in written):
             return False
         return bool(written) or not self.closed
 
     @property
-    def is_emptied(self) -> bool:
+    def is_left_out(self) -> bool:
+        return self.dropped or (self.optional and self._is_emptied)
+
+    @cached_property
+    def _is_emptied(self) -> bool:
+        """Ask only after the verdict."""
         slots = self.slots.values()
         edited = any(slot.channel.is_edited(slot.start, slot.end) for slot in slots)
         return edited and self.closed and not any(slot.final().strip() for slot in slots)
@@ -66,8 +76,6 @@ class Span(NamedTuple):
     # Where the text stands in the event. None if the event must only wait for it.
     path: Path | None
     is_delta: bool
-    # The event holds the JSON value itself, not its text.
-    is_decoded: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -87,8 +95,6 @@ class Entry:
     # It ends the reply with our error, so nothing may follow.
     is_last: bool = False
     awaits_verdict: bool = False
-    # It is better kept until this is clear, but may go if the client needs a sign of life.
-    waits_for: Channel | None = None
 
     def set(self, path: Path, value: Any) -> None:
         self.changes += (lambda data: dig(data, path[:-1]).update({path[-1]: value}),)
@@ -104,15 +110,15 @@ class Entry:
         self.before += (event,)
         self.dropped = True
 
-    def undo(self) -> None:
-        self.changes = self.before = self.after = ()
-        self.dropped = self.is_last = False
+    @property
+    def is_changed(self) -> bool:
+        return bool(self.changes or self.before or self.after or self.dropped)
 
     @property
     def is_ready(self) -> bool:
         for span in self.spans:
             if span.end > span.slot.channel.cleared:
                 return False
-        if self.awaits_verdict or (self.waits_for and not self.waits_for.is_clear):
+        if self.awaits_verdict:
             return False
         return not (self.opens_block and self.block and self.block.is_undecided)

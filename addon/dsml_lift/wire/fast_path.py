@@ -62,15 +62,14 @@ class FastPath:
         self._shape = self._shortcut = self._calm = None
 
     def _if_calm(self) -> Shortcut | None:
-        shortcut, outbox = self._shortcut, self._outbox
-        is_busy = outbox.waiting or outbox.rewrites_all
-        return shortcut if shortcut and not is_busy and shortcut.slot.channel.is_clear else None
+        shortcut = self._shortcut
+        return shortcut if shortcut and not self._outbox.waiting and shortcut.slot.channel.is_clear else None
 
     def _take_delta(self, event: bytes, shortcut: Shortcut, text: str) -> bytes | None:
         try:
             end = shortcut.feed(text)
         except Exception:
-            self._framer.rest += event  # The pump releases what it finds there and in the outbox.
+            self._framer.rest += event  # The reply releases what it finds there and in the outbox.
             self._queue_doubtful()
             raise
         channel = shortcut.slot.channel
@@ -84,7 +83,7 @@ class FastPath:
         self._queue_doubtful()
         self._queue(event, end - len(text), end)
         self._reader.check_held(channel)
-        return None
+        return None if self._outbox.waiting[0].is_ready else b""
 
     def _queue_doubtful(self) -> None:
         if self._doubtful:

@@ -15,6 +15,8 @@ from dsml_lift.turn.request import Request
 _REFERENCES = (b'"previous_response_id"', b'"conversation"', b'"item_reference"')
 # The id of a response or conversation, and a call's id: some models' call ids are the same in every conversation.
 _Key = tuple[str, str]
+# In place of an item: the server has the call, but under this id.
+STORED_AS = "stored_as"
 
 
 class CallMemory:
@@ -55,7 +57,8 @@ class CallMemory:
 
     def _referred_to(self, item: Json) -> Json | None:
         key = self._by_item_id.get(as_text(item.get("id"))) if item.get("type") == "item_reference" else None
-        return self._recall(key) if key else None
+        call = self._recall(key) if key else None
+        return None if call and STORED_AS in call else call
 
     def _with_calls(self, items: list[Any], earlier: str) -> list[Any]:
         """The calls stay together, before the first of their outputs: DeepSeek refuses a turn that is split."""
@@ -68,7 +71,14 @@ class CallMemory:
             elif earlier and key in self._calls and key not in present:
                 outputs.setdefault(key, position)
         first = min(outputs.values(), default=0)
-        return [*items[:first], *map(self._recall, sorted(outputs)), *items[first:]]  # Our ids sort in call order.
+        calls = []
+        for key in sorted(outputs):  # Our ids sort in call order.
+            call = self._recall(key)
+            if STORED_AS in call:
+                items[outputs[key]] = items[outputs[key]] | {"call_id": call[STORED_AS]}
+            else:
+                calls.append(call)
+        return [*items[:first], *calls, *items[first:]]
 
     def _recall(self, key: _Key) -> Json:
         self._calls.move_to_end(key)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
-from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.policy import Ending, Verdict
 from dsml_lift.turn.request import Request, assistant_texts_in
+from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockReader
 from dsml_lift.wire.endings import ending_of
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
@@ -33,7 +33,7 @@ class MessagesRequest(Request):
         return as_object(self.body.get("tool_choice")).get("disable_parallel_tool_use") is not True
 
     def outside_input(self) -> Iterable[Any]:
-        for message in self._messages:
+        for message in self.history:
             if message.get("role") == "user":
                 yield message.get("content")
             else:  # The results of the server's own tools stand in the assistant's message.
@@ -41,25 +41,19 @@ class MessagesRequest(Request):
                 yield [part for part in parts if as_text(part.get("type")).endswith("tool_result")]
 
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self._messages)
+        return assistant_texts_in(self.history)
 
     def has_earlier_calls(self) -> bool:
-        return any(
-            part.get("type") == "tool_use" for each in self._messages for part in objects_in(each.get("content"))
-        )
+        return any(part.get("type") == "tool_use" for each in self.history for part in objects_in(each.get("content")))
 
     def drop_emptied(self, holders: list[Json]) -> None:
         emptied = set(map(id, holders))
-        for message in self._messages if emptied else ():
+        for message in self.history if emptied else ():
             if parts := as_list(message.get("content")):
                 parts[:] = [part for part in parts if id(part) not in emptied]
                 emptied.update([] if parts else [id(message)])
         if emptied:
             self.body["messages"] = [message for message in self.body["messages"] if id(message) not in emptied]
-
-    @property
-    def _messages(self) -> list[Json]:
-        return objects_in(self.body.get("messages"))
 
 
 class MessagesReader(BlockReader):
@@ -67,7 +61,6 @@ class MessagesReader(BlockReader):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._reply_id: object = None
         # The events with a stop reason.
         self._finishes: list[tuple[Entry, Any]] = []
 
@@ -91,13 +84,15 @@ class MessagesReader(BlockReader):
             for slot in block.slots.values():
                 self.repeat(entry, slot, None, None)
         elif kind == "message_start":
-            self._reply_id = as_object(data.get("message")).get("id")
-        elif kind == "message_delta" and (reason := as_object(data.get("delta")).get("stop_reason")):
-            self._read_finish(reason, entry)
+            self._read_envelope(as_object(data.get("message")))
+        elif kind == "message_delta":
+            self._read_envelope(data)
+            if reason := as_object(data.get("delta")).get("stop_reason"):
+                self._read_finish(reason, entry)
         elif kind == "message_stop":
             self.close_blocks()
-            self.confirm()
-            self.finish(self.turn(), Ending.DROPPED, self._reply_id, entry)  # Unless a stop reason came.
+            self.turn()
+            self.complete(entry)
         return False
 
     def read_body(self, data: Json, entry: Entry) -> None:
@@ -105,13 +100,30 @@ class MessagesReader(BlockReader):
             return
         for index, content in enumerate(data["content"]):
             self._open(index, as_object(content), ("content", index), entry)
-        self.close_blocks()
-        verdict = self.finish(self.turn(), ending_of(data.get("stop_reason"), Ending.DROPPED), data.get("id"), entry)
-        self.leave_out_emptied(entry, ("content",), self.blocks)
-        if verdict.calls:
-            entry.extend(("content",), [_tool_use(call, call.arguments) for call in verdict.calls])
-        if verdict.uses_tools:
-            entry.set(("stop_reason",), "tool_use")
+        self._read_envelope(data)
+        self._read_finish(data.get("stop_reason"), entry)
+
+    def write_end(self, verdict: Verdict, last: Entry) -> None:
+        if self.streamed:
+            last.before += tuple(_events(verdict))
+        else:
+            self.leave_out(last, ("content",), self.blocks)
+            if added := _blocks(verdict):
+                last.extend(("content",), added)
+        reason = "tool_use" if verdict.calls else "end_turn"
+        for entry, said in self._finishes if verdict.sets_finish else ():
+            if said != reason:
+                entry.set(("delta", "stop_reason") if self.streamed else ("stop_reason",), reason)
+
+    def write_usage(self, source: "MessagesReader", last: Entry) -> None:
+        for entry, _ in self._finishes if source.usage else ():
+            entry.set(("usage",), source.usage)
+
+    def write_error(self, message: str, turn: Turn, last: Entry) -> None:
+        last.replace_by(self.error_body(message))
+
+    def idle_event(self) -> Json | None:
+        return {"type": "ping"}
 
     def error_body(self, message: str) -> Json:
         return {"type": "error", "error": {"type": "api_error", "message": message}}
@@ -125,27 +137,24 @@ class MessagesReader(BlockReader):
 
         if kind == "tool_use":
             tool = Tool(name=as_text(content.get("name")))
-            slot = block.slots[0] = self.start_native(turn, tool, as_text(content.get("id")), delta)
-            if content.get("input") or not self.streamed:
-                self.repeat(entry, slot, (*path, "input"), content.get("input"), is_decoded=True)
+            slot = block.slots[0] = Slot(turn.start_native(tool, as_text(content.get("id")), {}), delta)
+            self.repeat(entry, slot, None, content.get("input"), is_decoded=True)
+            block.is_call = True
         elif kind in _DELTAS:
             slot = block.slots[0] = Slot(turn.text if kind == "text" else turn.reasoning, delta)
             self.carry(entry, slot, (*path, kind), content.get(kind))
+        elif kind != "redacted_thinking":
+            turn.has_other_output = True
         return block
 
-    def _read_finish(self, reason: Any, entry: Entry) -> None:
-        def announce(verdict: Verdict) -> None:
-            for call in verdict.calls:
-                entry.before += tuple(_call_events(call))
-            for each, said in self._finishes if verdict.uses_tools else ():
-                if said != "tool_use":
-                    each.set(("delta", "stop_reason"), "tool_use")
-            if verdict.error:
-                entry.replace_by(self.error_body(verdict.error))
+    def _read_envelope(self, data: Json) -> None:
+        self.reply_id = data.get("id") or self.reply_id
+        self.usage |= {key: count for key, count in as_object(data.get("usage")).items() if count is not None}
 
+    def _read_finish(self, reason: Any, entry: Entry) -> None:
         self.close_blocks()
         self._finishes.append((entry, reason))
-        self.finish_unless_retracted(self.turn(), ending_of(reason), self._reply_id, entry, announce)
+        self.finish(self.turn(), ending_of(reason, Ending.DROPPED), entry)
 
 
 def _delta(block: Block, kind: str, text: str) -> Json:
@@ -153,12 +162,24 @@ def _delta(block: Block, kind: str, text: str) -> Json:
     return {"type": "content_block_delta", "index": block, "delta": {"type": delta_type, key: text}}
 
 
-def _tool_use(call: Call, arguments: Json) -> Json:
+def _tool_use(call: TurnCall, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.tool.name, "input": arguments}
 
 
-def _call_events(call: Call) -> Iterator[Json]:
-    block = Block(None, "tool_use")
-    yield {"type": "content_block_start", "index": block, "content_block": _tool_use(call, {})}
-    yield _delta(block, "tool_use", call.payload)
+def _blocks(verdict: Verdict) -> list[Json]:
+    text = [{"type": "text", "text": verdict.added_text}] if verdict.added_text else []
+    return [*text, *(_tool_use(call, call.arguments) for call in verdict.new_calls)]
+
+
+def _events(verdict: Verdict) -> Iterator[Json]:
+    if verdict.added_text:
+        yield from _block_events({"type": "text", "text": ""}, verdict.added_text)
+    for call in verdict.new_calls:
+        yield from _block_events(_tool_use(call, {}), call.payload)
+
+
+def _block_events(start: Json, text: str) -> Iterator[Json]:
+    block = Block(None, start["type"])
+    yield {"type": "content_block_start", "index": block, "content_block": start}
+    yield _delta(block, block.kind, text)
     yield {"type": "content_block_stop", "index": block}

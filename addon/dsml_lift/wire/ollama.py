@@ -1,18 +1,25 @@
 """Ollama's own chat API. Requests are like Chat Completions; calls come whole, with an object for arguments."""
 
-from dsml_lift.jsontext import Json, as_list, as_object, as_text, write_value
-from dsml_lift.resolve.calls import Call
+from dsml_lift.jsontext import Json, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.policy import Ending, Turn, Verdict
 from dsml_lift.turn.request import Request
+from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.verdict import Verdict
+from dsml_lift.wire.chat import ChatRequest
 from dsml_lift.wire.endings import ending_of
 from dsml_lift.wire.entries import Entry, Slot
+from dsml_lift.wire.framing.ndjson import JsonLines
 from dsml_lift.wire.reader import Reader
 
-_CALLS = ("message", "tool_calls")
+
+class OllamaRequest(ChatRequest):
+    def wants_stream(self) -> bool:
+        return self.body.get("stream") is not False
 
 
 class OllamaReader(Reader):
+    usual_framing = JsonLines()
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._slots: dict[str, Slot] = {}
@@ -25,63 +32,78 @@ class OllamaReader(Reader):
         is_delta = self._read_message(data, entry)
         if not data.get("done"):
             return is_delta
-        verdict = self._finish(data, entry)
-        if verdict.error:
-            self._end_in_error(verdict.error, entry)
-        elif verdict.calls and entry.spans:
-            entry.extend(_CALLS, self._tool_calls(verdict))  # The line's own text and calls come first.
-        elif verdict.calls:
-            entry.before += (self._line({"tool_calls": self._tool_calls(verdict)}),)
+        self._read_finish(data, entry)
         return False
 
     def read_body(self, data: Json, entry: Entry) -> None:
         if isinstance(data.get("message"), dict):
             self._read_message(data, entry)
-            if (verdict := self._finish(data, entry)).calls:
-                entry.extend(_CALLS, self._tool_calls(verdict))
+            self._read_finish(data, entry)
+
+    def drop_natives(self, turn: Turn) -> None:
+        self.strip_natives(turn, lambda line: line["message"].pop("tool_calls", None))
+
+    def write_end(self, verdict: Verdict, last: Entry) -> None:
+        first_index = len(verdict.calls) - len(verdict.new_calls)
+        calls = [_tool_call(*numbered) for numbered in enumerate(verdict.new_calls, first_index)]
+
+        def add_text(line: Json) -> None:
+            line["message"]["content"] = as_text(line["message"].get("content")) + verdict.added_text
+
+        # The line's own text and calls come first.
+        is_in_line = bool(last.spans) or not self.streamed
+        if verdict.added_text and is_in_line:
+            last.changes += (add_text,)
+        elif verdict.added_text:
+            last.before += (self._delta(verdict.added_text),)
+        if calls and is_in_line:
+            last.extend(("message", "tool_calls"), calls)
+        elif calls:
+            last.before += (self._line({"tool_calls": calls}),)
+
+    def write_usage(self, source: "OllamaReader", last: Entry) -> None:
+        last.changes += (lambda line: line.update(source.usage),)
+
+    def write_error(self, message: str, turn: Turn, last: Entry) -> None:
+        if last.spans:
+            last.set(("done",), False)
+            last.changes += (lambda line: line.pop("done_reason", None),)
+            last.after += (self.error_body(message),)
+        else:
+            last.replace_by(self.error_body(message))
 
     def error_body(self, message: str) -> Json:
         return {"error": message}
 
-    def late_text(self, turn: Turn, text: str) -> tuple[Json, ...]:
-        return (self._delta(text),)
+    def idle_event(self) -> Json | None:
+        return self._delta("")
 
     def _read_message(self, data: Json, entry: Entry) -> bool:
         """True unless it has a call."""
         if not isinstance(message := data.get("message"), dict):
             return False
         turn = self.turn()
+        turn.has_other_output |= bool(message.get("images"))
         self._envelope = {key: data[key] for key in ("model", "created_at") if key in data}
         if not self._slots:
             self._slots = {"thinking": Slot(turn.reasoning, self._delta), "content": Slot(turn.text, self._delta)}
         for key, slot in self._slots.items():
             self.carry(entry, slot, ("message", key), message.get(key))
-        calls = as_list(message.get("tool_calls"))
-        for position, call in enumerate(map(as_object, calls)):
+        calls = objects_in(message.get("tool_calls"))
+        for call in calls:
             if function := as_object(call.get("function")):
-                tool, arguments = Tool(name=as_text(function.get("name"))), function.get("arguments") or {}
-                # A call has no deltas, so while it is held the sign of life is an empty text.
-                slot = self.start_native(turn, tool, as_text(call.get("id")), self._delta)
-                is_decoded = not isinstance(arguments, str)
-                self.carry(Entry(b""), slot, None, write_value(arguments) if is_decoded else arguments)
-                self.repeat(entry, slot, (*_CALLS, position, "function", "arguments"), None, is_decoded)
+                tool, arguments = Tool(name=as_text(function.get("name"))), function.get("arguments") or "{}"
+                slot = Slot(turn.start_native(tool, as_text(call.get("id")), {}), self._delta)
+                self.repeat(entry, slot, None, arguments, is_decoded=not isinstance(arguments, str))
         return not calls
 
-    def _finish(self, data: Json, entry: Entry) -> Verdict:
-        ending = ending_of(data.get("done_reason")) if data.get("done", True) else Ending.DROPPED
+    def _read_finish(self, data: Json, entry: Entry) -> None:
         # A reply has no id, and its time is as unique.
-        return self.finish(self.turn(), ending, data.get("created_at"), entry)
-
-    def _end_in_error(self, message: str, entry: Entry) -> None:
-        if entry.spans:
-            entry.set(("done",), False)
-            entry.changes += (lambda line: line.pop("done_reason", None),)
-            entry.after += (self.error_body(message),)
-        else:
-            entry.replace_by(self.error_body(message))
-
-    def _tool_calls(self, verdict: Verdict) -> list[Json]:
-        return [_tool_call(*numbered) for numbered in enumerate(verdict.calls, len(self.turn().natives.calls))]
+        self.reply_id = data.get("created_at")
+        self.usage = {key: value for key, value in data.items() if key.endswith(("_count", "_duration"))}
+        ending = ending_of(data.get("done_reason")) if data.get("done", True) else Ending.DROPPED
+        self.finish(self.turn(), ending, entry)
+        self.complete(entry)
 
     def _delta(self, text: str) -> Json:
         return self._line({"content": text})
@@ -90,5 +112,5 @@ class OllamaReader(Reader):
         return self._envelope | {"message": {"role": "assistant", "content": ""} | message, "done": False}
 
 
-def _tool_call(index: int, call: Call) -> Json:
+def _tool_call(index: int, call: TurnCall) -> Json:
     return {"id": call.id, "function": {"index": index, "name": call.tool.name, "arguments": call.arguments}}

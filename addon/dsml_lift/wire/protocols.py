@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.chat import ChatReader, ChatRequest
 from dsml_lift.wire.messages import MessagesReader, MessagesRequest
-from dsml_lift.wire.ollama import OllamaReader
+from dsml_lift.wire.ollama import OllamaReader, OllamaRequest
 from dsml_lift.wire.reader import Reader
 from dsml_lift.wire.responses import ResponsesReader, ResponsesRequest
 
@@ -27,7 +27,7 @@ PROTOCOLS = {
         Protocol("chat", "/chat/completions", (b'"model"', b'"messages"'), ChatRequest, ChatReader),
         Protocol("responses", "/responses", (b'"model"', b'"input"'), ResponsesRequest, ResponsesReader, True),
         Protocol("messages", "/messages", (b'"model"',), MessagesRequest, MessagesReader),
-        Protocol("ollama", "/api/chat", (b'"model"',), ChatRequest, OllamaReader),
+        Protocol("ollama", "/api/chat", (b'"model"',), OllamaRequest, OllamaReader),
     )
 }
 

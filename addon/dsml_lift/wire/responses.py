@@ -6,16 +6,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
-from dsml_lift.resolve.calls import Call
 from dsml_lift.resolve.tools import Kind, Tool
-from dsml_lift.turn.policy import Ending, Verdict
 from dsml_lift.turn.request import Request, assistant_texts_in
+from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockReader
 from dsml_lift.wire.endings import ending_of, worst
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
-from dsml_lift.wire.memory import LIFTED
+from dsml_lift.wire.memory import LIFTED, STORED_AS
 from dsml_lift.wire.openai_tools import allowed_names, read_tools
-from dsml_lift.wire.reader import depends_on_ending
 
 
 class _CallItem(NamedTuple):
@@ -44,9 +43,11 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 
 
 class ResponsesRequest(Request):
+    history_key = "input"
+
     def tools(self) -> Iterable[Tool]:
         yield from read_tools(self.body.get("tools"))
-        for item in self._items:
+        for item in self.history:
             if item.get("type") in ("additional_tools", "tool_search_output"):
                 yield from read_tools(item.get("tools"))
 
@@ -57,19 +58,18 @@ class ResponsesRequest(Request):
         return self.body.get("parallel_tool_calls") is not False
 
     def outside_input(self) -> Iterable[Any]:
-        yield as_text(self.body.get("input"))
-        for item in self._items:
+        for item in self.history:
             yield item.get("content") if item.get("role") == "user" else item.get("output")
 
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self._items)
+        return assistant_texts_in(self.history)
 
     def has_earlier_calls(self) -> bool:
-        return any(as_text(item.get("type")) in _KINDS for item in self._items)
+        return any(as_text(item.get("type")) in _KINDS for item in self.history)
 
-    @property
-    def _items(self) -> list[Json]:
-        return objects_in(self.body.get("input"))
+    def may_repeat(self) -> bool:
+        """The server adds each request and reply to a conversation."""
+        return not self.body.get("conversation")
 
 
 class ResponsesReader(BlockReader):
@@ -81,6 +81,13 @@ class ResponsesReader(BlockReader):
         self._by_id: dict[str, Block] = {}
         self._last_of_kind: dict[str, Block] = {}
         self._final_answers: list[tuple[Entry, Path]] = []
+        # The response as its first event named it.
+        self._head: Json = {}
+        # The items that the last event or the body lists, and their blocks.
+        self._output: list[Json] = []
+        self._listed: list[Block] = []
+        self._has_output_text = False
+        self._added_id = "msg"
 
     def is_whole(self, data: Json) -> bool:
         return "output" in data
@@ -94,6 +101,7 @@ class ResponsesReader(BlockReader):
                 self._read_item(block, data["item"], ("item",), entry)
         elif block and _CARRIERS.get(stem, ("",))[0] == block.kind:
             slot, key = self._slot(block, data.get("content_index")), _CARRIERS[stem][1]
+            self.turn().reasoning_is_summary |= "summary" in stem
             if step == "delta":
                 self.carry(entry, slot, ("delta",), data.get("delta"))
                 return True
@@ -102,15 +110,73 @@ class ResponsesReader(BlockReader):
             part = as_object(data.get("part"))
             if part.get("type") != "output_text":
                 block.optional = False
+                self.has_other_output = True
             elif step == "done":
                 self.repeat(entry, self._slot(block, data.get("content_index")), ("part", "text"), part.get("text"))
         elif kind in _LAST_EVENTS:
-            self._finish_stream(data, step, entry)
+            response = as_object(data.get("response"))
+            self._read_finish(response, response.get("status") or step, entry)
+        elif kind == "response.created":
+            response = as_object(data.get("response"))
+            self._head = {key: response[key] for key in ("id", "object", "created_at", "model") if key in response}
         return False
 
     def read_body(self, data: Json, entry: Entry) -> None:
         if isinstance(data.get("output"), list):
-            self._finish(data, (), data.get("status", "completed"), entry)
+            self._read_finish(data, data.get("status", "completed"), entry)
+
+    def write_end(self, verdict: Verdict, last: Entry) -> None:
+        message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
+        calls = list(map(_item, verdict.new_calls))
+        if self.streamed:
+            last.before += tuple(event for item in message for event in _message_events(item))
+            last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
+        self.leave_out(last, (*self._path, "output"), self._listed)
+        # Some servers leave the last event's output empty.
+        if (message or calls) and (self._listed or not self.blocks):
+            last.extend((*self._path, "output"), message + calls)
+        for holder, phase in self._final_answers if calls else []:
+            holder.set(phase, "commentary")
+        if self._has_output_text and (verdict.turn.text.replacement is not None or message):
+            last.set((*self._path, "output_text"), verdict.text + verdict.added_text)
+        self._remember(verdict)
+
+    def write_usage(self, source: "ResponsesReader", last: Entry) -> None:
+        """The id too, so that `previous_response_id` names the response whose calls the client got."""
+        if source.usage:
+            last.set((*self._path, "usage"), source.usage)
+        if source.reply_id:
+            self.reply_id = source.reply_id
+            last.set((*self._path, "id"), source.reply_id)
+        if message := source._last_of_kind.get("message"):
+            self._added_id = source._item_ids[message]
+        while self._added_id in self._by_id or not self._added_id:
+            self._added_id += "_again"
+
+    def write_error(self, message: str, turn: Turn, last: Entry) -> None:
+        failure = self.error_event(message)
+
+        def as_failed(event: Json) -> None:
+            response = as_object(event.get("response")) | {"incomplete_details": None}
+            response |= {key: failure["response"][key] for key in ("status", "error")}
+            event |= {"type": failure["type"], "response": response}
+
+        self.leave_out(last, (*self._path, "output"), self._listed)
+        last.changes += (as_failed,)
+
+    def error_event(self, message: str) -> Json:
+        failed = {"status": "failed", "output": [], "error": {"code": "server_error", "message": message}}
+        return {"type": "response.failed", "response": self._head | failed}
+
+    def idle_event(self) -> Json | None:
+        if not self._head:
+            return None
+        return {"type": "response.in_progress", "response": self._head | {"status": "in_progress", "output": []}}
+
+    @property
+    def _path(self) -> Path:
+        """Where the response stands in the last event or the body."""
+        return ("response",) if self.streamed else ()
 
     def error_body(self, message: str) -> Json:
         return {"error": {"code": "server_error", "type": "server_error", "message": message, "param": None}}
@@ -150,7 +216,11 @@ class ResponsesReader(BlockReader):
             def delta(text: str) -> Json:
                 return {"type": f"{stem}.delta", **address, "delta": text} if stem else {"type": "keepalive"}
 
-            block.slots[0] = self.start_native(self.turn(), tool, as_text(item.get("call_id")), delta)
+            extra = {"id": item["id"]} if item.get("id") else {}
+            block.slots[0] = Slot(self.turn().start_native(tool, as_text(item.get("call_id")), extra), delta)
+            block.is_call = True
+        elif kind not in ("message", "reasoning"):
+            self.has_other_output = True
         return block
 
     def _slot(self, block: Block, content_index: Any) -> Slot:
@@ -174,14 +244,17 @@ class ResponsesReader(BlockReader):
                     )
                 else:
                     block.optional = False
+                    self.has_other_output = True
             if item.get("phase") == "final_answer":
+                entry.awaits_verdict = True  # It is not, if a call follows.
                 self._final_answers.append((entry, (*path, "phase")))
         elif block.kind == "reasoning":
             parts = objects_in(item.get("content")) or objects_in(item.get("summary"))
+            self.turn().reasoning_is_summary |= not item.get("content")
             self.repeat(entry, self._slot(block, 0), None, "".join(as_text(part.get("text")) for part in parts))
         elif block.slots:
             key = _CALL_ITEMS[_KINDS[block.kind]].key
-            self.repeat(entry, block.slots[0], (*path, key), item.get(key), isinstance(item.get(key), dict))
+            self.repeat(entry, block.slots[0], None, item.get(key), isinstance(item.get(key), dict))
 
     def _listed_blocks(self, items: list[Json]) -> list[Block | None]:
         """The streamed block of each item. Where ids differ from the stream's, the order within each kind does not."""
@@ -195,27 +268,28 @@ class ResponsesReader(BlockReader):
         kinds = (others[as_text(item.get("type"))] for item in items)
         return [block or (rest.pop() if rest else None) for block, rest in zip(named, kinds, strict=True)]
 
-    def _finish(self, response: Json, path: Path, status: Any, entry: Entry) -> Verdict:
-        items, listed = list(map(as_object, as_list(response.get("output")))), []
-        try:
-            for position, (item, block) in enumerate(zip(items, self._listed_blocks(items), strict=True)):
-                listed.append(block or self._open(None, item))
-                self._read_item(listed[-1], item, (*path, "output", position), entry)
-            self.close_blocks()
-            verdict = self.finish(self.turn(), self._ending(response, status), response.get("id"), entry)
-        finally:  # Even after a fault, the list must lack what the client never heard of.
-            self.leave_out_emptied(entry, (*path, "output"), listed)
-        calls = [_item(call) for call in verdict.calls]
-        if listed and calls:  # Some servers leave the last event's output empty.
-            entry.extend((*path, "output"), calls)
+    def _read_finish(self, response: Json, status: Any, entry: Entry) -> None:
+        self._output = list(map(as_object, as_list(response.get("output"))))
+        for position, (item, block) in enumerate(zip(self._output, self._listed_blocks(self._output), strict=True)):
+            self._listed.append(block or self._open(None, item))
+            self._read_item(self._listed[-1], item, (*self._path, "output", position), entry)
+        self.close_blocks()
+        self.reply_id, self.usage = response.get("id"), as_object(response.get("usage"))
+        self._has_output_text = isinstance(response.get("output_text"), str)
+        self.finish(self.turn(), self._ending(response, status), entry)
+        self.complete(entry)
+
+    def _remember(self, verdict: Verdict) -> None:
+        """Note each call that the server has not stored as the client knows it."""
         # A replayed reply has calls that were lifted when it was saved.
-        if ours := [*filter(_is_ours, items), *calls]:
-            LIFTED.remember(self.request, as_text(response.get("id")), ours)
-        for holder, phase in self._final_answers if verdict.calls else []:
-            holder.set(phase, "commentary")
-        if isinstance(response.get("output_text"), str) and self.turn().text.edits:
-            entry.set((*path, "output_text"), self.turn().text.final())
-        return verdict
+        items = list(filter(_is_ours, self._output))
+        for call in verdict.new_calls:
+            if call.stored_id:
+                items.append({"id": _item(call)["id"], "call_id": call.id, STORED_AS: call.stored_id})
+            elif call.origin == "lifted":
+                items.append(_item(call))
+        if items:
+            LIFTED.remember(self.request, as_text(self.reply_id), items)
 
     def _ending(self, response: Json, status: Any) -> Ending:
         if response.get("error"):
@@ -223,35 +297,15 @@ class ResponsesReader(BlockReader):
         if status == "incomplete":
             return ending_of(as_object(response.get("incomplete_details")).get("reason"), Ending.LENGTH)
         ending = ending_of(status, Ending.DROPPED)
-        return worst(ending, Ending.LENGTH) if self._has_spent_its_tokens(response) else ending
+        return worst(ending, Ending.LENGTH) if self._has_spent_its_tokens() else ending
 
-    def _has_spent_its_tokens(self, response: Json) -> bool:
+    def _has_spent_its_tokens(self) -> bool:
         """llama.cpp and Ollama call a response completed even when the limit cut it off."""
-        if not depends_on_ending(self.turn()):
-            return False  # This spares parsing the request.
-        used, limit = as_object(response.get("usage")).get("output_tokens"), self.request.body.get("max_output_tokens")
-        return isinstance(used, int) and isinstance(limit, int) and 0 < limit <= used
-
-    def _finish_stream(self, data: Json, step: str, entry: Entry) -> None:
-        response = as_object(data.get("response"))
-        verdict = self._finish(response, ("response",), response.get("status") or step, entry)
-        for call in verdict.calls:
-            entry.before += tuple(_call_events(call))
-        if verdict.error:
-            entry.dropped = False  # It becomes the error.
-            entry.changes += (lambda event: self._as_failed(event, verdict.error),)
-
-    def _as_failed(self, event: Json, message: str) -> None:
-        response, withheld = as_object(event.get("response")), self._withheld_ids()
-        response |= {"status": "failed", "error": {"code": "server_error", "message": message}}
-        response["incomplete_details"] = None
-        if withheld:
-            items = objects_in(response.get("output"))
-            response["output"] = [item for item in items if as_text(item.get("call_id")) not in withheld]
-        event |= {"type": "response.failed", "response": response}
-
-    def _withheld_ids(self) -> set[str]:
-        return {native.id for native in self.turn().natives.calls if native.withheld and native.id}
+        turn = self.turn()
+        if turn.text.is_clear and turn.text.read().strip() and not turn.natives:
+            return False  # Nothing depends on it, and this spares parsing the request.
+        used, limit = self.tokens.output, self.request.body.get("max_output_tokens")
+        return used is not None and isinstance(limit, int) and 0 < limit <= used
 
 
 def _id_of(item: Json) -> str:
@@ -268,9 +322,10 @@ def _is_ours(item: Json) -> bool:
     return bool(kind and _OUR_CALL_ID.fullmatch(call_id) and item.get("id") == _item_id(kind, call_id))
 
 
-def _item(call: Call) -> Json:
+def _item(call: TurnCall) -> Json:
     tool, form = call.tool, _CALL_ITEMS[call.tool.kind]
     item: Json = {"type": form.type, "id": _item_id(tool.kind, call.id), "call_id": call.id, "status": "completed"}
+    item |= call.extra
     if tool.kind == "tool_search":
         return item | {"execution": "client", "arguments": call.arguments}
     return (
@@ -278,7 +333,7 @@ def _item(call: Call) -> Json:
     )
 
 
-def _call_events(call: Call) -> Iterator[Json]:
+def _call_events(call: TurnCall) -> Iterator[Json]:
     item, form = _item(call), _CALL_ITEMS[call.tool.kind]
     block = Block(None, form.type)
     started = item | {"status": "in_progress", form.key: "" if form.events else {}}
@@ -288,4 +343,21 @@ def _call_events(call: Call) -> Iterator[Json]:
         name = {"name": call.tool.name} if call.tool.kind == "function" else {}
         yield {"type": f"{form.events}.delta", **address, "delta": call.payload}
         yield {"type": f"{form.events}.done", **address, **name, form.key: call.payload}
+    yield {"type": "response.output_item.done", "output_index": block, "item": item}
+
+
+def _message(item_id: str, text: str) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    return {"type": "message", "id": item_id, "role": "assistant", "status": "completed", "content": [part]}
+
+
+def _message_events(item: Json) -> Iterator[Json]:
+    block, (part,) = Block(None, "message"), item["content"]
+    address = {"item_id": item["id"], "output_index": block, "content_index": 0}
+    started = item | {"status": "in_progress", "content": []}
+    yield {"type": "response.output_item.added", "output_index": block, "item": started}
+    yield {"type": "response.content_part.added", **address, "part": part | {"text": ""}}
+    yield {"type": "response.output_text.delta", **address, "delta": part["text"], "logprobs": []}
+    yield {"type": "response.output_text.done", **address, "text": part["text"], "logprobs": []}
+    yield {"type": "response.content_part.done", **address, "part": part}
     yield {"type": "response.output_item.done", "output_index": block, "item": item}

@@ -24,7 +24,7 @@ class Framer:
         self.rest = bytearray()
         self.framing: Framing = _FRAMINGS[0]
         self._is_whole = is_whole
-        self._is_decided = False
+        self.is_decided = False
         self._searched = 0
 
     def take_events(self, is_last: bool = False) -> list[bytes]:
@@ -40,7 +40,7 @@ class Framer:
 
     def _event_end(self, start: int, is_last: bool) -> int:
         rest = self.rest
-        if not self._is_decided:
+        if not self.is_decided:
             if filler := FILLER.match(rest, start):
                 return filler.end()
             line = _LINE.match(rest, start)
@@ -48,5 +48,5 @@ class Framer:
                 return 0
             first_line = bytes(line[0] if line else rest[start:])
             self.framing = next(each for each in _FRAMINGS if each.fits(first_line, self._is_whole))
-            self._is_decided = True
+            self.is_decided = True
         return self.framing.event_end(rest, start, self._searched) or len(rest) * is_last

@@ -12,6 +12,8 @@ IsWhole = Callable[[Json], bool]
 class Framing(ABC):
     # The media types under which it is streamed. A framing with none is one body.
     media_types: tuple[str, ...] = ()
+    # Bytes that a client skips between events, if there are any.
+    filler = b""
 
     @abstractmethod
     def fits(self, first_line: bytes, is_whole: IsWhole) -> bool:

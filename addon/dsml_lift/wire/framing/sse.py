@@ -15,6 +15,7 @@ _FAILURE = re.compile(rb'error:|event: ?error\s*\Z|\{\s*"error"|data: ?\[?error'
 
 class ServerSentEvents(Framing):
     media_types = ("text/event-stream",)
+    filler = b": keep-alive\n\n"
 
     def fits(self, first_line: bytes, is_whole: IsWhole) -> bool:
         return not first_line.lstrip().startswith(b"{")

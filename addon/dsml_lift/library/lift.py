@@ -7,12 +7,13 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
+from dsml_lift.exchange import read_text
+from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_from
-from dsml_lift.offline import DEFAULT_MODEL, read_text, request_of
 from dsml_lift.turn.report import Outcome
-from dsml_lift.wire.endings import ending_of
+from dsml_lift.wire.any_request import DEFAULT_MODEL, request_of
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ def lift(
     body = {"model": model, "tools": _objects("tools", tools), "messages": _objects("messages", messages)}
     request = request_of(body | {"tool_choice": tool_choice}, settings_from(options))
     # The ids must differ from turn to turn, since DeepSeek refuses one that is used twice.
-    report, calls = read_text(request, text or "", reasoning or "", ending_of(finish_reason), uuid4().hex)
+    exchange = read_text(request, text or "", reasoning or "", finish_reason, uuid4().hex)
+    report = diagnosed(exchange)
+    calls = [call for verdict in exchange.verdicts for call in verdict.calls]
     return Result(
-        text=report.turns[0].text,
+        text=(text or "") if report.fault else report.turns[0].text,
         calls=[Call(call.id, call.tool.name, call.arguments, call.tool.namespace) for call in calls],
         outcome=report.outcome,
         explanation=describe(report, request),

@@ -1,9 +1,9 @@
 """A finished reply as a test case, in the form of tests/cases/."""
 
+from dsml_lift.exchange import Exchange
 from dsml_lift.jsontext import INVALID, Json, read_value
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.policy import Ending
-from dsml_lift.wire.pump import Pump
+from dsml_lift.turn.turn import Ending
 
 # A case has no way to say that the reply broke off or failed.
 _FINISH_REASONS: dict[Ending | None, str] = {
@@ -18,7 +18,7 @@ class NoCase(Exception):
     pass
 
 
-def as_case(case_id: str, protocol: str, reply: Pump) -> Json:
+def as_case(case_id: str, protocol: str, reply: Exchange) -> Json:
     """What is expected is what comes out today, so the person who exports a bug must correct it."""
     request, turn = reply.request, next(iter(reply.turns.values()), None)
     if reply.fault or not turn:
@@ -36,15 +36,16 @@ def as_case(case_id: str, protocol: str, reply: Pump) -> Json:
         case["tool_choice"] = next(({"type": "function", "function": {"name": name}} for name in allowed), "none")
     if turn.reasoning.length:
         case["reasoning"] = turn.reasoning.read()
-    if natives := turn.natives.calls:
+    if natives := turn.natives:
         case["native_calls"] = [{"name": native.tool.full_name, "arguments": native.read()} for native in natives]
     finish = _FINISH_REASONS[turn.ending]
     by_name = {tool.full_name: tool for tool in tools}
-    calls = [_expected(by_name.get(call.name) or Tool(name=call.name), call.arguments) for call in turn.report().calls]
+    verdict = reply.verdicts[0]
+    calls = [_expected(by_name.get(call.tool.full_name, call.tool), call.payload) for call in verdict.calls]
     return case | {
         "content": turn.text.read(),
         "finish_reason": "tool_calls" if natives and finish == "stop" else finish,
-        "expect": {"calls": calls, "text": turn.text.final()},
+        "expect": {"calls": calls, "text": verdict.text},
     }
 
 

@@ -1,11 +1,7 @@
-"""Runs a turn that comes with no HTTP exchange: from a caller's text and tools, in whatever protocol's form."""
+"""Reads a request that a caller put together, with tools and messages in whatever protocol's form."""
 
-from dsml_lift.explain.causes import likely_causes
 from dsml_lift.jsontext import Json, as_object, as_text, objects_in, write_bytes
-from dsml_lift.resolve.calls import Call
-from dsml_lift.settings import LimitExceeded, Settings
-from dsml_lift.turn.policy import Ending, Turn
-from dsml_lift.turn.report import Report, TurnReport
+from dsml_lift.settings import Settings
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.protocols import PROTOCOLS
 
@@ -24,21 +20,6 @@ def body_for(protocol: str, body: Json) -> bytes:
     tools = [_tool_for(protocol, tool, number) for number, tool in enumerate(objects_in(body.get("tools")), 1)]
     items = {"input": body.get("input", body.get("messages"))} if protocol == "responses" else {}
     return write_bytes(body | items | {"tools": tools})
-
-
-def read_text(request: Request, text: str, reasoning: str, ending: Ending, reply_id: str) -> tuple[Report, list[Call]]:
-    """As in the proxy, a fault leaves the text as it was."""
-    turn = Turn(request)
-    try:
-        turn.reasoning.feed(reasoning)
-        turn.text.feed(text)
-        calls = turn.finish(ending, reply_id).calls
-        report = Report(turns=[turn.report()])
-    except Exception as fault:
-        said = str(fault) if isinstance(fault, LimitExceeded) else repr(fault)
-        report, calls = Report(turns=[TurnReport(text=text, reasoning=reasoning)], fault=said), []
-    report.causes = likely_causes(request, report)
-    return report, calls
 
 
 def _protocol_of(body: Json) -> str:

@@ -1,0 +1,89 @@
+"""What was made of one attempt, and how a later one joins the first. Plain data, for the wire and the record."""
+
+from dataclasses import dataclass, field, replace
+
+from dsml_lift.markup.pieces import Place
+from dsml_lift.recoveries import Problem, Recovery
+from dsml_lift.turn.drafts import answer_in
+from dsml_lift.turn.report import LeftAlone, TurnReport
+from dsml_lift.turn.turn import Turn, TurnCall
+
+
+@dataclass
+class Verdict:
+    """The turn as it goes out if upstream is not asked again."""
+
+    turn: Turn
+    text: str
+    # The text with no markup that was meant as a call.
+    prose: str
+    # A later attempt's text, which follows.
+    added_text: str = ""
+    # The native calls first.
+    calls: list[TurnCall] = field(default_factory=list)
+    # The events of the turn's native calls are left out, and every call is written anew.
+    replaces_natives: bool = False
+    # The finish reason must become the one for tool use, or for an answer if there is no call.
+    sets_finish: bool = False
+    # The reply must end with the protocol's error, with this message.
+    error: str = ""
+    problem: Problem | None = None
+    left: list[LeftAlone] = field(default_factory=list)
+    markup: list[str] = field(default_factory=list)
+    dialect: str = ""
+    repaired: dict[Recovery, Place] = field(default_factory=dict)
+    dropped_stray_tags: bool = False
+    stripped: bool = False
+
+    @classmethod
+    def unchanged(cls, turn: Turn) -> "Verdict":
+        text = turn.text.read()
+        return cls(turn, text, text, calls=[native.as_call() for native in turn.natives])
+
+    @property
+    def new_calls(self) -> list[TurnCall]:
+        """The calls that upstream's own events do not carry."""
+        return self.calls if self.replaces_natives else self.calls[len(self.turn.natives) :]
+
+    def report(self) -> TurnReport:
+        calls = [call.report() for call in self.calls]
+        recoveries = {name for call in calls for name in call.recoveries}
+        if self.dropped_stray_tags:
+            recoveries.add(str(Recovery.STRAY_TAG))
+        return TurnReport(
+            reasoning=self.turn.reasoning.read(),
+            text=self.text + self.added_text,
+            markup=self.markup,
+            calls=calls,
+            left=self.left,
+            recoveries=sorted(recoveries),
+            ended_with_error=bool(self.error),
+            error=self.error,
+            stripped=self.stripped,
+            ending=self.turn.ending.name.lower() if self.turn.ending else "",
+            dialect=self.dialect,
+            repaired={str(name): place for name, place in self.repaired.items()},
+        )
+
+
+def spliced(first: Verdict, later: Verdict) -> Verdict:
+    """The first attempt, of which the client has had the start, ending in a later one's calls or answer."""
+    if first.problem is Problem.POSSIBLE_EXAMPLE and not later.calls:
+        return replace(first, problem=None, left=[])
+    has_prose = bool(answer_in(first.prose).strip())
+    added = "" if has_prose and later.calls else answer_in(later.text)
+    if not added.strip():
+        added = ""
+    elif has_prose and not (first.prose[-1].isspace() or added[0].isspace()):
+        added = "\n\n" + added
+    return replace(
+        later,
+        turn=first.turn,
+        text=first.prose,
+        added_text=added,
+        replaces_natives=True,
+        sets_finish=True,
+        left=[],
+        markup=first.markup + later.markup,
+        dialect=first.dialect or later.dialect,
+    )

@@ -1,0 +1,21 @@
+"""Reads the count of tokens, in whichever protocol's words."""
+
+from dsml_lift.jsontext import Json, as_object
+from dsml_lift.turn.turn import Tokens
+
+_INPUT = ("prompt_tokens", "input_tokens", "prompt_eval_count")
+# Messages counts these apart from the input.
+_CACHED = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_OUTPUT = ("completion_tokens", "output_tokens", "eval_count")
+
+
+def tokens_in(usage: Json) -> Tokens:
+    read = _count(usage, *_INPUT)
+    if read is not None and "prompt_tokens" not in usage:
+        read += sum(_count(usage, key) or 0 for key in _CACHED)
+    details = as_object(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    return Tokens(read, _count(usage, *_OUTPUT), _count(usage | details, "reasoning_tokens"))
+
+
+def _count(usage: Json, *keys: str) -> int | None:
+    return next((usage[key] for key in keys if type(usage.get(key)) is int), None)
