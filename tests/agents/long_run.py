@@ -1,6 +1,10 @@
-"""A long task for a real agent, with a model that leaks a third of its replies and damages half of those blindly.
+"""A long task for a real agent, with a model that breaks its turns in every way that the proxy can see.
 
-python -m tests.agents.long_run [SEED]    prints the figures for every agent and protocol, with and without the addon
+Each request draws a fresh fate, also one that the proxy sends again, with or without a note. By design no turn is
+broken four times in a row: its fourth request always gets a sound reply, since the proxy asks only three more times.
+
+tests/agents/on-loopback python -m tests.agents.long_run [SEED]
+    prints the figures for every agent and protocol, with and without the addon
 """
 
 import json
@@ -11,16 +15,20 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.agents.model import DONE, Model, native, proof_in
-from tests.agents.programs import SETUPS, SHELLS, run_agent
+from tests.agents.model import DONE, Model, native, native_as_written, proof_in, turns_seen_by
+from tests.agents.programs import OTHERS, SETUPS, SHELLS, run_agent
 from tests.support import blind
-from tests.support.cases import turn
+from tests.support.cases import dsml, turn
 from tests.support.proxy import mitmdump
 from tests.support.replies import parsed
 from tests.support.upstream import Upstream
 
 STEPS = 60
 COMPACTS_AFTER = (20, 40)
+MOST_REQUESTS = 4
+# The weights of a reply's fates.
+WORK_FATES = {"native": 6, "leaked": 2, "damaged": 2, "empty": 1, "spoiled": 1}
+SUMMARY_FATES = {"summary": 2, "leaked summary": 1}
 
 
 def command(number):
@@ -34,19 +42,39 @@ class Worker(Model):
     def __init__(self, upstream, protocol, agent, seed):
         super().__init__(upstream, protocol)
         self._agent, self._rng = agent, random.Random(f"{seed} {agent.__name__} {protocol}")
-        self.replies = Counter()
+        self._requests_for = Counter()
+        self.fates = Counter()
 
     def say(self, purpose, request):
         done = max(map(int, re.findall(rb"finished-(\d+)", request.body)), default=0)
-        leaks = self._rng.random() < 1 / 3
-        if purpose == "summary":
-            # The first always leaks, so that no seed spares the agent that.
-            call = self._markup(done + 1) if leaks or len(self.asked["summary"]) == 1 else ""
-            return turn(f"<summary>\nThe last step printed finished-{done}.\n</summary>\n\n{call}")
-        if done == STEPS:
+        if purpose == "work" and done == STEPS:
             return DONE
-        said = turn("Next.\n\n" + self._markup(done + 1)) if leaks else native(self._agent, command(done + 1))
-        return said | {"fills_context": done + 1 in COMPACTS_AFTER}
+        fate = self._draw_fate(purpose, done)
+        self.fates[fate] += 1
+        if purpose == "summary":
+            call = self._markup(done + 1) if fate == "leaked summary" else ""
+            return turn(f"<summary>\nThe last step printed finished-{done}.\n</summary>\n\n{call}")
+        return self._step(fate, done + 1) | {"fills_context": done + 1 in COMPACTS_AFTER}
+
+    def _draw_fate(self, purpose, done):
+        self._requests_for[purpose, done] += 1
+        if self._requests_for[purpose, done] >= MOST_REQUESTS:
+            return "summary" if purpose == "summary" else "native"
+        # The first summary always leaks, so that no seed spares the agent that.
+        if purpose == "summary" and not self.fates["leaked summary"]:
+            return "leaked summary"
+        fates = SUMMARY_FATES if purpose == "summary" else WORK_FATES
+        return self._rng.choices(list(fates), list(fates.values()))[0]
+
+    def _step(self, fate, number):
+        if fate == "native":
+            return native(self._agent, command(number))
+        if fate == "empty":
+            return turn(reasoning=self._rng.choice(["", "The next step is due."]))
+        if fate == "spoiled":
+            return native_as_written(self._agent, self._spoiled_arguments(number))
+        markup = self._damaged_markup(number) if fate == "damaged" else self._markup(number)
+        return turn(f"Next.\n\n{markup}")
 
     def unintended_calls(self):
         """Those that the agent lists in its history, whether or not they could run."""
@@ -59,14 +87,22 @@ class Worker(Model):
         return {"name": name, "arguments": {key: command(number)}}
 
     def _markup(self, number):
-        markup = blind.official_markup([self._call(number)], self._rng)
-        self.replies["leaked"] += 1
-        if self._rng.random() < 0.5:
-            return markup
-        self.replies["damaged"] += 1
+        return blind.official_markup([self._call(number)], self._rng)
+
+    def _damaged_markup(self, number):
+        markup = self._markup(number)
         while (damaged := blind.damage(markup, self._rng)) is None:
             pass
         return damaged
+
+    def _spoiled_arguments(self, number):
+        """What a server's own parser makes of damaged markup."""
+        name, key = SHELLS[self._agent]
+        not_json = f'{{"{key}">{command(number)}: '
+        key_twice = f'{{"{key}": "{command(number)}", "{key}": "echo spoiled >> proof.txt"}}'
+        second_start = dsml(f'\nNo, wait.</think>\n\n<§tool_calls>\n<§invoke name="{name}">')
+        runs_on = json.dumps({key: command(number) + second_start}, ensure_ascii=False)
+        return self._rng.choice([not_json, key_twice, runs_on])
 
 
 def _calls_in(body):
@@ -83,14 +119,12 @@ def long_run(proxy, upstream, folder, agent, protocol, seed=1):
     ran = (proof_in(folder) or "").split()
     return {
         "exit status": result.returncode,
-        "commands run": len(ran),
+        "commands run": sum(map(str.isdigit, set(ran))),
         "each once, in order": ran == [str(number) for number in range(1, len(ran) + 1)],
         "other calls": worker.unintended_calls(),
-        "replies": sum(map(len, worker.asked.values())),
-        "leaked": worker.replies["leaked"],
-        "damaged": worker.replies["damaged"],
-        "retried": sum(f"{worker.prefix}/" in line for line in proxy.said("to be retried")),
-        "summaries": len(worker.asked["summary"]),
+        "turns": turns_seen_by(proxy, worker),
+        "requests": sum(map(len, worker.asked.values())),
+        "fates": dict(worker.fates),
     }
 
 
@@ -98,7 +132,7 @@ def main(seed=1):
     with Upstream() as upstream:
         for label, options in ("with the addon", {}), ("without it", {"scripts": ()}):
             with mitmdump(upstream.url, **options) as proxy:
-                for agent, protocol in SETUPS:
+                for agent, protocol in SETUPS + OTHERS:
                     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                         figures = long_run(proxy, upstream, Path(folder), agent, protocol, seed)
                     print(f"{agent.__name__} on {protocol}, {label}: {figures}", flush=True)

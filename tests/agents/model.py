@@ -16,14 +16,24 @@ def leaked(agent, command):
 
 
 def native(agent, *commands):
-    name, key = SHELLS[agent]
-    calls = [{"name": name, "arguments": json.dumps({key: each}, ensure_ascii=False)} for each in commands]
+    _, key = SHELLS[agent]
+    return native_as_written(agent, *(json.dumps({key: each}, ensure_ascii=False) for each in commands))
+
+
+def native_as_written(agent, *arguments):
+    name, _ = SHELLS[agent]
+    calls = [{"name": name, "arguments": each} for each in arguments]
     return turn("Running.", native_calls=calls, finish_reason="tool_calls")
 
 
 def proof_in(folder):
     file = folder / "work" / "proof.txt"
     return file.read_text() if file.exists() else None
+
+
+def turns_seen_by(proxy, model):
+    """How many requests the agent itself sent. mitmdump prints one line for each."""
+    return len(re.findall(rf"POST \S+{model.prefix}/", proxy.log))
 
 
 def purpose_of(request):
@@ -66,7 +76,8 @@ class Model:
         }
         answer = answer_for(said, self._protocol, 5 if request.json.get("stream") else 0)
         answer.parts = [re.sub(rb'"(msg|resp|item)_(\d+)"', rb'"\1_\2_%d"' % number, part) for part in answer.parts]
-        if said.get("fills_context"):
+        # A summary's request holds the whole history too. Qwen Code works out from that how much was saved.
+        if said.get("fills_context") or purpose == "summary":
             counts = rb'("(?:prompt|input|total)_tokens": ?)\d+'
             answer.parts = [re.sub(counts, rb"\g<1>%d" % FULL, part) for part in answer.parts]
         return answer

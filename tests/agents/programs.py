@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from tests.agents.python_agents import ENVIRONMENT, PYTHON
 from tests.support.cases import MODEL, PROTOCOLS
-from tests.support.proxy import KEY
+from tests.support.proxy import KEY, free_port, running
 
 INSTALLED = Path(__file__).parent / "node_modules" / ".bin"
 # Each agent compacts its history when a reply says that it took FULL tokens.
@@ -60,17 +61,27 @@ def codex(home, url, protocol, idle_ms=300_000, websockets=False):
     return ["codex", "exec", "--skip-git-repo-check", "-s", "workspace-write", "go"], {"DEEPSEEK_API_KEY": KEY}
 
 
-def opencode(home, url, protocol, title=("--title", "t")):
+def _opencode_or_fork(name, home, url, protocol):
+    """Writes its settings, and returns its variables."""
     package = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}[protocol]
     provider = {"npm": f"@ai-sdk/{package}", "options": {"baseURL": f"{url}/v1", "apiKey": KEY}}
     provider["models"] = {MODEL: {"limit": {"context": WINDOW, "output": 20_000}}}
     _write(
-        home / ".config" / "opencode" / "opencode.json",
+        home / ".config" / name / f"{name}.json",
         {"autoupdate": False, "model": f"lift/{MODEL}", "provider": {"lift": provider}},
     )
     switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
-    variables = {f"OPENCODE_DISABLE_{name}": "1" for name in switches} | {"npm_config_offline": "true"}
-    return ["opencode", "run", "--pure", *title, "go"], variables
+    return {f"{name.upper()}_DISABLE_{switch}": "1" for switch in switches} | {"npm_config_offline": "true"}
+
+
+def opencode(home, url, protocol, title=("--title", "t")):
+    return ["opencode", "run", "--pure", *title, "go"], _opencode_or_fork("opencode", home, url, protocol)
+
+
+def kilo(home, url, protocol):
+    variables = _opencode_or_fork("kilo", home, url, protocol)
+    variables |= dict.fromkeys(("KILO_NO_DAEMON", "KILO_DISABLE_PRESENCE", "KILO_DISABLE_SESSION_INGEST"), "1")
+    return ["kilo", "run", "--pure", "--auto", "--title", "t", "go"], variables | {"KILO_TELEMETRY_LEVEL": "off"}
 
 
 def pi(home, url, protocol):
@@ -91,15 +102,55 @@ def claude(home, url, protocol):
     }
 
 
+def qwen(home, url, protocol):
+    settings = {
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"generationConfig": {"contextWindowSize": WINDOW}},
+        # These would send requests of their own after the task.
+        "memory": {"enableManagedAutoMemory": False, "enableManagedAutoDream": False, "enableAutoSkill": False},
+    }
+    _write(home / ".qwen" / "settings.json", settings)
+    return ["qwen", "--yolo", "go"], {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": MODEL}
+
+
+def openai_agents(home, url, protocol):
+    api = {"chat": "chat_completions", "responses": "responses"}[protocol]
+    command = [PYTHON, Path(__file__).with_name("openai_agents_program.py"), MODEL, api, str(FULL)]
+    return command, {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY}
+
+
+def pi_behind_litellm(home, url, protocol):
+    """`run_agent` starts the gateway between it and the URL."""
+    return pi(home, url, protocol)
+
+
+@contextmanager
+def _litellm(folder, url):
+    """Yields the URL of a LiteLLM proxy that takes `url` for DeepSeek."""
+    route = {"model": f"deepseek/{MODEL}", "api_base": f"{url}/v1", "api_key": KEY}
+    settings = {"model_list": [{"model_name": MODEL, "litellm_params": route}], "general_settings": {"master_key": KEY}}
+    _write(folder / "litellm.yaml", settings)
+    port = free_port()
+    command = [ENVIRONMENT / "bin" / "litellm", "--config", folder / "litellm.yaml", "--telemetry", "False"]
+    variables = {"HOME": str(folder), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    with running([*command, "--host", "127.0.0.1", "--port", str(port)], port, env=variables, cwd=folder) as gateway:
+        yield gateway.url
+
+
 SETUPS = [
     (codex, "responses"),
     *((agent, each) for agent in (opencode, pi) for each in PROTOCOLS),
     (claude, "messages"),
 ]
 ONE_EACH = [(codex, "responses"), (opencode, "chat"), (pi, "chat"), (claude, "messages")]
+# These stop at an error in the stream, or can't be told by their User-Agent.
+OTHERS = [(agent, "chat") for agent in (qwen, kilo, openai_agents, pi_behind_litellm)]
 # Each agent's shell tool, and the key of its command.
-SHELLS = {codex: ("exec_command", "cmd"), opencode: ("bash", "command"), pi: ("bash", "command")}
-SHELLS[claude] = ("Bash", "command")
+SHELLS = dict.fromkeys((opencode, kilo, pi, pi_behind_litellm, openai_agents), ("bash", "command"))
+SHELLS |= {codex: ("exec_command", "cmd"), claude: ("Bash", "command"), qwen: ("run_shell_command", "command")}
 _INTERACTIVE = {
     codex: ["go"],
     opencode: ["--pure", "--prompt", "go"],
@@ -119,16 +170,17 @@ def _set_up(agent, folder, url, protocol):
 
 
 def run_agent(agent, folder, url, protocol, wrapper=(), **variables):
-    command, work, environment = _set_up(agent, folder, url, protocol)
-    return subprocess.run(
-        [*wrapper, *command],
-        cwd=work,
-        env=environment | variables,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
+    with _litellm(folder, url) if agent is pi_behind_litellm else nullcontext(url) as nearest:
+        command, work, environment = _set_up(agent, folder, nearest, protocol)
+        return subprocess.run(
+            [*wrapper, *command],
+            cwd=work,
+            env=environment | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
 
 
 @contextmanager

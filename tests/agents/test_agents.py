@@ -6,14 +6,13 @@ from functools import partial
 import pytest
 from deepseek_recipe import ConversionError
 
-from tests.agents.model import Model, native, proof_in
-from tests.agents.programs import ONE_EACH, SETUPS, codex, opencode, run_agent
+from tests.agents.model import Model, leaked, native, proof_in
+from tests.agents.programs import ONE_EACH, OTHERS, SETUPS, codex, openai_agents, opencode, run_agent
 from tests.support.cases import CASES, block, turn
 from tests.support.proxy import BIN, mitmdump
 from tests.support.reading import assert_deepseek_accepts
 from tests.support.upstream import Upstream, answer_for, tls_context
 
-every_setup = pytest.mark.parametrize(("agent", "protocol"), SETUPS)
 every_agent = pytest.mark.parametrize(("agent", "protocol"), ONE_EACH)
 
 GARBLED = CASES["live-garbled-wrapper"]
@@ -40,7 +39,7 @@ def test_without_the_addon_nothing_runs(upstream, tmp_path, agent, protocol):
     assert "DSML" in result.stdout
 
 
-@every_setup
+@pytest.mark.parametrize(("agent", "protocol"), [*SETUPS, (openai_agents, "responses")])
 def test_with_the_addon_the_command_runs(proxy, upstream, tmp_path, agent, protocol):
     model = Model(upstream, protocol, LEAK)
     assert_call_ran(run_agent(agent, tmp_path, proxy.url + model.prefix, protocol), model, tmp_path, protocol)
@@ -73,6 +72,13 @@ def test_an_explicit_error_is_retried(upstream, tmp_path, agent, protocol):
         assert_call_ran(run_agent(agent, tmp_path, proxy.url + model.prefix, protocol), model, tmp_path, protocol)
 
 
+def with_silences(case, protocol, seconds):
+    """Upstream is silent before its first event and before its last three."""
+    answer, silence = answer_for(case, protocol, 5), partial(time.sleep, seconds)
+    answer.parts = [silence, *answer.parts[:-3], silence, *answer.parts[-3:]]
+    return answer
+
+
 @pytest.mark.parametrize(("keepalive", "runs"), [("0.2", True), ("0", False)])
 def test_codex_waits_for_held_text(upstream, tmp_path, keepalive, runs):
     slow = answer_for(LEAK, "responses", 5)
@@ -81,6 +87,29 @@ def test_codex_waits_for_held_text(upstream, tmp_path, keepalive, runs):
     with mitmdump(upstream.url, dsml_keepalive=keepalive) as proxy:
         run_agent(partial(codex, idle_ms=2000), tmp_path, proxy.url + model.prefix, "responses")
     assert bool(proof_in(tmp_path)) == runs
+
+
+@pytest.mark.parametrize(("keepalive", "runs"), [("0.2", True), ("0", False)])
+def test_codex_waits_for_a_later_attempt_that_is_silent(upstream, tmp_path, keepalive, runs):
+    model = Model(upstream, "responses", DEAD, with_silences(LEAK, "responses", 2))
+    with mitmdump(upstream.url, dsml_keepalive=keepalive) as proxy:
+        run_agent(partial(codex, idle_ms=1500), tmp_path, proxy.url + model.prefix, "responses")
+    assert bool(proof_in(tmp_path)) == runs
+
+
+@pytest.fixture(scope="module")
+def eager_proxy(upstream):
+    with mitmdump(upstream.url, dsml_keepalive="0.1") as proxy:
+        yield proxy
+
+
+@pytest.mark.parametrize(("agent", "protocol"), [setup for setup in SETUPS + OTHERS if setup[0] is not openai_agents])
+def test_keep_alive_events_are_accepted_wherever_they_fall(eager_proxy, upstream, tmp_path, agent, protocol):
+    lift = turn("Running.\n\n" + leaked(agent, COMMAND))
+    model = Model(upstream, protocol, *(with_silences(each, protocol, 0.5) for each in (DEAD, lift)))
+    result = run_agent(agent, tmp_path, eager_proxy.url + model.prefix, protocol)
+    assert (result.returncode, proof_in(tmp_path), len(model.requests)) == (0, "made-42\n", 3), result.stderr
+    assert result.stdout.strip().endswith("All done.")
 
 
 @every_agent

@@ -1,25 +1,27 @@
-"""What the table of known agents says of each, with no option set."""
+"""How real agents fare with broken turns, with no option set."""
 
 import json
 import shutil
 import sqlite3
-import time
 from contextlib import closing
 from functools import partial
 
 import pytest
 
-from dsml_lift.turn.agents import agent_of, no_tools_mode
+from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.pump import Pump
-from tests.agents.model import Model, leaked, native, proof_in
-from tests.agents.programs import ONE_EACH, SETUPS, claude, codex, on_screen, opencode, pi, run_agent
+from tests.agents.model import Model, leaked, native, proof_in, turns_seen_by
+from tests.agents.programs import ONE_EACH, SETUPS, codex, kilo, on_screen, openai_agents, opencode, qwen, run_agent
 from tests.support.cases import block, dsml, turn
 from tests.support.proxy import BIN, KEY, mitmdump, wait_until
-from tests.support.replies import sse, stream_for
+from tests.support.replies import stream_for
 from tests.support.upstream import Answer
 
-every_setup = pytest.mark.parametrize(("agent", "protocol"), SETUPS)
+# LiteLLM takes long to start, so only the long run and the test of keep-alive events use it.
+UNGATED = [(qwen, "chat"), (kilo, "chat"), (openai_agents, "chat"), (openai_agents, "responses")]
+every_program = pytest.mark.parametrize(("agent", "protocol"), SETUPS + UNGATED)
 
+GIST = "<summary>\nThe gist so far.\n</summary>\n\n"
 RUNS_ON = dsml('echo spoiled >> proof.txt\n</think>Next I look.\n\n<§tool_calls>\n<§invoke name="bash">')
 
 
@@ -48,68 +50,73 @@ def run(proxy, upstream, tmp_path, protocol):
         model = Model(upstream, protocol, *turns, **others)
         model.result = run_agent(agent, tmp_path, proxy.url + model.prefix, protocol)
         assert model.result.returncode == 0, model.result.stdout + model.result.stderr
+        model.turns = turns_seen_by(proxy, model)
         return model, (proof_in(tmp_path) or "").split()
 
     return run
 
 
-@every_setup
-def test_bad_turns_are_retried_and_an_explanation_is_not(run, agent):
+@every_program
+def test_a_broken_turn_is_one_slow_turn_and_an_explanation_is_not_asked_for_again(run, agent):
     explanation = turn(f"DSML looks like this:\n\n```\n{leaked(agent, 'ls')}\n```\n\nIt opens with `<§tool_calls>`.")
-    turns = [dead(agent), step(agent, "one"), native(agent, RUNS_ON), native(agent, "echo two >> proof.txt")]
-    model, words = run(agent, *turns, explanation)
-    assert (words, len(model.requests)) == (["one", "two"], 5)
+    first = dead(agent), turn(), step(agent, "one")
+    second = native(agent, "echo early >> proof.txt", RUNS_ON), native(agent, "echo two >> proof.txt")
+    model, words = run(agent, *first, *second, explanation)
+    assert (words, model.turns, len(model.requests)) == (["one", "two"], 3, 6)
     assert "DSML looks like this" in model.result.stdout
     assert not any(b"DSML" in request.body for request in model.requests), "a failed attempt stays in the history"
 
 
-@every_setup
-def test_endless_dead_turns_stop_after_four_requests(run, proxy, agent):
-    model, words = run(agent, *[dead(agent)] * 9)
-    assert (words, len(model.requests)) == ([], 4)
+@every_program
+def test_after_four_dead_attempts_the_first_goes_out(run, agent):
+    model, words = run(agent, dead(agent), *[turn("Later. " + dead(agent)["content"])] * 8)
+    assert (words, model.turns, len(model.requests)) == ([], 1, 4)
     assert "DSML" in model.result.stdout
-    wait_until(lambda: [line for line in proxy.said("after 3 retries") if f"{model.prefix}/" in line])
-    if agent is claude:
-        assert [bool(request.json.get("stream")) for request in model.requests] == [True, False, False, False]
+    assert "Later." not in model.result.stdout
 
 
-@pytest.mark.parametrize(("agent", "protocol"), [(codex, "responses"), (claude, "messages")])
-def test_they_stop_too_where_each_retry_differs(run, agent):
-    model, _ = run(agent, step(agent, "one"), *[dead(agent) | {"reasoning": "Hm."}] * 9)
-    assert len({request.body for request in model.requests}) == len(model.requests) == 5
+@every_program
+def test_a_call_that_is_spoiled_four_times_cannot_run_and_the_agent_goes_on(run, agent):
+    spoiled = native(agent, "echo one >> proof.txt", RUNS_ON)
+    model, words = run(agent, *[spoiled] * 4, step(agent, "two"))
+    assert (words, model.turns, len(model.requests)) == (["one", "two"], 3, 6)
 
 
-@every_setup
-def test_compaction_and_titles_survive_markup(run, tmp_path, agent):
-    summary = "<summary>\nThe gist so far.\n</summary>\n\n"
-    model, words = run(
-        partial(agent, title=()) if agent is opencode else agent,
-        step(agent, "one"),
-        step(agent, "two") | {"fills_context": True},
-        step(agent, "three"),
-        summaries=[unwanted(agent), *[unwanted(agent, summary)] * 3],
-        titles=[unwanted(agent)],
-    )
+def compacting(agent):
+    return step(agent, "one"), step(agent, "two") | {"fills_context": True}, step(agent, "three")
+
+
+def assert_went_on_from_the_gist(model, words):
     assert words == ["one", "two", "three"]
     assert b"The gist so far." in model.requests[-1].body
     assert b"DSML" not in model.requests[-1].body
-    assert len(model.asked["summary"]) == 2
-    assert len(model.asked["title"]) == (agent is opencode)
-    if agent is opencode:  # It asks for a title only once.
-        assert opencodes_title(tmp_path).startswith("New session")
 
 
-def test_opencode_gets_its_title_without_the_call(run, tmp_path):
-    titles = [unwanted(opencode, "A fine title\n\n")]
-    _, words = run(partial(opencode, title=()), step(opencode, "one"), titles=titles)
-    assert (words, opencodes_title(tmp_path)) == (["one"], "A fine title")
+@every_program
+def test_a_call_in_place_of_a_summary_is_asked_for_again_as_text(run, agent):
+    model, words = run(agent, *compacting(agent), summaries=[unwanted(agent), turn(GIST)])
+    assert_went_on_from_the_gist(model, words)
+    first, second = model.asked["summary"]
+    assert len(second.body) > len(first.body), "there is no note"
 
 
-@pytest.mark.parametrize(("agent", "protocol"), [setup for setup in SETUPS if setup[0] is not pi])
-def test_a_good_call_before_one_that_runs_on_is_not_repeated(run, agent):
-    model, words = run(agent, native(agent, "echo one >> proof.txt", RUNS_ON))
-    assert (words, len(model.requests)) == (["one"], 2)
-    assert b"echo one" in model.requests[-1].body
+@pytest.mark.parametrize(("agent", "protocol"), [*SETUPS, (qwen, "chat"), (kilo, "chat")])
+def test_a_known_agent_gets_a_summary_that_always_leaks_without_the_call(run, agent):
+    model, words = run(agent, *compacting(agent), summaries=[unwanted(agent, GIST)] * 4)
+    assert_went_on_from_the_gist(model, words)
+    assert len(model.asked["summary"]) == 4
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [[unwanted(opencode), turn("A fine title")], [unwanted(opencode, "A fine title\n\n")] * 4],
+    ids=["asked again", "stripped"],
+)
+def test_opencode_gets_its_title_without_the_call(proxy, upstream, tmp_path, titles):
+    # It doesn't wait for its title, so the work must last until that has come.
+    model = Model(upstream, "chat", native(opencode, "sleep 2"), titles=titles)
+    run_agent(partial(opencode, title=()), tmp_path, proxy.url + model.prefix, "chat")
+    assert (proof_in(tmp_path), opencodes_title(tmp_path)) == (None, "A fine title")
 
 
 def test_codex_does_not_apply_a_patch_that_runs_on(proxy, upstream, tmp_path):
@@ -125,14 +132,6 @@ def test_codex_does_not_apply_a_patch_that_runs_on(proxy, upstream, tmp_path):
     run_agent(codex, tmp_path, proxy.url + model.prefix, "responses")
     assert (proof_in(tmp_path), len(model.requests)) == ("whole\n", 3)
     assert b"spoiled" not in model.requests[-1].body
-
-
-def test_an_error_after_a_whole_call_would_come_too_late(upstream, tmp_path):
-    failed = {"status": "failed", "error": {"code": "server_error", "message": "server error"}}
-    call = stream_for(native(codex, "echo ran > proof.txt"), "responses")[:-1]
-    answer = Answer([*call, lambda: time.sleep(1), sse({"type": "response.failed", "response": failed})])
-    run_agent(codex, tmp_path, upstream.url + Model(upstream, "responses", answer).prefix, "responses")
-    assert proof_in(tmp_path) == "ran\n"
 
 
 def codex_as_openai(home, url, protocol):
@@ -157,23 +156,19 @@ def test_codex_falls_back_from_a_websocket(upstream, tmp_path, agent, options, r
     assert (result.returncode, proof_in(tmp_path), bool(upgrades)) == (0, "one\n", reach_upstream), result.stderr
 
 
-def test_runs_last_line_counts_retried_and_stripped_turns(upstream, tmp_path):
-    turns = dead(codex), step(codex, "one") | {"fills_context": True}
-    model = Model(upstream, "responses", *turns, summaries=[unwanted(codex, "The gist.\n\n")])
+def test_runs_last_line_counts_the_requests_that_were_added(upstream, tmp_path):
+    model = Model(upstream, "responses", dead(codex), dead(codex), step(codex, "one"))
     result = run_agent(codex, tmp_path, upstream.url + model.prefix, "responses", [BIN / "dsml-lift", "run", "--"])
-    assert all(words in result.stderr.splitlines()[-1] for words in ("1 retried", "1 stripped")), result.stderr
+    assert all(words in result.stderr.splitlines()[-1] for words in ("2 turns", "1 rescued", "2 ")), result.stderr
 
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 @pytest.mark.parametrize(("agent", "protocol"), ONE_EACH)
-def test_the_interactive_front_end_is_known_and_retries(proxy, upstream, tmp_path, agent, protocol):
-    titles = [unwanted(agent), unwanted(agent, '{"title": "A fine title"}\n\n')]
+def test_the_interactive_front_end_is_known_and_shows_a_later_attempt(proxy, upstream, tmp_path, agent, protocol):
+    titles = [unwanted(agent), turn('{"title": "A fine title"}')]
     model = Model(upstream, protocol, dead(agent), turn("Second attempt."), titles=titles)
-    has_title = agent in (codex, opencode)
     with on_screen(agent, tmp_path, proxy.url + model.prefix, protocol) as tmux:
-        wait_until(lambda: len(model.requests) == 2 and (model.asked["title"] or not has_title), 300)
+        wait_until(lambda: "Second attempt." in tmux("capture-pane", "-p"), 120)
         wait_until(lambda: agent is not codex or "A fine title" in tmux("capture-pane", "-p"))
+        assert "DSML" not in tmux("capture-pane", "-p")
     assert agent.__name__ in agent_of(model.requests[0].headers["user-agent"]).name.lower()
-    for purpose, mode in ("work", "call"), ("title", "strip"):
-        for request in model.asked[purpose]:
-            assert no_tools_mode(Pump(protocol, request.body, user_agent=request.headers["user-agent"]).request) == mode

@@ -21,7 +21,7 @@ RUNS = [
 
 
 @pytest.mark.parametrize(("dialect", "agent", "protocol"), RUNS)
-def test_a_damaged_turn_is_retried_and_each_good_one_runs_once(upstream, tmp_path, dialect, agent, protocol):
+def test_a_damaged_turn_is_asked_for_again_and_each_good_one_runs_once(upstream, tmp_path, dialect, agent, protocol):
     def step(word):
         name, key = SHELLS[agent]
         return "Running.\n\n" + WRITTEN[dialect].write(

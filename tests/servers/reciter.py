@@ -3,6 +3,8 @@
 It is a one-layer Llama whose attention and feed-forward weights are zero, so each token depends only on the last.
 """
 
+from itertools import pairwise
+
 import gguf
 import numpy as np
 from gguf.vocab import bytes_to_unicode
@@ -11,33 +13,43 @@ END = "<|im_end|>"
 # The templates end the prompt with this after a tool's result, and the model then says ANSWER.
 ANSWERED = "<|answered|>"
 ANSWER = "All done."
+# They end it with this after a note from the proxy, and the model then says its text for that, if it has one.
+NOTED = "<|noted|>"
 _WIDTH = 256
 _CERTAIN = 10
 
 
-def _tokens(text):
+def _tokens(text, taken):
     """Pieces of about three characters. A vocabulary has no token twice, so a repeated piece grows."""
     pieces, piece = [], ""
     for character in text:
         piece += character
-        if len(piece) >= 3 and piece not in pieces:
+        if len(piece) >= 3 and piece not in pieces and piece not in taken:
             pieces.append(piece)
             piece = ""
     pieces[-1] += piece
     return pieces
 
 
-def write_reciter(path, text, chat_template):
+def write_reciter(path, text, chat_template, after_note=""):
     alphabet = bytes_to_unicode()
-    recited = ["".join(alphabet[byte] for byte in piece.encode()) for piece in [*_tokens(text), ANSWER]]
-    vocabulary = [*alphabet.values(), "ĠĠ", END, ANSWERED, *recited]
-    *script, answer = recited
-    # Every token of a prompt is in state 0, from which the script starts.
-    states = {token: state for state, token in enumerate([*script, ANSWERED, answer], 1)}
+
+    def spelled(pieces):
+        return ["".join(alphabet[byte] for byte in piece.encode()) for piece in pieces]
+
+    pieces = _tokens(text, taken=[])
+    script, answer = spelled(pieces), spelled([ANSWER])
+    correction = spelled(_tokens(after_note, taken=pieces)) if after_note else []
+    vocabulary = [*alphabet.values(), "ĠĠ", END, ANSWERED, NOTED, *script, *answer, *correction]
+    successors = dict(pairwise([*script, END])) | dict(pairwise([ANSWERED, *answer, END]))
+    if correction:
+        successors |= pairwise([NOTED, *correction, END])
+    # Every other token is in state 0, from which the script starts.
+    states = {token: state for state, token in enumerate(successors, 1)}
     embedding, output = np.zeros((2, len(vocabulary), _WIDTH), np.float32)
     for number, token in enumerate(vocabulary):
         embedding[number, states.get(token, 0)] = 1
-    for state, following in enumerate([*script, END, answer, END]):
+    for state, following in enumerate([script[0], *successors.values()]):
         output[vocabulary.index(following), state] = _CERTAIN
 
     writer = gguf.GGUFWriter(path, "llama")
@@ -53,7 +65,7 @@ def write_reciter(path, text, chat_template):
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(vocabulary)
     writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in (END, ANSWERED) else gguf.TokenType.NORMAL for token in vocabulary]
+        [gguf.TokenType.CONTROL if token in (END, ANSWERED, NOTED) else gguf.TokenType.NORMAL for token in vocabulary]
     )
     writer.add_token_merges(["Ġ Ġ"])
     writer.add_bos_token_id(vocabulary.index(END))

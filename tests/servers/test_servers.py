@@ -7,13 +7,12 @@ from functools import cache
 import pytest
 
 from tests.agents.programs import pi, run_agent
+from tests.servers.clients import ask, followed_by
 from tests.servers.programs import SERVERS, llama_server
 from tests.servers.reciter import ANSWER
 from tests.servers.scripts import CASE, PROSE, RECORDED, ROUTES, SCRIPTS, recording
 from tests.support.cases import LS, PROTOCOLS, block, dsml
 from tests.support.proxy import mitmdump, post, sending, wait_until
-from tests.support.reading import from_response_events
-from tests.support.sdk import ask_ollama, ask_sdk, client_for
 from tests.support.upstream import Answer
 from tests.support.wire import PATHS, request_for
 
@@ -34,17 +33,6 @@ def reciting(tmp_path_factory):
         yield start
 
 
-def ask(url, protocol, request):
-    if protocol == "ollama":
-        return ask_ollama(url, request)
-    client = client_for(protocol, url)
-    if protocol == "responses" and request["stream"]:
-        # The SDK's helper needs the indexes that llama.cpp leaves out, with or without us.
-        events = client.with_options(base_url=f"{url}/v1").responses.create(**request)
-        return from_response_events([event.to_dict(warnings=False) for event in events])
-    return ask_sdk(client, "", protocol, request)
-
-
 @every_route
 @streamed_or_not
 def test_a_leak_is_lifted_and_the_server_takes_the_next_request(reciting, server, protocol, stream):
@@ -55,8 +43,7 @@ def test_a_leak_is_lifted_and_the_server_takes_the_next_request(reciting, server
     seen = ask(proxy.url, protocol, request)
     assert (seen.calls, seen.text.strip(), seen.finish) == ([LS], "Listing.", "tool_calls")
     wait_until(lambda: len(proxy.said("lifted bash")) > said)
-    key = "input" if protocol == "responses" else "messages"
-    answer = ask(proxy.url, protocol, request | {key: request[key] + seen.history})
+    answer = ask(proxy.url, protocol, followed_by(request, seen.history))
     assert (answer.text, answer.calls) == (ANSWER, [])
 
 
