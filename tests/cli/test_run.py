@@ -221,9 +221,16 @@ def test_the_last_line_counts_retried_turns(run, upstream):
     assert result.stderr == "dsml-lift: 3 turns: 2 unrecovered, 1 lifted; 2 retried\n"
 
 
+def test_the_last_line_counts_extra_requests_and_their_tokens(run, upstream):
+    dead = leak_at(upstream, case=turn(LEAK["content"].partition(">ls")[0]))
+    result = run("--host", upstream.url, *curls(dead))
+    assert result.stderr == "dsml-lift: 1 turn: 1 unrecovered; 1 retried; 3 extra requests (33 tokens in, 39 out)\n"
+
+
 def test_the_last_line_counts_stripped_turns(run, upstream):
     request = json.dumps(request_for(LEAK | {"tools": None}, "chat"))
-    result = run("--host", upstream.url, "--", "curl", "-s", "-A", "opencode/1", "-d", request, leak_at(upstream))
+    curl = ["curl", "-s", "-A", "opencode/1", "-d", request, leak_at(upstream)]
+    result = run("--host", upstream.url, "--set", "dsml_retries=0", "--", *curl)
     assert result.stderr == "dsml-lift: 1 turn: 1 cleaned; 1 stripped\n"
 
 

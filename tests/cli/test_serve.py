@@ -115,6 +115,30 @@ def test_the_counters_and_the_totals_agree(upstream):
         )
 
 
+def test_extra_requests_and_their_tokens_are_counted_by_problem(upstream):
+    port, dead = free_port(), turn(LEAK["content"].partition(">ls")[0])
+    refused = Answer([b"{}"], "application/json", 429, with_length=True)
+    answers = iter([*(answer_for(each, "chat") for each in (dead, dead, LEAK, turn())), refused])
+    with serving(upstream, "--metrics-port", port) as proxy:
+        for _ in range(2):
+            ask(proxy, upstream, LEAK, "chat", lambda _: next(answers))
+        assert wait_until(lambda: proxy.said("gave up"))
+        assert {(each.name, *each.labels.values()): each.value for each in samples(port) if each.value} == {
+            ("dsml_turns_total", "model-damage", MODEL, "rescued"): 1,
+            ("dsml_turns_total", "empty-turn", MODEL, "unrecovered"): 1,
+            ("dsml_actions_total", "retried", MODEL): 2,
+            ("dsml_extra_requests_total", MODEL, "lost-call", "broken"): 1,
+            ("dsml_extra_requests_total", MODEL, "lost-call", "delivered"): 1,
+            ("dsml_extra_requests_total", MODEL, "empty-turn", "failed"): 1,
+            ("dsml_extra_tokens_total", "input", MODEL, "lost-call"): 22,
+            ("dsml_extra_tokens_total", "output", MODEL, "lost-call"): 26,
+        }
+        assert last_line(proxy).startswith(
+            "dsml-lift: 2 turns: 1 rescued, 1 unrecovered; 2 retried; "
+            "3 extra requests (22 tokens in, 26 out; 1 request not counted). Likeliest causes:"
+        )
+
+
 def test_clients_cannot_make_labels_without_bound(upstream):
     port, names = free_port(), ['a"\n\ud800' * 999, None, *(f"model-{n}" for n in range(MOST_MODELS + 10))]
     with serving(upstream, "--metrics-port", port) as proxy:

@@ -59,7 +59,7 @@ def test_every_case_that_is_not_clean_has_a_place_a_cause_and_a_step():
         found = explain(report)
         assert bool(found.diagnoses) == (found.outcome != "clean"), case["id"]
         assert all(each.why and each.step for each in found.diagnoses)
-        if report.unrecovered or (found.outcome != "clean" and report.turns[0].markup):
+        if found.outcome != "clean" and report.turns[0].markup:
             assert re.search(r"^ +\^+$", describe(report, reply.request), re.M), case["id"]
 
 
@@ -122,7 +122,7 @@ def test_the_offending_tag_is_marked_in_its_line():
 def test_a_native_call_that_runs_on_is_marked_in_its_value_and_is_not_called_text():
     value = dsml('a = 1\nb = 2</think>Done.<§tool_calls>\n<§invoke name="bash">')
     native = {"name": "write_file", "arguments": json.dumps({"path": "a.py", "content": value})}
-    report = run(turn(native_calls=[native], finish_reason="tool_calls"))[1]
+    report = run(turn(native_calls=[native], finish_reason="tool_calls"), native_calls="live")[1]
     found = explain(report)
     where = found.problems[0].where
     assert (where.line[: where.start], where.line[where.start : where.end]) == (

@@ -4,40 +4,55 @@ import http.client
 import json
 import re
 from contextlib import suppress
+from itertools import chain, repeat
 
 import pytest
+from mitmproxy.exceptions import CommandError
+from mitmproxy.test import taddons
+from mitmproxy.utils.emoji import emoji
 
-from dsml_lift.proxy import view
+from dsml_lift.proxy import record, view
+from dsml_lift.proxy.commands import Commands
 from dsml_lift.settings import parse_settings
 from tests.support.cases import LEAK, PATHS, block, request_for, turn
-from tests.support.proxy import dsml_lift, mitmdump, post, saved_flows
+from tests.support.proxy import dsml_lift, mitmdump, offline, post, saved_flows
 from tests.support.replies import stream_for
 from tests.support.upstream import DROP, Answer, answer_for
 
 DEAD = turn(LEAK["content"].partition("s</")[0])
 SUMMARY = turn("We listed the files.\n\n" + block("bash", command="ls"), tools=None)
 BESIDE_NATIVE = LEAK | {"native_calls": [{"name": "read_file", "arguments": '{"path": "a"}'}]}
+REFUSED = Answer([b"{}"], "application/json", 429, with_length=True)
+# The request, and upstream's answers to it. The last one repeats.
 TURNS = {
-    "lifted": (LEAK, answer_for(LEAK, "chat")),
-    "dropped": (BESIDE_NATIVE, Answer([*stream_for(BESIDE_NATIVE, "chat")[:-2], DROP])),
-    "stripped": (SUMMARY, answer_for(SUMMARY, "chat")),
-    "first": (DEAD, answer_for(DEAD, "chat")),
-    "second": (DEAD, answer_for(DEAD, "chat")),
-    "third": (DEAD, answer_for(DEAD, "chat")),
-    "fourth": (DEAD, answer_for(DEAD, "chat")),
-    "502": (DEAD | {"user": "Other."}, answer_for(DEAD, "chat", 0)),
+    "lifted": (LEAK, [answer_for(LEAK, "chat")]),
+    "dropped": (BESIDE_NATIVE, [Answer([*stream_for(BESIDE_NATIVE, "chat")[:-2], DROP])]),
+    "stripped": (SUMMARY, [answer_for(SUMMARY, "chat")]),
+    "rescued": (DEAD, [answer_for(DEAD, "chat"), answer_for(DEAD, "chat"), answer_for(LEAK, "chat")]),
+    "unstreamed": (DEAD, [answer_for(turn(), "chat", 0), answer_for(LEAK, "chat", 0)]),
+    "in vain": (DEAD, [answer_for(DEAD, "chat")]),
+    "refused": (DEAD, [answer_for(DEAD, "chat"), REFUSED]),
 }
+
+
+def in_turn(answers):
+    coming = chain(answers, repeat(answers[-1]))
+    return lambda _: next(coming)
 
 
 @pytest.fixture(scope="module")
 def recorded(upstream, tmp_path_factory):
     path = tmp_path_factory.mktemp("delivery") / "live.flow"
     with mitmdump(upstream.url, "-w", path) as proxy:
-        for name, (case, answer) in TURNS.items():
-            url, request = proxy.url + upstream.serve(answer) + PATHS["chat"], request_for(case, "chat", name != "502")
+        for name, (case, answers) in TURNS.items():
+            url = proxy.url + upstream.serve(in_turn(answers)) + PATHS["chat"]
             with suppress(http.client.IncompleteRead):
-                post(url, request, {"user-agent": "opencode/1.19"})
+                post(url, request_for(case, "chat", name != "unstreamed"), {"user-agent": "opencode/1.19"})
     return path
+
+
+def flow_named(path, name):
+    return dict(zip(TURNS, saved_flows(path), strict=True))[name]
 
 
 @pytest.mark.parametrize(
@@ -46,13 +61,14 @@ def recorded(upstream, tmp_path_factory):
         ("lifted", ["Call", "Text"], "Agent got: The text and 1 call.", "lifted bash"),
         ("dropped", [], "Agent got: Not all of it: the connection broke", "Likely cause: dropped-connection"),
         ("stripped", ["Text"], "The markup was stripped", "stripped markup"),
-        ("second", [], "is retried. This was attempt 2", "to be retried"),
-        ("fourth", ["Text"], "retried 3 times in vain", "after 3 retries"),
-        ("502", [], "Agent got: No call, and this error: server error:", "to be retried"),
+        ("rescued", ["Call", "Text"], "Attempt 3: delivered (11 tokens in, 13 out).", "it took 2 extra requests"),
+        ("unstreamed", ["Call", "Text"], "Attempt 1: empty-turn", "asked again and got bash"),
+        ("in vain", ["Text"], "no later attempt could be used", "gave up after 3 extra requests (33 tokens in"),
+        ("refused", ["Text"], "Attempt 2: failed, HTTP 429 (tokens not counted).", "attempt 2: failed, HTTP 429"),
     ],
 )
 def test_the_view_and_the_comment(recorded, name, sent, words, comment):
-    flow = dict(zip(TURNS, saved_flows(recorded), strict=True))[name]
+    flow = flow_named(recorded, name)
     shown = view.render(flow, parse_settings({}))
     assert re.findall(r"^(\w+) sent\b", shown, re.M) == sent
     assert words in " ".join(shown.split())
@@ -60,11 +76,56 @@ def test_the_view_and_the_comment(recorded, name, sent, words, comment):
     assert comment in flow.comment
 
 
-def test_report(recorded):
-    turns = dict(zip(TURNS, json.loads(dsml_lift("report", recorded, "--json").stdout)["turns"], strict=True))
+def test_a_rescued_flow_is_marked_and_keeps_its_record_when_opened(recorded, tmp_path):
+    offline("-r", recorded, "-w", tmp_path / "again")
+    flow = flow_named(tmp_path / "again", "rescued")
+    assert flow.get_state() == flow_named(recorded, "rescued").get_state()
+    assert flow.marked == ":ambulance:"
+    assert flow.marked in emoji
+    keys = ("dsml_outcome", "dsml_problems", "dsml_extra_requests", "dsml_extra_tokens")
+    assert [flow.metadata[key] for key in keys] == ["rescued", "lost-call", 2, 48]
+
+
+def test_lifting_again_does_not_throw_attempts_away_and_restoring_does(recorded):
+    flow = flow_named(recorded, "rescued")
+    commands = Commands(lambda: parse_settings({}))
+    with taddons.context(), pytest.raises(CommandError, match="those attempts would be lost"):
+        commands.lift_again([flow])
+    assert len(record.stored_report(flow).attempts) == 3
+    record.restore(flow)
+    assert (flow.response.content, flow.metadata, flow.marked) == (b"".join(stream_for(DEAD, "chat")), {}, "")
+
+
+def test_report_as_json(recorded):
+    found = json.loads(dsml_lift("report", recorded, "--json").stdout)
+    turns = dict(zip(TURNS, found["turns"], strict=True))
     flagged = {flag: [name for name in turns if turns[name][flag]] for flag in ("retried", "gave_up", "stripped")}
-    assert flagged == {"retried": ["first", "second", "third", "502"], "gave_up": ["fourth"], "stripped": ["stripped"]}
+    assert flagged == {
+        "retried": ["stripped", "rescued", "unstreamed", "in vain", "refused"],
+        "gave_up": ["stripped", "in vain", "refused"],
+        "stripped": ["stripped"],
+    }
     assert [name for name in turns if turns[name]["delivery"] != "sent"] == ["dropped"]
     assert turns["stripped"]["causes"] == ["text-only-request"]
-    table = dsml_lift("report", recorded).stdout
-    assert all(words in table for words in ("unrecovered, retried", "unrecovered, gave up", "cleaned, stripped"))
+    first, second = turns["refused"]["attempts"]
+    assert first == {
+        "number": 1,
+        "has_note": False,
+        "result": "broken",
+        "problem": "lost-call",
+        "failure": "",
+        "reasons": ["incomplete"],
+        "input_tokens": 11,
+        "output_tokens": 13,
+    }
+    assert (second["result"], second["failure"], second["input_tokens"]) == ("failed", "HTTP 429", None)
+    assert found["extra"] == {"requests": 10, "input_tokens": 99, "output_tokens": 117, "uncounted": 1}
+    assert found["broken_attempts"] == {"lost-call": 7, "unwanted-call": 4, "empty-turn": 1}
+
+
+def test_report_as_tables(recorded):
+    table = " ".join(dsml_lift("report", recorded).stdout.split())
+    assert "rescued, retried bash (model-damage)" in table
+    assert "unrecovered, retried, gave up" in table
+    assert "live.flow 4 2 no broken lost-call (incomplete) 11 13 live.flow 4 3 yes delivered 11 13" in table
+    assert table.endswith("Asking again cost 10 extra requests (99 tokens in, 117 out; 1 request not counted).")

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from dsml_lift.exchange import Exchange
 from dsml_lift.recoveries import Problem, Reason
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.history import holds_leak
@@ -159,16 +160,7 @@ _HISTORY_CHARACTERS = 100_000
 _REPR = re.compile(r"\w+\(")
 
 
-class Reported(Protocol):
-    """What diagnosis needs of an exchange."""
-
-    @property
-    def request(self) -> Request: ...
-
-    def report(self) -> Report: ...
-
-
-def diagnosed(exchange: Reported) -> Report:
+def diagnosed(exchange: Exchange) -> Report:
     """The exchange's report, with its likely causes."""
     report = exchange.report()
     report.causes = likely_causes(exchange.request, report)

@@ -26,6 +26,7 @@ _SWALLOWED = "The turn has no call, and the count of its tokens shows that the s
 _EXAMPLE = "The model wrote a whole call in the middle of its answer. It may be an example, so it was left as text."
 _STRIPPED = "The model wrote a tool call in a reply that must be text. The markup was stripped, and no call was made."
 _WITHHELD = "Nothing: the agent never got that call in a form that can run, so it did not run."
+_SETTLED = "Nothing: the model was asked. To save that request, have the prompt ask for examples in code fences."
 _PARTLY = "The model wrote tool calls as text, and not all of that markup could be made a call."
 # The most characters of a line that are shown.
 _LINE = 80
@@ -149,6 +150,8 @@ def _fitted_step(cause: str, usual: str, report: Report) -> str:
         return f"Set dsml_dialects={dialect_of(report)}."
     if cause == "run-on" and (report.rescued or any(call.withheld for call in report.calls)):
         return _WITHHELD
+    if cause == "possible-example" and report.rescued:
+        return _SETTLED
     if cause in _SLIPS and _is_stalled(report):
         return f"{_RETRY} {usual}"
     return usual
@@ -167,7 +170,7 @@ def _problem(left: LeftAlone, turn: TurnReport) -> Problem:
         where = _tag_in_value(turn)
     if not where and turn.markup and left.reason is Reason.DIALECT_OFF:
         where = _first_tag(turn.markup[-1])
-    if not where and turn.markup and left.reason.meant_as_call:  # No one tag is at fault, so it is where they end.
+    if not where and turn.markup and left.reason.is_about_markup:  # No one tag is at fault, so it is where they end.
         where = _last_tag(turn.markup[-1])
     return Problem(str(left.reason), REASONS[left.reason], left.detail, where)
 

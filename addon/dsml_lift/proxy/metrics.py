@@ -10,6 +10,8 @@ from dsml_lift.turn.report import Report
 
 MOST_MODELS = 20
 _LONGEST_NAME = 80
+# Upstream chooses this number, and a counter is a float that only grows.
+_MOST_TOKENS = 2**53
 _UNUSUAL = re.compile(r"[^\w.:/@+\[\]-]", re.ASCII)
 
 
@@ -48,8 +50,9 @@ class Metrics:
         problem = report.problem or "none"
         for attempt in attempts_of(report)[1:]:
             self._extra_requests.labels(problem, attempt.result, model).inc()
-            self._extra_tokens.labels(problem, "input", model).inc(attempt.input_tokens or 0)
-            self._extra_tokens.labels(problem, "output", model).inc(attempt.output_tokens or 0)
+            for direction, tokens in (("input", attempt.input_tokens), ("output", attempt.output_tokens)):
+                if tokens and 0 < tokens < _MOST_TOKENS:
+                    self._extra_tokens.labels(problem, direction, model).inc(tokens)
 
     def _label(self, model: str) -> str:
         # A local server names a model by its file, whose end says the most.
