@@ -133,7 +133,7 @@ def test_a_native_call_that_runs_on_is_marked_in_its_value_and_is_not_called_tex
     assert (found.diagnoses[0].cause, "check what it wrote" in found.diagnoses[0].step) == ("run-on", True)
     report.calls[0].withheld, report.delivery = True, "sent"
     assert "it did not run" in explain(report).diagnoses[0].step
-    assert explain(report).agent_got == "The text, no call that can run and 1 that can't."
+    assert explain(report).agent_got == "No text, no call that can run and 1 that can't."
 
 
 @pytest.mark.parametrize("delivery", ["", "offline", "broken", "sent"])

@@ -226,6 +226,7 @@ def _agent_got(report: Report) -> str:
         return f"{calls.capitalize()}, and this error: {report.turns[0].error}"
     if report.fault:
         return "The rest of the reply as upstream wrote it."
+    text = "The text" if any(turn.text.strip() for turn in report.turns) else "No text"
     if withheld := len(report.calls) - count:
-        return f"The text, {calls} that can run and {withheld} that can't."
-    return f"The text and {calls}."
+        return f"{text}, {calls} that can run and {withheld} that can't."
+    return f"{text} and {calls}."
