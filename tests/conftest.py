@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import wire  # noqa: E402
 from tests.support.cases import PROTOCOLS  # noqa: E402
 from tests.support.proxy import mitmdump  # noqa: E402
 from tests.support.upstream import Upstream  # noqa: E402
@@ -9,6 +10,11 @@ from tests.support.upstream import Upstream  # noqa: E402
 
 @pytest.fixture(params=PROTOCOLS)
 def protocol(request):
+    return request.param
+
+
+@pytest.fixture(params=wire.PROTOCOLS)
+def any_protocol(request):
     return request.param
 
 

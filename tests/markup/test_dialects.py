@@ -10,6 +10,7 @@ import pytest
 from dsml_lift.markup.dialects import DIALECTS
 from dsml_lift.markup.dialects.form import Parameters
 from dsml_lift.settings import parse_settings
+from dsml_lift.turn.turn import Turn
 from tests.support.blind import TOOLS, true_calls, unshielded
 from tests.support.cases import LS, block, tool, turn
 from tests.support.dialects import WRITTEN, damaged
@@ -34,7 +35,7 @@ class Speaker:
         return run(self.turn(text, **fields), protocol, size, **{"dialects": "auto"} | dict(options))
 
     def sent_so_far(self, text):
-        channel = start(self.turn(text), dialects="auto").turn().text
+        channel = Turn(start(self.turn(text), dialects="auto").request).text
         for character in text:
             channel.feed(character)
         return channel.read(0, channel.cleared)
@@ -93,7 +94,7 @@ def test_off_lifts_nothing(dialect, options):
 
 def test_off_does_not_parse_the_request():
     reply = start(turn(model="qwen3"))
-    reply.turn().text.feed("a <b> c")
+    Turn(reply.request).text.feed("a <b> c")
     assert "body" not in vars(reply.request)
 
 
@@ -185,7 +186,7 @@ def test_anything_else_is_refused_with_a_warning_and_is_a_dead_turn(name, text):
     seen, report = speaker.run(text)
     assert (seen.calls, seen.text, report.outcome, report.turns[0].dialect) == ([], text, "unrecovered", name)
     assert report.unrecovered[0].line
-    assert speaker.run(text, user=text[::-1], options={"user_agent": PI})[1].retried
+    assert report.attempts[0].problem == "lost-call"
 
 
 def test_the_schema_types_the_values(tagged):

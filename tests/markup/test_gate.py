@@ -1,12 +1,13 @@
 import pytest
 
 from dsml_lift.markup.spelling import heads
+from dsml_lift.turn.turn import Turn
 from tests.support.cases import CASES, block, dsml, turn
 from tests.support.inprocess import start
 
 
 def passed(text, **fields):
-    gate = start(turn(**fields)).turn().text
+    gate = Turn(start(turn(**fields)).request).text
     for character in dsml(text):
         gate.feed(character)
     return gate.read(0, gate.cleared)
@@ -55,5 +56,5 @@ def test_every_start_of_a_head_is_held():
 
 def test_a_clean_reply_never_parses_the_request():
     reply = start(turn())
-    reply.turn().text.feed("Use <b>bold</b> and\n<div>.")
+    Turn(reply.request).text.feed("Use <b>bold</b> and\n<div>.")
     assert "body" not in vars(reply.request)

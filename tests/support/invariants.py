@@ -1,7 +1,8 @@
 """What must hold for any text at all. The fuzzer and the tests of its findings share it."""
 
 from dsml_lift.settings import LimitExceeded
-from dsml_lift.turn.policy import Ending, Turn
+from dsml_lift.turn.judge import judge
+from dsml_lift.turn.turn import Ending, Turn
 from tests.support.cases import turn
 from tests.support.inprocess import start
 from tests.support.replies import cut
@@ -17,9 +18,10 @@ def _finished(text, size, ending=Ending.STOP, request=_REQUEST):
         one.text.feed(piece)
         assert one.text.cleared >= sent, "text that was sent is held again"
     sent = one.text.read(0, one.text.cleared)
-    one.finish(ending)
-    assert one.text.final().startswith(sent), "text that was sent is changed"
-    return one.report()
+    one.ending = ending
+    verdict = judge(one, one, doubts_examples=False)
+    assert verdict.text.startswith(sent) and verdict.prose.startswith(sent), "text that was sent is changed"
+    return verdict.report()
 
 
 def check(text):

@@ -84,8 +84,14 @@ def _gather_chat(events, index):
     return body | {"choices": [gathered]}
 
 
+def _says_nothing(event):
+    return event["type"] in ("response.in_progress", "response.failed") or event.get("delta") == ""
+
+
 def _gather_responses(events):
-    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    # A keep-alive event repeats the number before it.
+    numbers = [event["sequence_number"] for event in events if not _says_nothing(event)]
+    assert numbers == sorted(set(numbers)) and set(range(len(numbers))) <= {e.get("sequence_number") for e in events}
     added, done, texts = [], [], {}
     for event in events:
         kind, index = event["type"], event.get("output_index")

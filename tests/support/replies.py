@@ -34,7 +34,7 @@ def chat_chunk(delta, finish=None, index=0, **extra):
 
 
 def _chat(case, size):
-    usage = {"prompt_tokens": 11, "completion_tokens": 13, "total_tokens": 24}
+    usage = {"prompt_tokens": 11, "completion_tokens": case.get("tokens", 13), "total_tokens": 24}
     message = {"role": "assistant", "content": case["content"]}
     deltas = [{"role": "assistant", "content": ""}]
     if reasoning := case.get("reasoning"):
@@ -76,7 +76,7 @@ def _responses(case, size):
     reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(case["finish_reason"])
     response |= {"status": "incomplete" if reason else "completed", "output": items}
     response |= {"incomplete_details": reason and {"reason": reason}}
-    response["usage"] = {"input_tokens": 11, "output_tokens": 13, "total_tokens": 24}
+    response["usage"] = {"input_tokens": 11, "output_tokens": case.get("tokens", 13), "total_tokens": 24}
     events.append({"type": f"response.{response['status']}", "response": response})
     return [event | {"sequence_number": number} for number, event in enumerate(events)], response
 
@@ -110,7 +110,7 @@ def _messages(case, size):
         whole = {"type": "tool_use", "id": call["id"], "name": call["name"], "input": parsed(call["arguments"])}
         native = whole, {"input": {}}, deltas("input_json_delta", "partial_json", call["arguments"])
         blocks.insert(0 if case.get("natives_first") else len(blocks), native)
-    usage = {"input_tokens": 11, "output_tokens": 13}
+    usage = {"input_tokens": 11, "output_tokens": case.get("tokens", 13)}
     message = {"id": "msg_7", "type": "message", "role": "assistant", "model": MODEL, "usage": usage}
     events = [{"type": "message_start", "message": message | {"content": [], "stop_reason": None}}]
     for index, (whole, blank, pieces) in enumerate(blocks):
@@ -141,7 +141,7 @@ def _ollama(case, size):
     ]
     messages += ({"tool_calls": [call]} for call in calls)
     reason = case["finish_reason"].replace("tool_calls", "stop")
-    ending = {"done": True, "done_reason": reason, "prompt_eval_count": 11, "eval_count": 13}
+    ending = {"done": True, "done_reason": reason, "prompt_eval_count": 11, "eval_count": case.get("tokens", 13)}
     whole = {"content": case["content"], "thinking": case.get("reasoning"), "tool_calls": calls}
     lines = [*(ollama_line(*each) for each in enumerate(messages, 1)), ollama_line(0, {}, **ending)]
     return lines, ollama_line(0, {key: value for key, value in whole.items() if value}, **ending)

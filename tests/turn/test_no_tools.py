@@ -6,10 +6,9 @@ import random
 import pytest
 
 from dsml_lift.turn.agents import no_tools_mode
-from dsml_lift.wire.pump import Pump
 from tests.support import blind
 from tests.support.cases import LEAK, LS, block, request_for, turn
-from tests.support.inprocess import pump, run, start
+from tests.support.inprocess import exchange_for, pump, run, start
 from tests.support.replies import stream_for
 
 PI, CLAUDE = "pi/1.10.0", "claude-cli/2.1.358 (external, cli)"
@@ -49,11 +48,10 @@ def test_blind_damage_never_gives_a_call_or_costs_the_summary():
 )
 def test_only_markup_is_a_dead_turn(protocol, fields):
     case = SUMMARY | fields
-    results = [run(case, protocol, 4, user_agent=PI)[0] for _ in range(4)]
-    assert all("asked for text" in seen.error for seen in results[:3])
-    assert (results[3].text, results[3].calls, results[3].error) == (case["content"], [], None)
-    assert run(case, protocol, 4, no_tools="strip")[0] == results[3]
-    assert run(case, protocol, 4, user_agent=PI, dead_turn="pass")[0] == results[3]
+    for options in ({"user_agent": PI}, {"no_tools": "strip"}):
+        seen, report = run(case, protocol, 4, **options)
+        assert (seen.text, seen.calls, seen.error) == (case["content"], [], None)
+        assert report.unrecovered[0].reason == "no-tools"
     assert "no-tools" in run(case, protocol, 4, no_tools="strip", dead_turn="error")[0].error
 
 
@@ -107,11 +105,16 @@ RESULT = {"type": "tool_result", "tool_use_id": "a", "content": COMPACT}
 )
 def test_claude_codes_compaction_is_known_by_its_prompt(contents, user_agent, mode):
     body = request_for(LEAK, "messages") | {"messages": [{"role": "user", "content": each} for each in contents]}
-    assert no_tools_mode(Pump("messages", body, user_agent=user_agent).request) == mode
+    assert no_tools_mode(exchange_for("messages", body, user_agent=user_agent).request) == mode
 
 
 @pytest.mark.parametrize(("source", "mode"), [("thread_title", "strip"), ("user", "call")])
 def test_codexs_title_is_known_by_its_metadata(source, mode):
     metadata = {"x-codex-turn-metadata": json.dumps({"thread_source": source})}
     body = request_for(LEAK, "responses") | {"client_metadata": metadata}
-    assert no_tools_mode(Pump("responses", body, user_agent="codex-tui/0.177.3").request) == mode
+    assert no_tools_mode(exchange_for("responses", body, user_agent="codex-tui/0.177.3").request) == mode
+
+
+@pytest.mark.parametrize("user_agent", ["", "OpenAI/Python 2.54", "pip/25.1", "my-pi/1", "codexy/1", "x opencode/1"])
+def test_other_programs_are_not_taken_for_an_agent(user_agent):
+    assert run(SUMMARY, user_agent=user_agent)[0].calls == [LS]

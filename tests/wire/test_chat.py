@@ -96,12 +96,12 @@ def test_a_freeform_tool_gets_a_custom_call():
     assert (call["type"], call["custom"]) == ("custom", {"name": "patch", "input": "+x"})
 
 
-def test_a_call_with_no_arguments_does_not_hold_up_the_next():
+def test_a_call_with_no_arguments_is_healthy():
     for arguments in ("", "{}"):
         first = NATIVE | {"index": 0, "function": {"name": "finish", "arguments": arguments}}
-        reply = start(LEAK)
-        reply.feed(sse(chat_chunk({"tool_calls": [first]})))
-        assert b"path" in reply.feed(sse(chat_chunk({"tool_calls": [NATIVE | {"index": 1}]})))
+        deltas = {"tool_calls": [first]}, {"tool_calls": [NATIVE | {"index": 1}]}
+        events = [*map(sse, map(chat_chunk, deltas)), sse(chat_chunk({}, "tool_calls"))]
+        assert through(*events) == b"".join(events)
 
 
 def test_a_surrogate_pair_split_over_deltas_and_a_lone_one_survive():

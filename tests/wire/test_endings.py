@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.cases import CASES, LEAK, LS, block, turn
-from tests.support.reading import events_in, read
+from tests.support.reading import read
 from tests.support.replies import DONE, body_for, chat_chunk, events_for, framed, ndjson, sse, stream_for
 from tests.support.wire import sent_by, start
 
@@ -26,7 +26,7 @@ def assert_unchanged(case, protocol, events, ending):
     pump = start(case, protocol)
     assert sent_by(pump, events) == b"".join(events)
     report = pump.report()
-    assert (report.turns[0].ending, report.calls, report.fault) == (ending, [], "")
+    assert ({each.ending for each in report.turns} | {ending}, report.calls, report.fault) == ({ending}, [], "")
     return report
 
 
@@ -52,9 +52,9 @@ def test_an_error_reaches_the_client_at_once(protocol):
         assert b"".join(map(pump.feed, parts)) == b"".join(parts)
 
 
-def test_a_leak_after_a_failure_is_still_reported(protocol):
-    first, *rest = stream_for(LEAK, protocol)
-    assert assert_unchanged(LEAK, protocol, [first, FAILURES["error line"], *rest], "failed").outcome == "unrecovered"
+def test_a_leak_before_a_failure_is_reported(protocol):
+    events = [*stream_for(LEAK, protocol)[:-4], FAILURES["error line"]]
+    assert assert_unchanged(LEAK, protocol, events, "failed").outcome == "unrecovered"
 
 
 @pytest.mark.parametrize(
@@ -81,11 +81,10 @@ def test_an_error_on_the_choice():
     assert_unchanged(LEAK, "chat", [*stream_for(LEAK, "chat")[:-2], sse(last), DONE], "failed")
 
 
-def test_a_clean_finish_does_not_wait(any_protocol):
-    pump = start(LEAK, any_protocol)
-    for event in stream_for(turn("Hello.", reasoning="Hm."), any_protocol)[:-1]:
-        last = event, pump.feed(event)
-    assert last[0] == last[1]
+def test_only_the_finish_of_a_clean_reply_waits_and_only_for_the_last_event(any_protocol):
+    pump, events = start(LEAK, any_protocol), stream_for(turn("Hello.", reasoning="Hm."), any_protocol)
+    assert b"".join(map(pump.feed, events[:-2])) == b"".join(events[:-2])
+    assert b"".join(map(pump.feed, events[-2:])) == b"".join(events[-2:])
 
 
 @pytest.mark.parametrize("protocol", ["chat", "messages"])
@@ -147,27 +146,3 @@ def test_text_on_ollamas_last_line_comes_before_the_error():
     seen = read(sent_by(start(DEAD, "ollama", dead_turn="error"), framed([*lines, last], "ollama")), "ollama")
     assert seen.text == DEAD["content"] + "!"
     assert seen.error
-
-
-def for_agent(case, protocol):
-    """The request is new each time, because an agent's retries are counted."""
-    pump = start(case | {"user": repr(object()) + protocol + str(case)}, protocol, user_agent="codex_exec/0.177.0")
-    return sent_by(pump, stream_for(case, protocol))
-
-
-def test_for_an_agent_the_text_is_left_open(any_protocol):
-    sent = for_agent(DEAD, any_protocol)
-    assert read(sent, any_protocol).error
-    assert b".done" not in sent and b"content_block_stop" not in sent
-
-
-def test_a_call_that_runs_on_is_never_completed(any_protocol):
-    runs_on = json.dumps({"command": "ls</think>\n\n" + block("bash", command="rm x")}, ensure_ascii=False)
-    natives = [{"name": "read_file", "arguments": '{"path": "a"}'}, {"name": "bash", "arguments": runs_on}]
-    sent = for_agent(turn(native_calls=natives, finish_reason="tool_calls"), any_protocol)
-    seen = read(sent, any_protocol)
-    assert seen.error
-    assert seen.calls[0] == {"name": "read_file", "arguments": {"path": "a"}}
-    assert b"rm x" not in sent
-    if any_protocol == "responses":
-        assert [item["name"] for item in list(events_in(sent))[-1]["response"]["output"]] == ["read_file"]

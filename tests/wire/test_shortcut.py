@@ -6,7 +6,7 @@ import random
 import pytest
 
 from dsml_lift.markup.channel import Channel
-from dsml_lift.wire import pump as pump_module
+from dsml_lift.wire import reply as reply_module
 from dsml_lift.wire.entries import Entry, Slot, Span
 from dsml_lift.wire.shortcut import Shape
 from tests.bench.workloads import recorded_stream
@@ -80,8 +80,8 @@ def test_both_paths_send_the_same_bytes_at_the_same_time(any_protocol):
 
 @pytest.fixture
 def count_parsed(monkeypatch):
-    parsed, read_object = [], pump_module.read_object
-    monkeypatch.setattr(pump_module, "read_object", lambda data: parsed.append(data) or read_object(data))
+    parsed, read_object = [], reply_module.read_object
+    monkeypatch.setattr(reply_module, "read_object", lambda data: parsed.append(data) or read_object(data))
 
     def count(protocol, events):
         assert len(events) > 900

@@ -77,6 +77,8 @@ def _split(text: str, key: str, members: Json, tool: Tool, request: Request, cha
     tags = list(Lexer(value).tags())
     if not any(tag.role is Role.PARAMETER and tag.has_attributes for tag in tags):
         return text
+    if not tags[0].slash:  # With no closer, nothing shows where the value ends.
+        return text
     closer = (
         ""
         if tags[-1].slash and not tags[-1].has_attributes and not value[tags[-1].end :].strip()

@@ -57,6 +57,7 @@ class ChatReader(Reader):
         self._choices: dict[int, _Choice] = {}
         self._last: Json = {}
         self._usage_entries: list[Entry] = []
+        self._later_usage: Json = {}
 
     def is_whole(self, data: Json) -> bool:
         return any("message" in choice and "delta" not in choice for choice in objects_in(data.get("choices")))
@@ -113,7 +114,7 @@ class ChatReader(Reader):
     def write_usage(self, source: "ChatReader", last: Entry) -> None:
         if not source.usage:
             return
-        self.usage = source.usage
+        self._later_usage = source.usage
         for entry in self._usage_entries:
             entry.set(("usage",), source.usage)
 
@@ -252,7 +253,7 @@ class ChatReader(Reader):
         elif chunks and last.spans:
             # The chunk also carries text, which must come before the calls. The finish and usage move behind them.
             _, data, path = choice.finishes[0]
-            usage = {"usage": self.usage} if data.get("usage") else {}
+            usage = {"usage": self._later_usage or self.usage} if data.get("usage") else {}
             last.set((*path, "finish_reason"), None)
             last.changes += (lambda chunk: chunk.pop("usage", None),)
             last.after += (*chunks, self._chunk(choice.index, {}, reason or dig(data, path)["finish_reason"]) | usage)

@@ -1,5 +1,6 @@
 """The public API, and the examples in its manual."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -14,16 +15,15 @@ from openai.types.chat import ChatCompletionMessage
 
 import dsml_lift
 from dsml_lift import lift
-from dsml_lift.proxy.lift import start_reply
-from dsml_lift.settings import parse_settings
-from flows.build import make_flow
 from tests.support.cases import BASH, CASES, LEAK, LS, MODEL, PROTOCOLS, block, dsml, protocols_of, request_for
 from tests.support.inprocess import run
-from tests.support.proxy import ROOT, free_port, running, wait_until
+from tests.support.proxy import ROOT, free_port, post, running, wait_until
+from tests.support.reading import events_in, read
 from tests.support.replies import stream_for
 from tests.support.upstream import Answer, answer_for
 
 *EXAMPLES, GATEWAY = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text("utf-8"), re.S)
+DEAD = CASES["value-never-closed-on-stop"]
 RENAMED = block("shell", cmd="ls")
 
 
@@ -60,10 +60,47 @@ def test_the_gateway_streams_prose_lifts_the_call_and_passes_errors_on(upstream,
         wait_until(lambda: "Likely cause: server-parser" in gateway.log)
 
 
-def test_what_is_exported_is_small_typed_and_what_the_proxy_uses():
+def test_the_gateway_asks_again_and_falls_back(upstream, tmp_path):
+    (tmp_path / "gateway.py").write_text(GATEWAY, "utf-8")
+    port, busy = free_port(), Answer([b"{}"], "application/json", 429)
+
+    def ask(*answers):
+        script = iter(answers)
+        url = f"{gateway.url}{upstream.serve(lambda _: next(script))}/v1/chat/completions"
+        return read(post(url, request_for(LEAK, "chat")), "chat")
+
+    with running([sys.executable, tmp_path / "gateway.py", upstream.url, str(port)], port) as gateway:
+        for size in (0, 4):
+            dead = answer_for(DEAD, "chat", size)
+            assert ask(dead, dead, answer_for(LEAK, "chat", size)).calls == [LS]
+            assert ask(dead, busy).text == DEAD["content"]
+
+
+@pytest.mark.parametrize("user_agent", ["", "pi/1.10.0"])
+def test_a_pump_asks_nothing_unless_it_is_told_to(user_agent):
+    pump, events = dsml_lift.Pump("chat", request_for(DEAD, "chat"), user_agent=user_agent), stream_for(DEAD, "chat")
+    assert b"".join(map(pump.feed, events)) + pump.close() == b"".join(events)
+    assert (pump.asks_again, pump.outcome) == (False, "unrecovered")
+
+
+def test_a_pump_gives_signs_of_life_while_it_holds_text(protocol, monkeypatch):
+    monkeypatch.setattr("dsml_lift.library.pump.monotonic", itertools.count(1).__next__)
+    pump = dsml_lift.Pump(protocol, request_for(LEAK, protocol))
+    for event in stream_for(LEAK, protocol)[:15]:
+        pump.feed(event)
+    assert list(events_in(b"".join(pump.feed(b": keep-alive\n\n") for _ in range(4))))
+    clean = dsml_lift.Pump(protocol, request_for(LEAK, protocol))
+    events = stream_for(LEAK | {"content": "Plain words. " * 9}, protocol)
+    assert b"".join(map(clean.feed, events)) == b"".join(events)
+
+
+def test_an_empty_text_is_clean_because_the_turn_may_have_had_calls():
+    assert lift(None, [BASH], reasoning="Hm.").outcome == "clean"
+
+
+def test_what_is_exported_is_small_and_typed():
     assert dsml_lift.__all__ == ["Call", "Pump", "Result", "lift"]
     assert Path(dsml_lift.__file__).with_name("py.typed").exists()
-    assert type(start_reply(make_flow(LEAK, "chat"), parse_settings({}))) is dsml_lift.Pump
 
 
 @pytest.mark.parametrize(
@@ -90,7 +127,9 @@ def test_every_case_comes_out_as_in_the_proxy():
         result = lift(
             case["content"], request.get("tools"), messages=request.get("messages", request.get("input")), **given
         )
-        assert (result.outcome, result.text) == (report.outcome, report.turns[0].text), case["id"]
+        is_empty = [left.reason for left in report.unrecovered] == ["empty"]
+        assert result.outcome == report.outcome or is_empty, case["id"]
+        assert result.text == report.turns[0].text, case["id"]
         assert all(call.arguments in result.explanation for call in report.calls if "\n" not in call.arguments)
         assert len(result.calls) == len(report.calls), case["id"]
 

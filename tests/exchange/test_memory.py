@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dsml_lift.wire import pump as pump_module
+from dsml_lift import Pump, exchange
 from dsml_lift.wire import responses
 from dsml_lift.wire.memory import CallMemory
 from tests.support.cases import CASES, LEAK, block, turn
@@ -20,7 +20,7 @@ GOES_ON = {"previous_response_id": "resp_7"}
 def small_memory(monkeypatch):
     def forget_all():
         memory = CallMemory(max_calls=3, max_bytes=2000)
-        for module in (pump_module, responses):
+        for module in (exchange, responses):
             monkeypatch.setattr(module, "LIFTED", memory)
 
     forget_all()
@@ -60,7 +60,7 @@ def test_a_request_that_needs_nothing_keeps_its_bytes():
         {"previous_response_id": None, "input": outputs},
     ):
         raw = json.dumps(fields, indent=1).encode()
-        assert pump_module.Pump("responses", raw).request_body() is raw
+        assert Pump("responses", raw).request_body() is raw
 
 
 def test_a_native_call_is_the_servers_to_remember():

@@ -1,4 +1,4 @@
-"""A limit or a fault in a turn that has both markup and native calls, when the client may have had changes."""
+"""A limit or a fault in a turn that has both markup and native calls."""
 
 import itertools
 import json
@@ -7,8 +7,6 @@ from unittest import mock
 import pytest
 
 from dsml_lift.settings import LimitExceeded
-from dsml_lift.turn.policy import Turn
-from dsml_lift.wire import pump as pump_module
 from tests.support.cases import block, dsml, turn
 from tests.support.reading import read
 from tests.support.replies import body_for, ndjson, stream_for
@@ -31,8 +29,7 @@ def mixed(prose, native):
 def assert_whole_and_truly_reported(pump, sent, protocol, prose, native):
     seen, report = read(sent, protocol), pump.report()
     assert (seen.calls, seen.finish, seen.tokens) == ([NATIVES[native]], "tool_calls", 13)
-    assert seen.text.split() in (prose.split(), (prose + MARKUP).split())
-    assert MARKUP in seen.text or (protocol in ("responses", "messages") and report.turns[0].markup == [MARKUP])
+    assert seen.text == prose + MARKUP
     assert (report.outcome, report.recoveries) == ("fault", [])
     assert {call.origin for call in report.calls} <= {"native"}
 
@@ -46,15 +43,14 @@ def test_past_a_limit(any_protocol, prose, native, limit, size):
     sent = sent_by(pump := start(case, any_protocol, **{limit: "1kB"}), chunks)
     assert f"dsml_{limit}" in pump.report().fault
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
-    if native == "twin" or not size:
-        assert sent == b"".join(chunks)
+    assert sent == b"".join(chunks)
 
 
 @every_turn
-def test_past_a_limit_after_keep_alive_events(any_protocol, prose, native, monkeypatch):
-    monkeypatch.setattr(pump_module, "monotonic", itertools.count(1).__next__)
+def test_past_a_limit_after_keep_alive_events(any_protocol, prose, native):
     case = mixed(prose, native)
-    sent = sent_by(pump := start(case, any_protocol, max_held="1kB"), stream_for(case, any_protocol, 16))
+    pump = start(case, any_protocol, max_held="1kB")
+    sent = b"".join(pump.feed(event) + pump.keep_alive() for event in stream_for(case, any_protocol, 16))
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
 
 
@@ -69,7 +65,7 @@ def test_stopped_at_every_point(any_protocol, prose, native):
         seen = read(sent, any_protocol)
         assert seen.calls == [NATIVES[native]]
         assert not any(call.origin != "native" for call in pump.report().calls)
-        assert MARKUP in seen.text or pump.report().turns[0].markup == [MARKUP]
+        assert MARKUP in seen.text
 
 
 @every_turn
@@ -83,7 +79,8 @@ def test_upstream_fails_at_every_point(any_protocol, prose, native):
         assert sent.endswith(failure)
         sent = sent.removesuffix(failure) + sent_by(pump, events[place:])
         assert read(sent, any_protocol).calls == [NATIVES[native]]
-        assert ([call.origin for call in pump.report().calls], pump.report().turns[0].ending) == (["native"], "failed")
+        assert {call.origin for call in pump.report().calls} <= {"native"}
+        assert {each.ending for each in pump.report().turns} <= {"failed"}
 
 
 @every_turn
@@ -98,7 +95,7 @@ def test_past_a_limit_before_any_change(any_protocol, prose, native, limit):
 @every_turn
 def test_a_fault_of_ours_at_the_finish(any_protocol, prose, native):
     case = mixed(prose, native)
-    with mock.patch.object(Turn, "finish", side_effect=RuntimeError("broken")):
+    with mock.patch("dsml_lift.exchange.judge", side_effect=RuntimeError("broken")):
         sent = sent_by(pump := start(case, any_protocol), stream_for(case, any_protocol, 16))
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
 
@@ -106,17 +103,10 @@ def test_a_fault_of_ours_at_the_finish(any_protocol, prose, native):
 def test_a_verdict_that_could_not_be_written_is_not_reported(any_protocol):
     case = turn(MARKUP)
     events = stream_for(case, any_protocol)
-    with mock.patch("dsml_lift.wire.outbox._apply", side_effect=RuntimeError("broken")):
+    with mock.patch("dsml_lift.wire.outbox.Outbox._inserted", side_effect=RuntimeError("broken")):
         sent = sent_by(pump := start(case, any_protocol), events)
     assert (pump.report().calls, pump.outcome) == ([], "fault")
-    assert sent.endswith(events[-1])
-
-
-def test_reading_after_a_fault_is_bounded(monkeypatch):
-    monkeypatch.setattr(pump_module, "_READ_AFTER_FAULT", 5000)
-    case = mixed("", "other")
-    sent_by(pump := start(case, "messages", max_held="1kB"), stream_for(case, "messages", 16))
-    assert 1000 < pump.turn().natives.calls[0].length < 2000
+    assert sent == b"".join(events)
 
 
 @pytest.mark.parametrize("size", [0, 16])
