@@ -1,23 +1,22 @@
 """The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere."""
 
 import logging
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.flow import Flow
 
-from dsml_lift.printable import one_line
-from dsml_lift.proxy import credentials, options, record, view
+from dsml_lift.proxy import credentials, options, record, tap, view
 from dsml_lift.proxy.commands import Commands
-from dsml_lift.proxy.lift import CannotLift, has_client, lift, place, protocol_of, start_reply, user_agent, warn
-from dsml_lift.proxy.live import LiveReply, RequestCopy
+from dsml_lift.proxy.lift import contained, has_client, lift, place, protocol_of, start_reply, user_agent, warn
+from dsml_lift.proxy.live import LiveReply
+from dsml_lift.proxy.outgoing import is_compressed
 from dsml_lift.proxy.replay import SpentReplay
 from dsml_lift.proxy.saving import Masking, PrivateFiles
-from dsml_lift.settings import LimitExceeded, Settings
+from dsml_lift.proxy.slots import RequestCopy, SlotLink
+from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
@@ -29,12 +28,14 @@ _WEBSOCKET = (
     "with supports_websockets = false in place of openai_base_url"
 )
 _UPGRADE_REQUIRED = 426
-# Inside a string the quotes would be escaped, so this needs no parsing.
-_ASKS_FOR_STREAM = re.compile(rb'"stream"\s*:\s*true')
+_NO_TAP = (
+    "dsml: this mitmproxy lacks what we need to ask upstream again (%s). Calls are still lifted, but a broken turn "
+    "goes out as it is, with no keep-alive events and no dsml_deadline"
+)
 
 
 @dataclass
-class _Exchange:
+class _Watched:
     """All that we know about a model flow while it is under way."""
 
     flow: http.HTTPFlow
@@ -42,7 +43,7 @@ class _Exchange:
     selected: bool = True
     request_copy: RequestCopy | None = None
     live_reply: LiveReply | None = None
-    # The reply's headers are in, and every other addon has yet to see them.
+    # With no tap: the reply's headers are in, and every other addon has yet to see them.
     awaits_stream: bool = False
 
 
@@ -51,11 +52,14 @@ class DsmlLift:
         self.settings = Settings.model_validate({})
         self.addons = [Commands(lambda: self.settings), SpentReplay(), Masking(at_model_paths=True), PrivateFiles()]
         self._filter: flowfilter.TFilter | None = None
-        self._exchanges: dict[str, _Exchange] = {}
+        self._watched: dict[str, _Watched] = {}
+        self._can_tap = True
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
         view.register(lambda: self.settings)
+        if missing := tap.missing_names():
+            self._go_without_tap(", ".join(missing))
 
     def configure(self, updated: set[str]) -> None:
         if any(name.startswith(options.PREFIX) for name in updated):
@@ -75,41 +79,44 @@ class DsmlLift:
         if request.headers.get("upgrade", "").lower() == "websocket" and self._selects(flow):
             _meet_websocket(flow, self.settings)
         if request.method == "POST":
-            exchange = self._exchanges[flow.id] = _Exchange(flow, self.settings)
+            watched = self._watched[flow.id] = _Watched(flow, self.settings)
             if flow.live and request.stream:  # Its headers leave before the `request` hook.
-                exchange.request_copy = RequestCopy(request, self.settings.max_request)
+                watched.request_copy = RequestCopy(request, self.settings.max_request)
                 if self._selects(flow):
                     request.anticomp()
 
     def request(self, flow: http.HTTPFlow) -> None:
-        if not (exchange := self._exchanges.get(flow.id)):
+        if not (watched := self._watched.get(flow.id)):
             return
-        with _contained(flow):
-            if exchange.request_copy:
-                exchange.request_copy.store()
-                exchange.request_copy = None
-            exchange.selected = bool(protocol_of(flow)) and self._selects(flow)
-            if exchange.selected and flow.live and not flow.request.stream:
+        with contained(flow):
+            if watched.request_copy:
+                watched.request_copy.store()
+                watched.request_copy = None
+            watched.selected = bool(protocol_of(flow)) and self._selects(flow)
+            if watched.selected and flow.live and not flow.request.stream:
                 flow.request.anticomp()
-                _mend_history(flow, exchange.settings)
+                _mend_history(flow, watched.settings)
+        with contained(flow):
+            if watched.selected and has_client(flow) and not flow.response and self._can_tap:
+                self._tap(watched)
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        response, exchange = flow.response, self._exchanges.get(flow.id)
+        response, watched = flow.response, self._watched.get(flow.id)
         if not (response and flow.live and response.raw_content is None):
             return
-        if exchange and exchange.selected and response.status_code == 200:
-            exchange.awaits_stream = True
+        if watched and watched.selected and not watched.live_reply and response.status_code == 200:
+            watched.awaits_stream = True
         elif _is_stream(response):
             response.stream = response.stream or True
 
     def update(self, flows: Sequence[Flow]) -> None:
         """Runs after each hook has been through every addon."""
         for flow in flows:
-            exchange = self._exchanges.get(flow.id)
-            if exchange and exchange.awaits_stream:
-                exchange.awaits_stream = False
-                with _contained(exchange.flow):
-                    _choose_path(exchange)
+            watched = self._watched.get(flow.id)
+            if watched and watched.awaits_stream:
+                watched.awaits_stream = False
+                with contained(watched.flow):
+                    _stream_or_gather(watched)
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow, completed=True)
@@ -121,45 +128,56 @@ class DsmlLift:
         view.unregister()
         # mitmproxy is about to save the flows that are under way. When the script only reloads, they go on.
         if ctx.master.should_exit.is_set():
-            for exchange in list(self._exchanges.values()):
-                self._end(exchange.flow, completed=False)
+            for watched in list(self._watched.values()):
+                self._end(watched.flow, completed=False)
 
     def _selects(self, flow: http.HTTPFlow) -> bool:
         return not self._filter or bool(self._filter(flow))
 
+    def _tap(self, watched: _Watched) -> None:
+        watched.selected = False  # If the next lines fail, it has been said once.
+        try:
+            link = tap.Tap(watched.flow)
+            reply = LiveReply(watched.flow, watched.settings, link)
+            link.attach(reply)
+            watched.live_reply = reply
+        except (AttributeError, LookupError) as error:
+            # mitmproxy also forgets the streams of a client that has gone.
+            if watched.flow.client_conn.connected:
+                self._go_without_tap(repr(error))
+        watched.selected = True
+
+    def _go_without_tap(self, why: str) -> None:
+        self._can_tap = False
+        logger.warning(_NO_TAP, why)
+
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
-        exchange = self._exchanges.pop(flow.id, None)
-        with _contained(flow):
-            if exchange and exchange.live_reply:
-                exchange.live_reply.store(completed)
+        watched = self._watched.pop(flow.id, None)
+        with contained(flow):
+            if watched and watched.live_reply and watched.live_reply.is_taken:
+                watched.live_reply.on_hang_up()  # It is still open only at shutdown, or if it has no tap.
             elif record.exists(flow):
                 record.tidy(flow)
-            elif exchange and exchange.selected and completed and _awaits_lift(flow):
-                lift(flow, exchange.settings)
+            elif watched and watched.selected and completed and _awaits_lift(flow):
+                lift(flow, watched.settings)
 
 
 def _awaits_lift(flow: http.HTTPFlow) -> bool:
     return bool(flow.response and flow.response.status_code == 200 and not record.is_restored(flow))
 
 
-def _choose_path(exchange: _Exchange) -> None:
-    """Stream the reply through us, or let mitmproxy gather it for the `response` hook."""
-    flow, settings = exchange.flow, exchange.settings
+def _stream_or_gather(watched: _Watched) -> None:
+    """With no tap: stream the reply through us, or let mitmproxy gather it for the `response` hook."""
+    flow = watched.flow
     response = flow.response
     assert response
-    if response.headers.get("content-encoding", "identity").lower() != "identity":
-        # Only mitmproxy decodes, and only whole bodies. Another addon's stream goes first.
+    if is_compressed(response):
+        # Only whole bodies are decoded. Another addon's stream goes first.
         response.stream = response.stream if callable(response.stream) else False
-        return
-    is_json = "json" in response.headers.get("content-type", "").lower() and not _is_stream(response)
-    # A dead turn changes the status of an unstreamed reply, which is too late once the headers have gone.
-    is_gathered = "content-length" in response.headers or settings.dead_turn == "error"
-    if is_json and settings.dead_turn == "auto" and agent_of(user_agent(flow)):
-        is_gathered |= not _ASKS_FOR_STREAM.search(flow.request.get_content(strict=False) or b"")
-    if response.stream or _is_stream(response) or not is_gathered:
+    elif response.stream or (_is_stream(response) and has_client(flow)):
         response.stream = response.stream or True
-        exchange.selected = False  # If the next lines fail, it has been said once.
-        exchange.live_reply = LiveReply(flow, start_reply(flow, settings))
+        watched.selected = False  # If the next line fails, it has been said once.
+        watched.live_reply = SlotLink(flow, watched.settings).reply
 
 
 def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
@@ -173,23 +191,13 @@ def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
 
 
 def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
-    pump = start_reply(flow, settings)
-    if (body := pump.request_body()) is not pump.request.raw:
+    exchange = start_reply(flow, settings)
+    body = exchange.request_body()
+    if exchange.notes:
         flow.request.content = body
-    for note in pump.notes:
+    for note in exchange.notes:
         logger.info("dsml: %s [%s]", note, place(flow))
 
 
 def _is_stream(response: http.Response) -> bool:
     return is_stream(response.headers.get("content-type", ""))
-
-
-@contextmanager
-def _contained(flow: http.HTTPFlow) -> Iterator[None]:
-    """Whatever goes wrong, the flow goes on, and one line says why."""
-    try:
-        yield
-    except (CannotLift, LimitExceeded) as reason:
-        warn(flow, f"left unchanged: {reason}")
-    except Exception as fault:
-        logger.error("dsml: left unchanged after a fault: %s [%s]", one_line(repr(fault)), place(flow))

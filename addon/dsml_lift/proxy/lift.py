@@ -1,6 +1,8 @@
-"""Lifts a flow whose reply is all there: unstreamed, compressed, saved or replayed."""
+"""Starts a flow's exchange and logs how it went. Lifts a flow whose reply is all there: saved or replayed."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mitmproxy import http
 
@@ -11,6 +13,7 @@ from dsml_lift.proxy import record
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
+from dsml_lift.wire.signing import is_signed
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +21,7 @@ NO_BODY = (
     "the flow was saved with no body, as mitmproxy does with streamed ones. "
     "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py -w FILE"
 )
-_DEAD_TURN_STATUS = 502
+DEAD_TURN_STATUS = 502
 # A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
 _PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
 _TOO_SHORT_FOR_A_KEY = 5
@@ -56,13 +59,14 @@ def delivery(flow: http.HTTPFlow, is_whole: bool) -> Delivery:
     return "" if flow.live else "offline"
 
 
-def start_reply(flow: http.HTTPFlow, settings: Settings) -> Exchange:
+def start_reply(flow: http.HTTPFlow, settings: Settings, can_ask: bool = False) -> Exchange:
     protocol, body = protocol_of(flow), flow.request.get_content(strict=False)
     if not protocol:
         raise CannotLift("it is not a model request")
     if body is None:
         raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
-    return Exchange(protocol, protocol.request(body, settings, user_agent(flow)))
+    request = protocol.request(body, settings, user_agent(flow))
+    return Exchange(protocol, request, can_ask=can_ask, is_signed=is_signed(flow.request.headers, flow.request.path))
 
 
 def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Exchange, bytes, bytes]:
@@ -88,7 +92,7 @@ def lift(flow: http.HTTPFlow, settings: Settings) -> None:
     if changed:
         flow.response.content = sent
     if reply.is_error:
-        record.set_status(flow.response, _DEAD_TURN_STATUS)
+        record.set_status(flow.response, DEAD_TURN_STATUS)
     record.store(flow, report, original if changed else None, status if reply.is_error else None)
     announce(flow, report, reply.fault)
 
@@ -96,7 +100,7 @@ def lift(flow: http.HTTPFlow, settings: Settings) -> None:
 def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
     if report.outcome == "clean":
         return
-    level = logging.INFO if report.outcome in ("lifted", "mended", "cleaned") else logging.WARNING
+    level = logging.INFO if report.outcome in ("lifted", "mended", "cleaned", "rescued") else logging.WARNING
     if fault and not isinstance(fault, LimitExceeded | Unreadable):
         level = logging.ERROR
     logger.log(level, "%s [%s]", record.summary(report), place(flow))
@@ -104,6 +108,21 @@ def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None
 
 def warn(flow: http.HTTPFlow, message: str) -> None:
     logger.warning("dsml: %s [%s]", message, place(flow))
+
+
+def log_fault(flow: http.HTTPFlow, result: str, fault: Exception) -> None:
+    logger.error("dsml: %s after a fault: %s [%s]", result, one_line(repr(fault)), place(flow))
+
+
+@contextmanager
+def contained(flow: http.HTTPFlow) -> Iterator[None]:
+    """Whatever goes wrong, the flow goes on, and one line says why."""
+    try:
+        yield
+    except (CannotLift, LimitExceeded) as reason:
+        warn(flow, f"left unchanged: {reason}")
+    except Exception as fault:
+        log_fault(flow, "left unchanged", fault)
 
 
 def place(flow: http.HTTPFlow) -> str:

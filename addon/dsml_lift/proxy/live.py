@@ -1,131 +1,346 @@
-"""Sits in a flow's `.stream` slots, and works around what mitmproxy does with them."""
+"""Runs an exchange over a live connection: it owns the clock, and decides when to write, ask again and end."""
 
-import inspect
 from collections.abc import Callable, Iterable
-from io import BytesIO
+from math import inf
+from time import monotonic
+from typing import Protocol
 
 from mitmproxy import http
+from mitmproxy.net import encoding
 
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import announce, delivery
-from dsml_lift.settings import LimitExceeded
+from dsml_lift.proxy.lift import DEAD_TURN_STATUS, announce, contained, delivery, log_fault, start_reply, warn
+from dsml_lift.proxy.outgoing import Client, Outgoing, is_compressed
+from dsml_lift.settings import LimitExceeded, Settings
+from dsml_lift.wire.framing import is_stream
+from dsml_lift.wire.signing import is_signed
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
+_DEADLINE_STATUS = 504
+# Seconds that we wait for the end of a body after its last event.
+_LINGER = 2.0
+# Seconds before a later request, in which a hang-up that came while we judged is noticed.
+_PAUSE = 0.01
 
-def _joined(chunks: bytes | Iterable[bytes]) -> bytes:
-    return chunks if isinstance(chunks, bytes) else b"".join(chunks)
 
+class Link(Client, Protocol):
+    """The connections of one flow."""
 
-class RequestCopy:
-    """Keeps a copy of a request body that mitmproxy streams, and so would not keep."""
+    can_ask: bool
 
-    def __init__(self, request: http.Request, limit: int) -> None:
-        self._request = request
-        self._other = request.stream if callable(request.stream) else None
-        self._limit = limit
-        self._body = bytearray()
-        request.stream = self
+    def wake_in(self, seconds: float) -> None:
+        """Call `on_timer` then, or sooner. This replaces any earlier timer."""
 
-    def __call__(self, chunk: bytes) -> list[bytes]:
-        data = _joined(self._other(chunk)) if self._other else chunk
-        if len(self._body) <= self._limit:
-            self._body += data
-        return [data] if data else []
+    def ask(self, request: http.Request) -> None: ...
 
-    def store(self) -> None:
-        self._request.raw_content = bytes(self._body)
-        self._request.stream = True
+    def leave_upstream(self) -> None: ...
+
+    def finish(self) -> None:
+        """End the reply well. If it has not started, the flow's response goes out whole."""
+
+    def break_off(self, why: str) -> None: ...
+
+    def step_aside(self) -> None:
+        """Leave the rest of the flow to mitmproxy."""
 
 
 class LiveReply:
-    """Rewrites a reply as it streams, and records both sides of it."""
+    """The link calls the `on_` methods."""
 
-    def __init__(self, flow: http.HTTPFlow, reply: Exchange) -> None:
-        response = flow.response
-        assert response
+    _exchange: Exchange
+
+    def __init__(self, flow: http.HTTPFlow, settings: Settings, link: Link) -> None:
         self._flow = flow
-        self._reply = reply
+        self._settings = settings
+        self._link = link
+        self._outgoing = Outgoing(flow, link)
+        # Whether the `response` hook must leave the reply alone.
+        self.is_taken = False
+        self._is_open = False
+        self._is_first = True
+        self._is_stream = False
+        # Another addon's `stream`. It gets upstream's bytes, and we lift what it returns.
+        self._other: Stream | None = None
+        # The first attempt's body, decoded, and as it came if that differs.
+        self._original: list[bytes] = []
+        self._packed_original: bytes | None = None
+        # The attempt under way. A compressed one is gathered, because mitmproxy decodes only whole bodies.
+        self._coding = ""
+        self._packed: list[bytes] = []
+        self._room = int(settings.max_record)
+        self._is_judged = False
+        self._heard_at = self._wrote_at = 0.0
+        self._end_at = self._ask_at = inf
+
+    def on_sent(self) -> None:
+        """The first request has gone, as the last addon left it."""
+        self.is_taken = True
+        with contained(self._flow):
+            self._exchange = start_reply(self._flow, self._settings, self._link.can_ask)
+            self._exchange.request_body()
+            self._is_open = True
+        if not self._is_open:
+            self._link.step_aside()
+            return
+        self._heard_at = self._wrote_at = monotonic()
+        self._set_timer()
+
+    def wants(self, response: http.Response, has_body: bool) -> bool:
+        self.is_taken = self._is_open = self._is_open and has_body and response.status_code == 200
+        return self.is_taken
+
+    def on_headers(self) -> None:
+        response = self._flow.response
+        assert response
+        self._heard_at = self._wrote_at = monotonic()
         self._other = response.stream if callable(response.stream) else None
-        self._limit = self._room = int(reply.request.settings.max_record)
-        self._received = BytesIO()
-        # Stretches of what was received, and what went out in their place. Most chunks go out as they are.
-        self._replaced: list[tuple[int, int, bytes]] = []
-        # The length will change. Without chunks, an HTTP/1.1 client would take a dropped connection for the end.
-        response.headers.pop("content-length", None)
-        if flow.request.is_http11:
-            response.headers["transfer-encoding"] = "chunked"
-        response.stream = self.after_other if self._other else self.pass_on
+        response.stream = False
+        if is_compressed(response):
+            self._coding = response.headers["content-encoding"]
+            return
+        self._is_stream = is_stream(response.headers.get("content-type", ""))
+        # Upstream may keep a body of unknown length alive with blank lines. One with a length keeps its headers.
+        passes_blank_lines = "content-length" not in response.headers and self._may_start()
+        if self._is_stream or passes_blank_lines:
+            self._outgoing.start()
 
-    def pass_on(self, chunk: bytes) -> list[bytes]:
-        # Returning b"" would end an HTTP/1.1 body, so nothing to send is an empty list.
-        self._room -= self._received.write(chunk)
-        if self._room < 0:
-            return self._past_limit(chunk)
-        if chunk:
-            sent = self._reply.feed(chunk)
-            if self._reply.is_due:
-                sent += self._reply.judge()
-        elif _body_has_ended():
-            sent = self._reply.close()
+    def start(self) -> None:
+        """For a link that can't hold the headers back."""
+        self._outgoing.start()
+
+    def on_later_headers(self, response: http.Response) -> None:
+        self._heard_at = monotonic()
+        if response.status_code != 200:
+            self._give_up(f"HTTP {response.status_code}")
+        elif is_compressed(response):
+            self._coding = response.headers["content-encoding"]
+
+    def on_data(self, chunk: bytes) -> None:
+        self._heard_at = monotonic()
+        if self._other and chunk:
+            chunk = joined(self._other(chunk))
+        if not chunk:
+            return
+        if self._coding:
+            self._packed.append(chunk)
         else:
-            return []
-        if sent is not chunk and sent != chunk:
-            end = self._limit - self._room
-            self._replaced.append((end - len(chunk), end, sent))
-        return [sent] if sent else []
+            self._feed(chunk)
 
-    def after_other(self, chunk: bytes) -> list[bytes]:
-        """Another addon streams too. It sees upstream's bytes, and we lift what it returns."""
-        assert self._other
-        data = _joined(self._other(chunk))
-        return (self.pass_on(data) if data else []) + ([] if chunk else self.pass_on(b""))
+    def on_trailers(self, trailers: http.Headers) -> None:
+        assert self._flow.response
+        if not self._flow.request.http_version.startswith("HTTP/1"):  # mitmproxy can't send them there.
+            self._flow.response.trailers = trailers
 
-    def store(self, completed: bool) -> None:
-        """Put the bodies and the report in the flow, whether the stream ended or broke."""
-        flow, reply = self._flow, self._reply
-        assert flow.response
-        flow.response.stream = True
-        # After a broken stream the client never gets what was held, but the flow shows it.
-        had_ended = reply.is_over
-        unsent = reply.close(broken=not completed)
-        original = self._received.getvalue()
-        sent = _with_replacements(original, self._replaced) + unsent
-        if self._room >= 0:
-            flow.response.raw_content = sent
-        report = diagnosed(reply)
+    def on_end(self) -> None:
+        """The body of the attempt under way has ended."""
+        last = joined(self._other(b"")) if self._other else b""
+        if self._coding:
+            last = self._unpack(b"".join([*self._packed, last]))
+        if last and self._is_open:
+            self._feed(last)
+        if self._is_open:
+            self._outgoing.write(self._exchange.close())
+            self._ask_or_finish()
+
+    def on_drop(self, why: str) -> None:
+        if not (self._is_first or self._is_judged):
+            self._give_up("the connection failed")
+            return
+        self._outgoing.write(self._exchange.close(broken=True))
+        if self._exchange.asks_again or not self._is_first:
+            self._ask_or_finish()
+            return
+        self._store(is_whole=False)
+        self._link.break_off(why)
+
+    def on_hang_up(self) -> None:
+        """The client has gone, or mitmproxy is about to."""
+        if not self._is_open:
+            return
+        exchange = self._exchange
         # Agents hang up as soon as they have read the last event.
-        report.delivery = delivery(flow, completed or (had_ended and not unsent))
-        record.store(flow, report, original if sent != original else None)
-        announce(flow, report, reply.fault)
+        had_all = exchange.is_over and self._outgoing.has_started
+        if self._is_first:
+            exchange.close(broken=True)
+        if exchange.asks_again or not (self._is_first or exchange.is_over):
+            exchange.give_up("the client hung up")
+        self._store(is_whole=had_all)
 
-    def _past_limit(self, chunk: bytes) -> list[bytes]:
-        self._received = BytesIO()
-        self._replaced.clear()
-        reply = self._reply
-        sent = reply.stop(LimitExceeded("max_record", self._limit))
-        # If the client has had changes, the rest must still be kept in step with them.
-        sent += reply.feed(chunk) if chunk else reply.close() if _body_has_ended() else b""
-        return [sent] if sent else []
+    def on_fault(self, fault: Exception) -> None:
+        """Something raised, such as another addon's `stream`. The client must not take the reply for whole."""
+        log_fault(self._flow, "broke off a reply", fault)
+        with contained(self._flow):
+            self.on_hang_up()
+        self._link.break_off("an addon failed")
+
+    def on_timer(self) -> None:
+        now = monotonic()
+        if now >= self._ask_at:
+            self._ask()
+        elif now >= self._end_at:
+            self._link.leave_upstream()
+            self.on_end()
+        elif now >= self._heard_at + self._settings.deadline and not self._is_judged:
+            self._time_out()
+        elif now >= self._keep_alive_at():
+            self._keep_alive()
+        if self._is_open:
+            self._set_timer()
+
+    def _feed(self, chunk: bytes) -> None:
+        """Runs for every chunk, so it does little."""
+        exchange = self._exchange
+        self._room -= len(chunk)
+        if self._room < 0:
+            self._pass_limit()
+            if not self._is_open:
+                return
+        elif self._is_first:
+            self._original.append(chunk)
+        if sent := exchange.feed(chunk):
+            self._wrote_at = self._heard_at
+            self._outgoing.write(sent)
+        if exchange.is_due and not self._is_judged:
+            self._judge()
+
+    def _judge(self) -> None:
+        self._is_judged = True
+        self._outgoing.write(self._exchange.judge())
+        self._end_at = monotonic() + _LINGER
+        self._set_timer()
+
+    def _pass_limit(self) -> None:
+        limit = LimitExceeded("max_record", self._settings.max_record)
+        if not self._is_first:
+            self._give_up(str(limit))
+            return
+        self._outgoing.write(self._exchange.stop(limit))
+        self._original.clear()
+        self._outgoing.stop_keeping()
+
+    def _unpack(self, packed: bytes) -> bytes:
+        coding, self._coding = self._coding, ""
+        self._packed = []
+        if self._is_first:
+            self._packed_original = packed
+        try:
+            body = encoding.decode(packed, coding)
+        except (ValueError, TypeError):
+            body = None
+        if isinstance(body, bytes):
+            return body
+        if self._is_first:
+            self._leave_packed()
+        else:
+            self._give_up("its reply could not be decompressed")
+        return b""
+
+    def _leave_packed(self) -> None:
+        """The `response` hook says what is wrong with a body that can't be decoded."""
+        assert self._flow.response
+        self._flow.response.raw_content = self._packed_original
+        self.is_taken = self._is_open = False
+        self._link.finish()
+
+    def _ask_or_finish(self) -> None:
+        if not self._exchange.asks_again:
+            self._finish(DEAD_TURN_STATUS)
+            return
+        self._link.leave_upstream()
+        self._end_at, self._ask_at = inf, monotonic() + _PAUSE
+        self._set_timer()
+
+    def _ask(self) -> None:
+        self._ask_at = inf
+        if self._flow.error:
+            self._give_up("the flow was killed")
+            return
+        self._is_first = self._is_judged = False
+        self._coding, self._packed = "", []
+        self._room = int(self._settings.max_record)
+        self._heard_at = monotonic()
+        self._link.ask(_with_body(self._flow.request, self._exchange.request_body()))
+
+    def _give_up(self, why: str) -> None:
+        self._outgoing.write(self._exchange.give_up(why))
+        self._finish(DEAD_TURN_STATUS)
+
+    def _time_out(self) -> None:
+        silence = f"upstream sent nothing for dsml_deadline={self._settings.deadline:g} seconds"
+        self._outgoing.write(self._exchange.time_out(in_stream=self._is_stream))
+        if self._is_first:
+            warn(self._flow, silence)
+        if self._exchange.fault:  # The reply is passing unread, so no error can be written into it.
+            self._store(is_whole=False)
+            self._link.break_off(silence)
+        else:
+            self._finish(_DEADLINE_STATUS)
+
+    def _finish(self, error_status: int) -> None:
+        status = None
+        if self._exchange.is_error and not self._outgoing.has_started:
+            status = self._flow.response.status_code if self._flow.response else None
+            self._outgoing.make_error(error_status)
+        self._store(is_whole=True, status=status)
+        self._link.finish()
+
+    def _may_start(self) -> bool:
+        """Whether an unstreamed reply's headers may leave before its end. An error would change its status."""
+        is_packed = self._is_first and self._coding
+        return bool(self._flow.response) and not is_packed and self._settings.dead_turn != "error"
+
+    def _keep_alive(self) -> None:
+        self._wrote_at = monotonic()
+        outgoing = self._outgoing
+        if outgoing.has_started:
+            outgoing.write(self._exchange.keep_alive())
+        elif self._may_start():
+            outgoing.write(self._exchange.keep_alive())
+            if outgoing.body:
+                outgoing.start()
+
+    def _keep_alive_at(self) -> float:
+        if not self._settings.keepalive or self._exchange.is_over:
+            return inf
+        return self._wrote_at + self._settings.keepalive
+
+    def _set_timer(self) -> None:
+        deadline = inf if self._is_judged else self._heard_at + self._settings.deadline
+        self._link.wake_in(min(self._ask_at, self._end_at, deadline, self._keep_alive_at()) - monotonic())
+
+    def _store(self, is_whole: bool, status: int | None = None) -> None:
+        """Put what the client got in the flow, and the first attempt and the report in its record."""
+        self._is_open = False
+        flow, outgoing = self._flow, self._outgoing
+        if not flow.response:
+            return
+        original, sent = b"".join(self._original), outgoing.body
+        if outgoing.has_started or (is_whole and sent != original):
+            outgoing.put_in_flow(sent)
+        elif is_whole:
+            flow.response.raw_content = original if self._packed_original is None else self._packed_original
+        else:
+            flow.response.raw_content = sent = b""
+        with contained(flow):
+            report = diagnosed(self._exchange)
+            report.delivery = delivery(flow, is_whole)
+            record.store(flow, report, original if sent != original else None, status)
+            announce(flow, report, self._exchange.fault)
 
 
-def _with_replacements(original: bytes, replacements: list[tuple[int, int, bytes]]) -> bytes:
-    if not replacements:
-        return original
-    view, position = memoryview(original), 0
-    parts: list[bytes | memoryview] = []
-    for start, end, sent in replacements:
-        parts += view[position:start], sent
-        position = end
-    return b"".join([*parts, view[position:]])
+def joined(chunks: bytes | Iterable[bytes]) -> bytes:
+    return chunks if isinstance(chunks, bytes) else b"".join(chunks)
 
 
-def _body_has_ended() -> bool:
-    """mitmproxy passes b"" at the end and for an empty HTTP/2 frame. Only its own stack frame tells which."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_code.co_name == "state_stream_response_body":
-            return type(frame.f_locals.get("event")).__name__ != "ResponseData"
-    return True
+def _with_body(first: http.Request, body: bytes) -> http.Request:
+    request = first.copy()
+    if is_signed(request.headers, request.path):
+        return request
+    # With the same key, a server would give the same broken reply, or refuse the new body.
+    request.headers.pop("idempotency-key", None)
+    if body != request.get_content(strict=False):
+        request.content = body
+    return request

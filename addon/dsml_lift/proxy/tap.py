@@ -1,0 +1,307 @@
+"""The one module that uses the private side of mitmproxy's HTTP layer. It must know nothing of turns.
+
+A tap stands in front of mitmproxy's own stream for one model flow, and no other flow is touched. It gives upstream's
+reply to a LiveReply, and does what an addon can't: keep a timer, write at any time, and send one more request.
+mitmproxy's stream still runs the hooks and ends the flow, so other addons see one request and one reply.
+"""
+
+import itertools
+import pkgutil
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from mitmproxy import ctx, http
+
+from dsml_lift.proxy.live import LiveReply
+
+core: Any  # Its types differ between mitmproxy 11 and 12.
+with suppress(ImportError):  # `missing_names` says which.
+    from mitmproxy.proxy import commands, events
+
+    core = import_module("mitmproxy.proxy.layers.http")
+
+_NAMES = (
+    "commands:RequestWakeup",
+    "events:Wakeup",
+    "events:CommandCompleted",
+    "layers.http:HttpLayer.event_to_child",
+    "layers.http:HttpStream.send_response",
+    "layers.http:GetHttpConnection",
+    "layers.http:GetHttpConnectionCompleted",
+    "layers.http:SendHttp",
+    "layers.http:DropStream",
+    *(
+        f"layers.http:{side}{part}"
+        for side in ("Request", "Response")
+        for part in ("Headers", "Data", "Trailers", "EndOfMessage", "ProtocolError.code")
+    ),
+)
+# HTTP/2 would map a used id to its closed stream. A client's ids are never negative.
+_FRESH_IDS = itertools.count(-1, -1)
+# A timer can't be cancelled, and keeps its flow in memory until it fires.
+_LONGEST_SLEEP = 10.0
+_CLIENT_CLOSED_REQUEST = 499
+_MULTIPLEXED = (b"h2", b"h3")
+
+
+def missing_names() -> list[str]:
+    """What we need and this mitmproxy lacks."""
+    missing = []
+    for name in _NAMES:
+        try:
+            pkgutil.resolve_name(f"mitmproxy.proxy.{name}")
+        except (ImportError, AttributeError):
+            missing.append(f"mitmproxy.proxy.{name}")
+    return missing
+
+
+class Tap:
+    """Make one in the `request` hook. If mitmproxy's insides differ, that raises AttributeError or LookupError."""
+
+    can_ask = True
+
+    def __init__(self, flow: http.HTTPFlow) -> None:
+        handler = ctx.master.addons.get("proxyserver").connections[flow.client_conn.id]
+        self._layer, self._stream = _find(handler.layer.context, flow)
+        self._flow = flow
+        self._id: int = self._stream.stream_id
+        self._client = self._layer.connections[flow.client_conn]
+        # Each wake-up counts as activity, which keeps mitmproxy from closing the connection as idle.
+        self._longest_sleep = min(_LONGEST_SLEEP, handler.timeout_watchdog.timeout / 2)
+        self._hook = self._stream._paused.command
+        self._reply: LiveReply | None = None
+        self._out: list[Any] = []
+        # What came while mitmproxy's stream was waiting for a hook.
+        self._waiting: deque[Any] = deque()
+        # The request in flight, by its id, and the same id once its body is ours to read.
+        self._asked: int | None = None
+        self._reading: int | None = None
+        self._server: Any = None
+        self._headers: Any = None
+        self._connecting: tuple[Any, http.Request] | None = None
+        self._failure: Any = None
+        self._timer: Any = None
+        self._owns_upstream = False
+        self._has_started = False
+
+    def attach(self, reply: LiveReply) -> None:
+        queue = self._stream._paused_event_queue
+        for event in [each for each in queue if _is_from_upstream(each)]:
+            queue.remove(event)
+            self._waiting.append(event)
+        self._reply = reply
+        self._layer.command_sources[self._hook] = self
+        self._layer.streams[self._id] = self
+
+    # What a LiveReply can ask for.
+
+    def start(self) -> None:
+        self._has_started = True
+        self._out += self._client.handle_event(core.ResponseHeaders(self._id, self._flow.response, False))
+
+    def send(self, data: bytes) -> None:
+        self._out += self._client.handle_event(core.ResponseData(self._id, data))
+
+    def wake_in(self, seconds: float) -> None:
+        self._timer = commands.RequestWakeup(min(max(seconds, 0), self._longest_sleep))
+        self._out.append(self._timer)
+
+    def ask(self, request: http.Request) -> None:
+        first = self._flow.server_conn
+        address, is_tls = (request.host, request.port), request.scheme == "https"
+        command = core.GetHttpConnection(address, is_tls, first.via, first.transport_protocol)
+        self._connecting = command, request
+        self._out.append(command)
+
+    def leave_upstream(self) -> None:
+        """Cancel the request in flight. An HTTP/1 connection is closed even with none: many servers drop theirs
+        after a stream without saying so, and a request sent at that moment would be lost."""
+        self._connecting = None
+        if self._server and (self._asked is not None or self._server.alpn not in _MULTIPLEXED):
+            self._cancel(self._server, self._asked or self._id)
+        self._server = None
+        self._forget_request()
+
+    def finish(self) -> None:
+        self._end()
+        stream, has_started = self._stream, self._has_started
+        stream.server_state = lambda _: stream.send_response(already_streamed=has_started)
+        self._forward(core.ResponseEndOfMessage(self._id))
+
+    def break_off(self, why: str) -> None:
+        self._end()
+        code = (self._failure or core.ResponseProtocolError).code
+        self._forward(core.ResponseProtocolError(self._id, why, code))
+
+    def step_aside(self) -> None:
+        self._reply = self._timer = self._reading = None
+        self._owns_upstream = False
+
+    # What mitmproxy calls.
+
+    def handle_event(self, event: Any) -> list[Any]:
+        """Returns mitmproxy's commands. Nearly every event is a chunk of the reply, so that comes first."""
+        try:
+            if type(event) is core.ResponseData and event.stream_id == self._reading and self._reply:
+                self._reply.on_data(event.data)
+            else:
+                self._sort(event)
+                while self._waiting and not self._stream._paused:
+                    self._take(self._waiting.popleft())
+        except Exception as fault:
+            if not (self._reply and self._owns_upstream):
+                raise
+            self._reply.on_fault(fault)
+        out, self._out = self._out, []
+        return out
+
+    def _sort(self, event: Any) -> None:
+        if isinstance(event, core.RequestProtocolError):
+            self._on_hang_up(event)
+        elif _is_from_upstream(event) or isinstance(event, events.Wakeup):
+            self._waiting.append(event)
+        elif not isinstance(event, events.CommandCompleted):
+            self._forward(event)
+        elif self._stream._paused and event.command is self._stream._paused.command:
+            self._resume(event)
+        else:
+            self._on_connection(event)
+
+    def _forward(self, event: Any) -> None:
+        """Give mitmproxy's stream an event, and take over once it has sent the first request."""
+        has_sent = False
+        for command in self._stream.handle_event(event):
+            sent = command.event if isinstance(command, core.SendHttp) else None
+            if isinstance(sent, core.RequestProtocolError) and self._owns_upstream:
+                continue  # It knows only the first request, and we have cancelled the one in flight.
+            if isinstance(sent, core.RequestEndOfMessage):
+                has_sent, self._server = True, command.connection
+            self._out.append(command)
+        if has_sent and self._reply:
+            self._asked, self._owns_upstream = self._id, True
+            self._reply.on_sent()
+
+    def _resume(self, event: Any) -> None:
+        response, reply = self._flow.response, self._reply
+        if not (self._headers and response and reply):
+            self._forward(event)
+            return
+        # Every addon has now seen the first reply's headers.
+        if self._flow.error or not reply.wants(response, has_body=not self._headers.end_stream):
+            self.step_aside()
+            self._forward(event)
+            return
+        # With no `stream`, mitmproxy leaves the headers for us to send.
+        others, response.stream = response.stream, False
+        self._forward(event)
+        response.stream, self._headers = others, None
+        if self._flow.error:
+            self.step_aside()
+        else:
+            self._reading = self._id
+            reply.on_headers()
+
+    def _take(self, event: Any) -> None:
+        reply = self._reply
+        if isinstance(event, events.Wakeup):
+            if reply and event.command is self._timer:
+                reply.on_timer()
+        elif not self._owns_upstream:
+            self._forward(event)
+        elif reply and event.stream_id == self._asked:
+            self._take_from_upstream(event, reply)
+
+    def _take_from_upstream(self, event: Any, reply: LiveReply) -> None:
+        is_first = self._asked == self._id
+        if isinstance(event, core.ResponseData):
+            reply.on_data(event.data)
+        elif isinstance(event, core.ResponseHeaders) and is_first:
+            self._headers = event
+            self._forward(event)
+        elif isinstance(event, core.ResponseHeaders):
+            self._reading = self._asked
+            reply.on_later_headers(event.response)
+        elif isinstance(event, core.ResponseTrailers):
+            if is_first:
+                reply.on_trailers(event.trailers)
+        elif isinstance(event, core.ResponseEndOfMessage):
+            self._forget_request()
+            reply.on_end()
+        else:
+            self._failure, self._server = event, None
+            self._forget_request()
+            reply.on_drop(event.message)
+
+    def _on_hang_up(self, event: Any) -> None:
+        if self._reply and self._owns_upstream:
+            self._reply.on_hang_up()
+            self._end()
+        self._reply = None
+        self._forward(event)
+
+    def _on_connection(self, event: Any) -> None:
+        server, error = event.reply
+        if error:
+            for connection in self._layer.connections:
+                if event.command.connection_spec_matches(connection):
+                    connection.error = None  # If kept, it would fail the client's next request too.
+        if not (self._reply and self._connecting and self._connecting[0] is event.command):
+            # mitmproxy shares no HTTP/1 connection among a multiplexing client's requests, and opens only five.
+            if server and server.alpn not in _MULTIPLEXED and self._flow.client_conn.alpn in _MULTIPLEXED:
+                self._cancel(server, self._id)
+            return
+        request, self._connecting = self._connecting[1], None
+        if error:
+            self._reply.on_drop(error)
+        else:
+            self._send_request(request, server)
+
+    def _send_request(self, request: http.Request, server: Any) -> None:
+        self._server = server
+        self._asked = fresh = next(_FRESH_IDS)
+        self._layer.streams[fresh] = self
+        parts = [core.RequestHeaders(fresh, request, False), core.RequestData(fresh, request.raw_content)]
+        if request.trailers:
+            parts.append(core.RequestTrailers(fresh, request.trailers))
+        parts.append(core.RequestEndOfMessage(fresh))
+        self._out += (core.SendHttp(part, server) for part in parts)
+
+    def _cancel(self, server: Any, stream_id: int) -> None:
+        code = core.ErrorCode.CANCEL if hasattr(core, "ErrorCode") else _CLIENT_CLOSED_REQUEST
+        self._out.append(core.SendHttp(core.RequestProtocolError(stream_id, "cancelled", code), server))
+
+    def _forget_request(self) -> None:
+        if self._asked not in (None, self._id):
+            self._out.append(core.DropStream(self._asked))
+        self._asked = self._reading = None
+
+    def _end(self) -> None:
+        if self._asked is not None:
+            self.leave_upstream()
+        self._reply = self._timer = self._connecting = None
+
+
+def _is_from_upstream(event: Any) -> bool:
+    kinds = core.ResponseHeaders, core.ResponseData, core.ResponseTrailers, core.ResponseEndOfMessage
+    return isinstance(event, (*kinds, core.ResponseProtocolError))
+
+
+def _find(context: Any, flow: http.HTTPFlow) -> tuple[Any, Any]:
+    for layer, stream in _streams(context.layers):
+        if getattr(stream, "flow", None) is flow:
+            return layer, stream
+    raise LookupError("no HttpStream has the flow")
+
+
+def _streams(stack: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each stream with its layer. A CONNECT tunnel is a stream with more layers on top of it."""
+    for layer in stack:
+        if isinstance(layer, core.HttpLayer):
+            for stream in layer.streams.values():
+                if isinstance(stream, core.HttpStream):
+                    yield layer, stream
+                    above = stream.context.layers
+                    yield from _streams(above[above.index(stream) + 1 :])
