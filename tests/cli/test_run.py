@@ -91,7 +91,7 @@ def test_the_sdks_need_no_host_when_their_variable_names_it(run, secure, protoco
 def test_ollamas_client_needs_no_host_either(run, upstream):
     program = "import ollama; print(ollama.chat('deepseek', [{'role': 'user'}]).message.tool_calls[0].function.name)"
     address = f"localhost:{upstream.port}{upstream.serve(answer_for(LEAK, 'ollama', 0))}"
-    result = run("--", sys.executable, "-c", program, OLLAMA_HOST=address)
+    result = run("--set", "dsml_no_tools=call", "--", sys.executable, "-c", program, OLLAMA_HOST=address)
     assert (result.stdout, result.stderr) == ("bash\n", "dsml-lift: 1 turn: 1 unresolved\n")
 
 

@@ -78,8 +78,8 @@ def test_the_view_and_the_comment(recorded, name, sent, words, comment):
 
 def test_a_rescued_flow_is_marked_and_keeps_its_record_when_opened(recorded, tmp_path):
     offline("-r", recorded, "-w", tmp_path / "again")
-    flow = flow_named(tmp_path / "again", "rescued")
-    assert flow.get_state() == flow_named(recorded, "rescued").get_state()
+    flow = flow_named(recorded, "rescued")
+    assert [each.get_state() for each in saved_flows(tmp_path / "again") if each.id == flow.id] == [flow.get_state()]
     assert flow.marked == ":ambulance:"
     assert flow.marked in emoji
     keys = ("dsml_outcome", "dsml_problems", "dsml_extra_requests", "dsml_extra_tokens")
