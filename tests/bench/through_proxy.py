@@ -44,7 +44,8 @@ def cpu():
                 pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
                 theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
                 figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
-                yield f"CPU, {kind}, {protocol}", *figures, ours <= 1.15 * theirs
+                target = 1.15 if kind == "native" else 1.10
+                yield f"CPU, {kind}, {protocol}", *figures, ours <= target * theirs
 
 
 def request_size():

@@ -1,50 +1,49 @@
-"""What the proxy adds to the turn's rules for known agents: statuses, records, and who is really waiting."""
+"""What the proxy adds to the turn's rules: statuses, who is really waiting, and Codex's WebSocket."""
 
 import gzip
 import json
 import threading
-import uuid
 
 import pytest
 
 from dsml_lift.proxy import record
 from tests.support.cases import LEAK, PATHS, request_for, turn
-from tests.support.proxy import dsml_lift, mitmdump, offline, read_until, saved_flows, sending, wait_until
-from tests.support.reading import read
+from tests.support.proxy import mitmdump, offline, post, read_until, saved_flows, sending
 from tests.support.replies import body_for, stream_for
-from tests.support.upstream import DROP, Answer, answer_for
+from tests.support.upstream import Answer, Script, answer_for
 
 PI = {"user-agent": "pi/1.10.0 (linux; node/v22.22.3; x64)"}
 DEAD = turn(LEAK["content"][:-45])
 
 
-def attempts(proxy, upstream, protocol, answer, count, case=DEAD, stream=True):
-    """The status and body of each attempt at a new request."""
+def reply_to(proxy, upstream, protocol, answer, stream=True):
+    """Its status and its decoded body."""
     url = proxy.url + upstream.serve(answer) + PATHS[protocol]
-    body = request_for(case | {"user": str(uuid.uuid4())}, protocol, stream)
-    results = []
-    for _ in range(count):
-        with sending(url, body, PI) as response:
-            data = response.read()
-            results.append((response.status, gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data))
-    return results
+    with sending(url, request_for(DEAD, protocol, stream), PI) as response:
+        data = response.read()
+        return response.status, gzip.decompress(data) if "content-encoding" in response.headers else data
+
+
+@pytest.fixture(scope="module")
+def erring(upstream):
+    with mitmdump(upstream.url, dsml_dead_turn="error") as running:
+        yield running
 
 
 @pytest.mark.parametrize("form", ["sized", "chunked", "compressed"])
-def test_an_unstreamed_dead_turn_is_a_502_three_times(proxy, upstream, protocol, form):
+def test_an_unstreamed_dead_turn_is_a_502_if_the_option_says_so(erring, upstream, protocol, form):
     body = body_for(DEAD, protocol)
-    answer = Answer([body], "application/json", with_length=form == "sized")
+    answer = Answer([b"\n", body], "application/json", with_length=form == "sized")
     if form == "compressed":
         answer.parts, answer.headers = [gzip.compress(body)], {"content-encoding": "gzip"}
-    *errors, last = attempts(proxy, upstream, protocol, answer, 4, stream=False)
-    assert [status for status, _ in errors] == [502] * 3
-    assert json.loads(errors[0][1])["error"]["message"].startswith("server error: dsml-lift: the model wrote")
-    assert last == (200, body)
+    status, sent = reply_to(erring, upstream, protocol, script := Script(answer), stream=False)
+    assert (status, len(script.requests)) == (502, 1)
+    assert "dsml-lift: the model wrote" in json.loads(sent)["error"]["message"]
 
 
-def test_an_error_never_goes_out_under_status_200(proxy, upstream):
-    body = body_for(DEAD, "chat")
-    assert attempts(proxy, upstream, "chat", Answer([body], "application/json"), 1, stream=True) == [(200, body)]
+def test_by_default_no_agent_gets_an_error(proxy, upstream):
+    answer = answer_for(DEAD, "chat", 0)
+    assert reply_to(proxy, upstream, "chat", answer, stream=False) == (200, answer.parts[0])
 
 
 @pytest.mark.parametrize(
@@ -66,33 +65,24 @@ def test_any_stream_goes_on_as_it_comes(proxy, upstream, path, content_type):
     assert waits == [True]
 
 
-def test_the_log_the_flow_and_the_report_say_what_happened(upstream, tmp_path):
-    file, summary = tmp_path / "saved.flow", LEAK | {"tools": None}
-    with mitmdump(upstream.url, "-w", file) as proxy:
-        attempts(proxy, upstream, "chat", answer_for(DEAD, "chat"), 4)
-        attempts(proxy, upstream, "chat", answer_for(summary, "chat"), 1, summary)
-        with pytest.raises(Exception, match="IncompleteRead"):
-            attempts(proxy, upstream, "chat", Answer([*stream_for(DEAD, "chat")[:-2], DROP]), 1)
-        wait_until(lambda: proxy.said("connection broke"))
-        assert [len(proxy.said(words)) for words in ("to be retried", "after 3 retries", "stripped")] == [3, 1, 1]
-    flows = saved_flows(file)
-    reports = [record.stored_report(flow) for flow in flows]
-    assert [report.delivery for report in reports] == ["sent"] * 5 + ["broken"]
-    assert [report.turns[0].attempt for report in reports] == [1, 2, 3, 4, 0, 0]
-    assert [report.turns[0].ending for report in reports] == ["stop"] * 5 + ["dropped"]
-    assert read(record.original_body(flows[4]), "chat").text == LEAK["content"]
-    printed = dsml_lift("report", file).stdout.lower()
-    assert "retried" in printed
-    assert "stripped" in printed
-
-
 def test_no_agent_waits_for_a_saved_reply(upstream, tmp_path):
     with mitmdump(upstream.url, "-w", tmp_path / "raw.flow", scripts=()) as bare:
-        ((_, original),) = attempts(bare, upstream, "chat", answer_for(DEAD, "chat"), 1)
+        _, original = reply_to(bare, upstream, "chat", answer_for(DEAD, "chat"))
     offline("-r", tmp_path / "raw.flow", "-w", tmp_path / "read.flow")
     (flow,) = saved_flows(tmp_path / "read.flow")
     report = record.stored_report(flow)
     assert (flow.response.content, report.retried, report.delivery) == (original, False, "offline")
+
+
+def test_client_replay_asks_once_and_server_replay_not_at_all(upstream, tmp_path):
+    script, file = Script(answer_for(DEAD, "chat")), tmp_path / "raw.flow"
+    with mitmdump(upstream.url, "-w", file, scripts=()) as bare:
+        _, original = reply_to(bare, upstream, "chat", script)
+    offline("-C", file)
+    assert len(script.requests) == 2
+    with mitmdump(upstream.url, "--server-replay", file) as proxy:
+        assert post(proxy.url + script.requests[0].path, script.requests[0].body) == original
+    assert len(script.requests) == 2
 
 
 @pytest.mark.parametrize(("user_agent", "status"), [("codex-tui/0.177.3", 426), (PI["user-agent"], 418), ("x", 418)])

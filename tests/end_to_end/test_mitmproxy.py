@@ -1,26 +1,39 @@
 """The details of mitmproxy that we rely on and that it does not promise. A failure here names what an upgrade broke."""
 
-import ssl
 from pathlib import Path
 
-import openai
 from mitmproxy.test import tflow
 
-from tests.support.proxy import AUTHORITY, KEY, mitmdump
-from tests.support.upstream import Answer, Upstream, tls_context
+from dsml_lift.proxy import tap
+from tests.support.cases import LEAK, LS, PROTOCOLS, turn
+from tests.support.proxy import KEY, SCRIPT, ask, mitmdump
+from tests.support.reading import read
+from tests.support.upstream import Script, answer_for
+
+DEAD = turn(LEAK["content"].partition("s</")[0])
 
 
-def test_its_stack_frame_tells_the_end_of_a_body_from_an_empty_frame(tmp_path):
-    tls, authority = tls_context(tmp_path, ["h2"])
-    scripts = [Path(__file__).parent / "addons" / "probes.py"]
-    with Upstream(tls) as upstream, mitmdump(None, scripts=scripts, ssl_verify_upstream_trusted_ca=authority) as proxy:
-        trust = ssl.create_default_context(cafile=AUTHORITY)
-        with openai.DefaultHttpxClient(proxy=proxy.url, verify=trust, http2=True) as client:
-            body = client.get(upstream.url + upstream.serve(Answer([b"a", b"", b"b"])) + "/").text
-    assert body != "ab", "a stream that is set in the `update` hook is no longer used: see DsmlLift.update"
-    # The last DATA frame is empty too.
-    assert body.startswith("A[empty]B") and body.endswith("[end]"), "see _body_has_ended in proxy/live.py"
-    assert body.count("[end]") == 1, "see _body_has_ended in proxy/live.py"
+def test_its_http_layer_has_the_names_that_a_tap_uses():
+    assert tap.missing_names() == [], "see proxy/tap.py"
+
+
+def test_a_tap_can_take_the_place_of_its_stream(proxy, upstream):
+    sent = ask(proxy, upstream, LEAK, "chat", Script(answer_for(DEAD, "chat"), answer_for(LEAK, "chat")))
+    assert proxy.said("lacks") + proxy.said("fault") == [], "see proxy/tap.py"
+    assert read(sent, "chat").calls == [LS], f"see proxy/tap.py\n{proxy.log}"
+
+
+def test_without_those_names_we_say_so_once_and_still_lift(upstream):
+    with mitmdump(upstream.url, scripts=[Path(__file__).parent / "addons" / "upgraded.py", SCRIPT]) as proxy:
+        for protocol in PROTOCOLS:
+            for size in (0, 4):
+                seen = read(ask(proxy, upstream, LEAK, protocol, answer_for(LEAK, protocol, size)), protocol)
+                assert seen.calls == [LS], "a stream that is set in the `update` hook is no longer used"
+                script = Script(dead := answer_for(DEAD, protocol, size))
+                assert ask(proxy, upstream, LEAK, protocol, script) == b"".join(dead.parts)
+                assert len(script.requests) == 1
+        assert len(proxy.said("RenamedInAnUpgrade")) == 1
+        assert len(proxy.said("lifted bash")) == 6
 
 
 def test_a_flows_backup_is_its_state_in_a_private_attribute_and_is_saved_from_there():

@@ -87,10 +87,10 @@ def running(command, port, **popen):
             process.wait(30)
 
 
-def mitmdump(upstream_url, *arguments, scripts=(SCRIPT,), popen=None, **options):
-    """A reverse proxy, or a regular one if there is no URL."""
+def mitmdump(upstream_url, *arguments, scripts=(SCRIPT,), popen=None, mode="regular", **options):
+    """A reverse proxy, or one in `mode` if there is no URL."""
     port = free_port()
-    mode = f"reverse:{upstream_url}" if upstream_url else "regular"
+    mode = f"reverse:{upstream_url}" if upstream_url else mode
     command = [BIN / "mitmdump", *CONFDIR, "--mode", f"{mode}@127.0.0.1:{port}", *as_options(options), *arguments]
     return running(command + [word for script in scripts for word in ("-s", script)], port, **popen or {})
 

@@ -32,6 +32,8 @@ class Answer:
     status: int = 200
     headers: dict = field(default_factory=dict)
     with_length: bool = False
+    # Only over HTTP/2.
+    trailers: dict = field(default_factory=dict)
 
     def all_headers(self):
         headers = {"content-type": self.content_type} | self.headers
@@ -44,6 +46,24 @@ def answer_for(case, protocol, size=4):
     if size:
         return Answer(stream_for(case, protocol, size), NDJSON if protocol == "ollama" else Answer.content_type)
     return Answer([body_for(case, protocol)], "application/json", with_length=True)
+
+
+class Silence:
+    """A part or a whole answer: the server says nothing more, and waits for its request to be cancelled."""
+
+    def __init__(self):
+        self.has_begun, self.was_cancelled = threading.Event(), threading.Event()
+
+
+class Script:
+    """Answers each request with the next answer. The last one repeats."""
+
+    def __init__(self, *answers):
+        self.answers, self.requests = answers, []
+
+    def __call__(self, request):
+        self.requests.append(request)
+        return self.answers[min(len(self.requests), len(self.answers)) - 1]
 
 
 @dataclass
@@ -117,6 +137,11 @@ class _Handler(socketserver.BaseRequestHandler):
                 while "transfer-encoding" in headers and (piece := reader.read(int(reader.readline(), 16) + 2)[:-2]):
                     body += piece
                 answer = self.server.answer(Received(line.split()[1].decode(), headers, body))
+                if answer is DROP:
+                    return
+                if isinstance(answer, Silence):
+                    self._keep_silent(peer, answer)
+                    return
                 fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
                 peer.sendall(f"HTTP/1.1 {answer.status} X\r\n{head}\r\n".encode())
@@ -129,12 +154,21 @@ class _Handler(socketserver.BaseRequestHandler):
                     for part in parts:
                         if part is DROP:
                             return
+                        if isinstance(part, Silence):
+                            self._keep_silent(peer, part)
+                            return
                         part()
+
+    def _keep_silent(self, peer, silence):
+        silence.has_begun.set()
+        with suppress(OSError):
+            peer.recv(1)
+        silence.was_cancelled.set()
 
     def _http2(self, peer):
         link = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="utf-8"))
         link.initiate_connection()
-        requests = {}
+        requests, self._silences = {}, {}
         while data := peer.recv(65536):
             for event in link.receive_data(data):
                 if isinstance(event, h2.events.RequestReceived):
@@ -145,14 +179,24 @@ class _Handler(socketserver.BaseRequestHandler):
                     link.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
                 elif isinstance(event, h2.events.StreamEnded):
                     self._answer_http2(peer, link, event.stream_id, self.server.answer(requests[event.stream_id]))
+                elif isinstance(event, h2.events.StreamReset) and event.stream_id in self._silences:
+                    self._silences[event.stream_id].was_cancelled.set()
             peer.sendall(link.data_to_send())
 
     def _answer_http2(self, peer, link, stream, answer):
-        link.send_headers(stream, [(":status", str(answer.status)), *answer.all_headers().items()])
-        for part in answer.parts:
+        if isinstance(answer, Answer):
+            link.send_headers(stream, [(":status", str(answer.status)), *answer.all_headers().items()])
+        for part in answer.parts if isinstance(answer, Answer) else [answer]:
             peer.sendall(link.data_to_send())
             if part is DROP:
                 link.reset_stream(stream, error_code=2)
                 return
+            if isinstance(part, Silence):
+                self._silences[stream] = part
+                part.has_begun.set()
+                return
             part() if callable(part) else link.send_data(stream, part)
-        link.end_stream(stream)
+        if answer.trailers:
+            link.send_headers(stream, answer.trailers.items(), end_stream=True)
+        else:
+            link.end_stream(stream)

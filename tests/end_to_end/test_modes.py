@@ -1,0 +1,167 @@
+"""Asking again in each of mitmproxy's modes, with HTTP/1.1 and HTTP/2 on both sides."""
+
+import http.client
+import json
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import h2.connection
+import h2.events
+import openai
+import pytest
+
+from tests.support.cases import LEAK, LS, PATHS, block, request_for, turn
+from tests.support.proxy import AUTHORITY, mitmdump, wait_until
+from tests.support.reading import read
+from tests.support.replies import stream_for
+from tests.support.upstream import DROP, Answer, Script, Silence, Upstream, answer_for, tls_context
+
+DEAD = turn(LEAK["content"].partition("s</")[0])
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    (old, authority), (new, _) = tls_context(folder), tls_context(folder, ["h2"])
+    with Upstream() as plain, Upstream(old) as http1, Upstream(new) as http2:
+        yield {"plain": plain, "http1": http1, "http2": http2}, {"ssl_verify_upstream_trusted_ca": authority}
+
+
+@pytest.fixture(scope="module")
+def regular(servers):
+    """With lazy connections, the client's HTTP version does not follow upstream's."""
+    with mitmdump(None, connection_strategy="lazy", **servers[1]) as running:
+        yield running
+
+
+def client_of(proxy_url, http2):
+    trust = ssl.create_default_context(cafile=AUTHORITY)
+    return openai.DefaultHttpxClient(proxy=proxy_url, verify=trust, http2=http2, timeout=30)
+
+
+def assert_asks_again(client, base_url, upstream):
+    def calls(number):
+        size, later = number % 2 * 40, turn(block("bash", command=f"echo {number}"))
+        dead = answer_for(DEAD, "chat", size)
+        last = [answer_for(later, "chat", size), Answer([b"busy"], status=429), DROP][max(number - 3, 0)]
+        script = Script(dead, dead, last)
+        reply = client.post(base_url + upstream.serve(script) + PATHS["chat"], json=request_for(LEAK, "chat", size > 0))
+        assert len(script.requests) == 3
+        return [call["arguments"]["command"] for call in read(reply.content, "chat").calls]
+
+    expected = [[f"echo {number}"] for number in range(4)] + [[], []]
+    assert list(map(calls, range(6))) == expected
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(calls, range(6))) == expected
+
+
+@pytest.mark.parametrize("http2", [False, True], ids=["http1 client", "http2 client"])
+@pytest.mark.parametrize("server", ["plain", "http1", "http2"])
+def test_regular(regular, servers, server, http2):
+    upstream = servers[0][server]
+    with client_of(regular.url, http2) as client:
+        assert_asks_again(client, upstream.url, upstream)
+    assert "crashed" not in regular.log
+
+
+def test_reverse_to_http2(servers):
+    upstream = servers[0]["http2"]
+    with mitmdump(upstream.url, **servers[1]) as proxy, client_of(None, False) as client:
+        assert_asks_again(client, proxy.url, upstream)
+
+
+def test_upstream_mode_sends_every_attempt_through_the_outer_proxy(servers):
+    received = [upstream.received for upstream in servers[0].values()]
+    before = sum(map(len, received))
+    with ExitStack() as stack:
+        outer = stack.enter_context(mitmdump(None, scripts=(), **servers[1]))
+        proxy = stack.enter_context(
+            mitmdump(None, mode=f"upstream:{outer.url}", ssl_verify_upstream_trusted_ca=AUTHORITY)
+        )
+        for upstream in servers[0].values():
+            with client_of(proxy.url, True) as client:
+                assert_asks_again(client, upstream.url, upstream)
+        assert "crashed" not in proxy.log
+        assert wait_until(lambda: outer.log.count("POST ") == sum(map(len, received)) - before)
+
+
+def test_socks_which_has_the_layers_of_transparent_mode(upstream):
+    script = Script(answer_for(DEAD, "chat"), answer_for(LEAK, "chat"))
+    with mitmdump(None, mode="socks5") as proxy, socket.create_connection(("127.0.0.1", proxy.port), 30) as link:
+        link.sendall(b"\x05\x01\x00")
+        assert link.recv(2) == b"\x05\x00"
+        link.sendall(b"\x05\x01\x00\x01" + socket.inet_aton("127.0.0.1") + upstream.port.to_bytes(2))
+        assert link.recv(10).startswith(b"\x05\x00")
+        client = http.client.HTTPConnection("127.0.0.1", upstream.port)
+        client.sock = link
+        client.request("POST", upstream.serve(script) + PATHS["chat"], json.dumps(request_for(LEAK, "chat")))
+        assert read(client.getresponse().read(), "chat").calls == [LS]
+
+
+class Http2Client:
+    """For what httpx hides: resetting one stream, and trailers."""
+
+    def __init__(self, proxy, upstream):
+        self._upstream = upstream
+        tunnel = socket.create_connection(("127.0.0.1", proxy.port), 30)
+        tunnel.sendall(f"CONNECT localhost:{upstream.port} HTTP/1.1\r\n\r\n".encode())
+        assert b" 200 " in tunnel.recv(999)
+        trust = ssl.create_default_context(cafile=AUTHORITY)
+        trust.set_alpn_protocols(["h2"])
+        self.socket = trust.wrap_socket(tunnel, server_hostname="localhost")
+        self._link = h2.connection.H2Connection()
+        self._link.initiate_connection()
+
+    def post(self, script):
+        stream, path = self._link.get_next_available_stream_id(), self._upstream.serve(script) + PATHS["chat"]
+        head = {":method": "POST", ":scheme": "https", ":authority": f"localhost:{self._upstream.port}", ":path": path}
+        body = json.dumps(request_for(LEAK, "chat")).encode()
+        self._link.send_headers(stream, [*head.items(), ("content-length", str(len(body)))])
+        self._link.send_data(stream, body, end_stream=True)
+        self.socket.sendall(self._link.data_to_send())
+        return stream
+
+    def reset(self, stream):
+        self._link.reset_stream(stream)
+        self.socket.sendall(self._link.data_to_send())
+
+    def reply(self, stream):
+        body, trailers = b"", {}
+        while data := self.socket.recv(65536):
+            for event in (each for each in self._link.receive_data(data) if getattr(each, "stream_id", 0) == stream):
+                if isinstance(event, h2.events.DataReceived):
+                    body += event.data
+                elif isinstance(event, h2.events.TrailersReceived):
+                    trailers = dict(event.headers)
+                elif isinstance(event, h2.events.StreamEnded):
+                    return body, trailers
+        raise ConnectionError
+
+
+@pytest.mark.parametrize("server", ["http1", "http2"])
+def test_a_reset_stream_cancels_its_own_request_and_no_other(regular, servers, server):
+    client, dead = Http2Client(regular, servers[0][server]), answer_for(DEAD, "chat", 40)
+    with client.socket:
+        for attempt in (1, 2, 3):
+            script = Script(*[dead] * (attempt - 1), silence := Silence())
+            stream = client.post(script)
+            assert silence.has_begun.wait(30)
+            neighbour = client.post(Script(dead, answer_for(LEAK, "chat", 40)))
+            client.reset(stream)
+            assert silence.was_cancelled.wait(30)
+            assert read(client.reply(neighbour)[0], "chat").calls == [LS]
+            assert len(script.requests) == attempt
+
+
+def test_trailers_are_kept_where_the_client_can_take_them(regular, servers):
+    upstream = servers[0]["http2"]
+    answers = Answer(stream_for(DEAD, "chat", 40), trailers={"x-cost": "1"}), answer_for(LEAK, "chat", 40)
+    client = Http2Client(regular, upstream)
+    with client.socket:
+        body, trailers = client.reply(client.post(Script(*answers)))
+    assert (read(body, "chat").calls, trailers) == ([LS], {b"x-cost": b"1"})
+    with client_of(regular.url, False) as client:
+        url = upstream.url + upstream.serve(Script(*answers)) + PATHS["chat"]
+        assert read(client.post(url, json=request_for(LEAK, "chat")).content, "chat").calls == [LS]
