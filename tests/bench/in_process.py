@@ -4,7 +4,8 @@ import time
 
 import deepseek_recipe as recipe
 
-from dsml_lift.turn.policy import Ending
+from dsml_lift.turn.judge import judge
+from dsml_lift.turn.turn import Ending, Turn
 from tests.bench.workloads import FLOODS, argument
 from tests.support.cases import PROTOCOLS, request_for, turn
 from tests.support.inprocess import start
@@ -30,10 +31,11 @@ def median_pair(baseline, work):
 
 
 def _lift(deltas, protocol="chat"):
-    one = start(turn(), protocol).turn()
+    one = Turn(start(turn(), protocol).request)
     for delta in deltas:
         one.text.feed(delta)
-    return one.finish(Ending.STOP)
+    one.ending = Ending.STOP
+    return judge(one, one, doubts_examples=False)
 
 
 def _recipe(deltas, protocol):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from dsml_lift.proxy import record
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, dsml, request_for, turn
 from tests.support.proxy import KEY, SCRIPT, ask, mitmdump, post, read_until, saved_flows, sending, wait_until
 from tests.support.reading import read
@@ -30,23 +31,12 @@ def with_native(name, **arguments):
     return turn(block("bash", command="ls"), native_calls=[call], finish_reason="tool_calls")
 
 
-# While a twin is held nothing has changed yet. With another tool's call, the markup has already been taken out.
 TWIN, OTHER = with_native("bash", command="ls -l"), with_native("read_file", path="a/long/path/to/a/file")
 every_turn = pytest.mark.parametrize("case", [LEAK, TWIN, OTHER], ids=["leak", "twin", "other call"])
 
 
 def before_finish(protocol, case):
     return stream_for(case, protocol, 16)[: -1 if protocol == "responses" else -2]
-
-
-def assert_not_lifted(sent, parts, case, protocol):
-    """Upstream's bytes, or else a stream in good order that has upstream's call and no other."""
-    if sent != b"".join(parts):
-        assert case is OTHER
-        assert b'"bash"' not in sent
-        if protocol != "responses":
-            read(sent.removesuffix(b'data: {"torn'), protocol)
-        assert sent.endswith(parts[-1]) or b"overloaded" not in parts[-1]
 
 
 def is_lifted(proxy, upstream, protocol="chat", size=4):
@@ -62,8 +52,7 @@ def test_upstream_drops_at_every_point(proxy, upstream, protocol, with_length, c
             answer = Answer([*events[:count], *torn, DROP, *events], with_length=with_length)
             with pytest.raises(http.client.IncompleteRead) as broken:
                 ask(proxy, upstream, LEAK, protocol, answer)
-            sent = broken.value.partial
-            assert b"".join(events).startswith(sent) or (case is OTHER and b'"bash"' not in sent)
+            assert broken.value.partial == b"".join([*events[:count], *torn])
     assert is_lifted(proxy, upstream, protocol)
 
 
@@ -73,7 +62,7 @@ def test_upstream_errors_or_just_ends_at_every_point(proxy, upstream, protocol, 
     for count in range(1, len(events) + 1):
         for ending in ([sse(ERRORS[protocol])], [], [b'data: {"torn']):
             parts = events[:count] + ending
-            assert_not_lifted(ask(proxy, upstream, case, protocol, Answer(parts)), parts, case, protocol)
+            assert ask(proxy, upstream, case, protocol, Answer(parts)) == b"".join(parts)
 
 
 @every_turn
@@ -113,7 +102,9 @@ def test_a_hang_up_and_sigterm_both_save_what_there_was(upstream, tmp_path, case
                 response.read()
     end.set()
     hung_up, _, interrupted = saved_flows(tmp_path / "out.flow")
-    assert hung_up.response.content == interrupted.response.content == b"".join(events[:place])
+    for flow in (hung_up, interrupted):
+        assert record.original_body(flow) == b"".join(events[:place])
+        assert read(flow.response.content, "chat").text == "Listing.\n\n"
     assert KEY.encode() not in (tmp_path / "out.flow").read_bytes()
 
 
@@ -152,7 +143,7 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
         "markup.call:CallReader.read",
         "resolve.schema:Schema.types",
         "turn.echo:Echoes.refuse_echo",
-        "turn.twins:Natives.finish",
+        "turn.judge:_Trial.finished",
         "wire.framing:Framer.take_events",
         "wire.shortcut:Shape.of",
         "wire.shortcut:Shortcut.feed",
@@ -166,8 +157,7 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
                 answer = answer_for(case, protocol)
                 url = proxy.url + upstream.serve(answer) + PATHS[protocol]
                 sent = post(url, request_for(case, protocol), {"x-break": layer})
-                assert sent == b"".join(answer.parts) or case is OTHER, layer
-                assert read(sent, protocol).calls == read(b"".join(answer.parts), protocol).calls, layer
+                assert sent == b"".join(answer.parts), layer
                 assert is_lifted(proxy, upstream, protocol)
                 assert len(proxy.said(layer)) == number
 
@@ -207,7 +197,7 @@ def test_past_a_limit_the_sdks_still_get_the_native_call(upstream, limit):
             prefix = upstream.serve(answer_for(case, protocol, size))
             seen = ask_sdk(client_for(protocol, proxy.url), prefix, protocol, request_for(case, protocol, size > 0))
             assert (seen.calls, seen.finish) == ([{"name": name, "arguments": {"command": long}}], "tool_calls")
-            assert seen.text == case["content"] or (size and name != "bash" and protocol != "chat")
+            assert seen.text == case["content"]
         assert len(wait_until(lambda: proxy.said(limit)[11:])) == 1
 
 

@@ -54,12 +54,14 @@ class DsmlLift:
         self._filter: flowfilter.TFilter | None = None
         self._watched: dict[str, _Watched] = {}
         self._can_tap = True
+        self._has_said_no_tap = False
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
         view.register(lambda: self.settings)
         if missing := tap.missing_names():
-            self._go_without_tap(", ".join(missing))
+            self._can_tap = False
+            self._say_no_tap(", ".join(missing))
 
     def configure(self, updated: set[str]) -> None:
         if any(name.startswith(options.PREFIX) for name in updated):
@@ -142,14 +144,14 @@ class DsmlLift:
             link.attach(reply)
             watched.live_reply = reply
         except (AttributeError, LookupError) as error:
-            # mitmproxy also forgets the streams of a client that has gone.
-            if watched.flow.client_conn.connected:
-                self._go_without_tap(repr(error))
+            if watched.flow.client_conn.connected:  # mitmproxy forgets the streams of a client that has gone.
+                self._say_no_tap(repr(error))
         watched.selected = True
 
-    def _go_without_tap(self, why: str) -> None:
-        self._can_tap = False
-        logger.warning(_NO_TAP, why)
+    def _say_no_tap(self, why: str) -> None:
+        if not self._has_said_no_tap:
+            self._has_said_no_tap = True
+            logger.warning(_NO_TAP, why)
 
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
         watched = self._watched.pop(flow.id, None)
