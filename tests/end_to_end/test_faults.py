@@ -104,7 +104,7 @@ def test_a_hang_up_and_sigterm_both_save_what_there_was(upstream, tmp_path, case
     hung_up, _, interrupted = saved_flows(tmp_path / "out.flow")
     for flow in (hung_up, interrupted):
         assert record.original_body(flow) == b"".join(events[:place])
-        assert read(flow.response.content, "chat").text == "Listing.\n\n"
+        assert read(flow.response.content, "chat").text == "Listing."
     assert KEY.encode() not in (tmp_path / "out.flow").read_bytes()
 
 
