@@ -36,6 +36,14 @@ def command(number):
     return f"echo {number} >> proof.txt && echo finished-$(({number}))"
 
 
+def progress_in(request):
+    """The number of the last command that is known to have run."""
+    printed = re.findall(rb"finished-(\d+)", request.body)
+    # Qwen Code sometimes loses a quick command's output, but its result also names the command that it ran.
+    named = re.findall(rb'"Command: echo (\d+) [^"]*Exit Code: 0', request.body)
+    return max(map(int, printed + named), default=0)
+
+
 class Worker(Model):
     """Like a real model, it knows how far the work has come only from the request."""
 
@@ -46,7 +54,7 @@ class Worker(Model):
         self.fates = Counter()
 
     def say(self, purpose, request):
-        done = max(map(int, re.findall(rb"finished-(\d+)", request.body)), default=0)
+        done = progress_in(request)
         if purpose == "work" and done == STEPS:
             return DONE
         fate = self._draw_fate(purpose, done)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.agents.python_agents import ENVIRONMENT, PYTHON
 from tests.support.cases import MODEL, PROTOCOLS
-from tests.support.proxy import KEY, free_port, running
+from tests.support.proxy import KEY, free_port, is_listening, wait_until
 
 INSTALLED = Path(__file__).parent / "node_modules" / ".bin"
 # Each agent compacts its history when a reply says that it took FULL tokens.
@@ -135,9 +135,16 @@ def _litellm(folder, url):
     _write(folder / "litellm.yaml", settings)
     port = free_port()
     command = [ENVIRONMENT / "bin" / "litellm", "--config", folder / "litellm.yaml", "--telemetry", "False"]
-    variables = {"HOME": str(folder), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    with running([*command, "--host", "127.0.0.1", "--port", str(port)], port, env=variables, cwd=folder) as gateway:
-        yield gateway.url
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    variables = {"HOME": str(folder), "PATH": os.environ["PATH"], "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as gateway:
+        try:
+            # Its imports alone can take a minute on a busy machine.
+            wait_until(lambda: gateway.poll() is not None or is_listening(port), 300)
+            assert gateway.poll() is None, "LiteLLM did not start"
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            gateway.kill()
 
 
 SETUPS = [

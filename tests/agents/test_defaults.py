@@ -7,8 +7,8 @@ from contextlib import closing
 from functools import partial
 
 import pytest
-from dsml_lift.wire.pump import Pump
 
+from dsml_lift import Pump
 from dsml_lift.turn.agents import agent_of
 from tests.agents.model import Model, leaked, native, proof_in, turns_seen_by
 from tests.agents.programs import ONE_EACH, SETUPS, codex, kilo, on_screen, openai_agents, opencode, qwen, run_agent
