@@ -101,7 +101,8 @@ def test_a_call_in_place_of_a_summary_is_asked_for_again_as_text(run, agent):
 
 
 @pytest.mark.parametrize(("agent", "protocol"), [*SETUPS, (qwen, "chat"), (kilo, "chat")])
-def test_a_known_agent_gets_a_summary_that_always_leaks_without_the_call(run, agent):
+def test_an_agent_goes_on_from_a_summary_that_always_leaks(run, agent):
+    """A known agent gets it without the call. Qwen Code gets the call, and ignores it."""
     model, words = run(agent, *compacting(agent), summaries=[unwanted(agent, GIST)] * 4)
     assert_went_on_from_the_gist(model, words)
     assert len(model.asked["summary"]) == 4

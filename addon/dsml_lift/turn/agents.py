@@ -47,6 +47,7 @@ AGENTS = (
         wants_text=_codex_asks_for_title,
     ),
     Agent("opencode", re.compile("opencode/")),
+    Agent("Kilo", re.compile("Kilo-Code/")),
     Agent("pi", re.compile("pi/")),
     Agent("Claude Code", re.compile("claude-cli/"), wants_text=_claude_compacts),
 )
