@@ -7,12 +7,12 @@ sends the client whatever its methods return. None of them raises: after a fault
 from dataclasses import dataclass, field
 
 from dsml_lift.jsontext import write_bytes
-from dsml_lift.recoveries import Problem
+from dsml_lift.recoveries import Problem, Reason
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.asking import is_asked_for, is_worth_asking, note_for
 from dsml_lift.turn.history import cleaned_request
 from dsml_lift.turn.judge import judge
-from dsml_lift.turn.report import AttemptReport, Report
+from dsml_lift.turn.report import AttemptReport, LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict, spliced
@@ -65,6 +65,8 @@ class Exchange:
         self._first = self._reply = Reply(protocol.reader(request))
         self._attempts = [_Attempt(self._first)]
         self._sent: list[Verdict] = []
+        # Why we ended the first attempt with an error of our own, if we did.
+        self._silence = ""
         if len(request.raw) > request.settings.max_request:
             self.stop(LimitExceeded("max_request", request.settings.max_request))
 
@@ -146,6 +148,7 @@ class Exchange:
             return self.give_up(silence)
         if self.fault:  # The client may have had half an event.
             return self.close(broken=True)
+        self._silence = silence
         error = self._first.break_off(f"dsml-lift: {silence}", in_stream)
         return self.close(broken=True) + error
 
@@ -166,6 +169,9 @@ class Exchange:
     def report(self) -> Report:
         """With no likely causes: `explain` adds them."""
         report = Report(turns=[verdict.report() for verdict in self.verdicts])
+        if self._silence:
+            report.turns = report.turns or [TurnReport(ending="dropped")]
+            report.turns[0].left.append(LeftAlone(reason=Reason.UPSTREAM_FAILED, detail=self._silence))
         if self.fault:
             report.fault = _worded(self.fault)
         if len(self._attempts) > 1 or self._attempts[0].problem:

@@ -65,7 +65,8 @@ def test_at_the_deadline_held_text_goes_out_and_an_error_names_the_option(any_pr
 def test_the_deadline_before_any_reply_is_an_error_body(any_protocol):
     exchange = start(LEAK, any_protocol)
     assert "dsml_deadline=3600" in read(exchange.time_out(), any_protocol).error
-    assert exchange.is_error
+    assert (exchange.is_error, exchange.outcome) == (True, "unrecovered")
+    assert "dsml_deadline" in exchange.report().unrecovered[0].detail
 
 
 def test_the_deadline_in_a_later_attempt_gives_the_first_reply(any_protocol):

@@ -106,6 +106,11 @@ def test_the_view_shows_what_each_attempt_held_and_calls_only_one_sent():
     assert " sent" not in first + second + third
 
 
+def test_the_arguments_of_a_withheld_call_are_kept_and_marked():
+    assert """Upstream's arguments for it {"command">ls""" in shown(DEAD, native('{"command">ls'), GOOD)
+    assert explain(asked(RUN_ON, GOOD)[0]).problems[0].where.line.startswith("ls</think>Done.")
+
+
 def test_a_rescued_run_on_is_not_said_to_have_run():
     assert "it did not run" in explain(asked(RUN_ON, GOOD)[0]).diagnoses[0].step
 

@@ -154,6 +154,7 @@ def _sections(turn: TurnReport, is_sent: bool) -> Iterator[tuple[str, str]]:
         details = [call.arguments or "{}", *map(one_line, call.steps), f"id {one_line(call.id)}"]
         fate = " withheld" if call.withheld else " sent" * is_sent
         yield f"Call{fate}: {one_line(call.name)} ({call.origin})", "\n".join(details)
+        yield "Upstream's arguments for it", call.replaced_arguments
     yield "Upstream's markup", "\n".join(turn.markup)
     yield "Text" + " sent" * (is_sent and not turn.ended_with_error), turn.text
     yield "Reasoning", turn.reasoning

@@ -180,7 +180,7 @@ def _repaired_tag(recovery: str, report: Report) -> Where | None:
 
 
 def _tag_in_value(turn: TurnReport) -> Where | None:
-    natives = (call.arguments for call in turn.calls if call.origin != "lifted")
+    natives = (call.replaced_arguments or call.arguments for call in turn.calls if call.origin != "lifted")
     for value in (each for text in natives for each in (*strings_in(read_value(text)), text)):
         before, marker, after = value.partition("DSML")
         if marker:

@@ -50,6 +50,7 @@ def disable(call: TurnCall, offer: Offer) -> None:
     needs_a_key = bool(offered) and all(tool.kind == "function" and tool.shape.required for tool in offered)
     if not needs_a_key:
         call.tool = _NO_SUCH_TOOL
+    call.replaced_payload = call.payload
     call.payload = _NOT_RUN
     call.withheld = True
 

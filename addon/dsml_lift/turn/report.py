@@ -22,6 +22,8 @@ class CallReport(BaseModel):
     steps: list[str] = []
     # The client did not get it in a form that can run.
     withheld: bool = False
+    # What upstream sent as the arguments of a withheld call, if the client got others.
+    replaced_arguments: str = ""
 
 
 class LeftAlone(BaseModel):

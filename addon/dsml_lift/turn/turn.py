@@ -64,6 +64,7 @@ class TurnCall:
     changes: Changes = field(default_factory=Changes)
     offered: bool = True
     withheld: bool = False
+    replaced_payload: str = ""
     dialect: str = "dsml"
 
     @property
@@ -83,6 +84,7 @@ class TurnCall:
             recoveries=sorted(map(str, self.changes.recoveries)),
             steps=self.changes.steps,
             withheld=self.withheld,
+            replaced_arguments=self.replaced_payload,
         )
 
 
