@@ -136,7 +136,8 @@ def _litellm(folder, url):
     port = free_port()
     command = [ENVIRONMENT / "bin" / "litellm", "--config", folder / "litellm.yaml", "--telemetry", "False"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
-    variables = {"HOME": str(folder), "PATH": os.environ["PATH"], "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    variables = {"HOME": str(folder), "PATH": os.environ["PATH"], "LITELLM_LOG": "ERROR"}
+    variables["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as gateway:
         try:
             # Its imports alone can take a minute on a busy machine.

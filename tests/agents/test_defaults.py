@@ -160,7 +160,7 @@ def test_codex_falls_back_from_a_websocket(upstream, tmp_path, agent, options, r
 def test_runs_last_line_counts_the_requests_that_were_added(upstream, tmp_path):
     model = Model(upstream, "responses", dead(codex), dead(codex), step(codex, "one"))
     result = run_agent(codex, tmp_path, upstream.url + model.prefix, "responses", [BIN / "dsml-lift", "run", "--"])
-    assert all(words in result.stderr.splitlines()[-1] for words in ("2 turns", "1 rescued", "2 ")), result.stderr
+    assert all(words in result.stderr.splitlines()[-1] for words in ("1 rescued", "2 extra requests")), result.stderr
 
 
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
