@@ -110,6 +110,14 @@ def test_after_a_failed_later_attempt_the_client_gets_the_first_reply(proxy, ups
     assert len(script.requests) == 3
 
 
+@streamed_or_not
+def test_a_server_that_ends_each_body_by_closing(proxy, upstream, size):
+    answers = [answer_for(case, "chat", size) for case in (DEAD, DEAD, NATIVE)]
+    script = Script(*(Answer(each.parts, each.content_type, ends_by_closing=True) for each in answers))
+    assert read(received(proxy, upstream, script, size=size), "chat").calls == [LS]
+    assert "crashed" not in proxy.log
+
+
 def test_a_server_that_has_gone_fails_only_the_later_attempt():
     with Upstream() as upstream, mitmdump(upstream.url) as proxy:
         events = stream_for(DEAD, "chat")

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -13,12 +14,13 @@ import openai
 import pytest
 
 from tests.support.cases import LEAK, LS, PATHS, block, request_for, turn
-from tests.support.proxy import AUTHORITY, mitmdump, wait_until
+from tests.support.proxy import AUTHORITY, BIN, CONFDIR, SCRIPT, dsml_lift, free_port, mitmdump, running, wait_until
 from tests.support.reading import read
 from tests.support.replies import stream_for
 from tests.support.upstream import DROP, Answer, Script, Silence, Upstream, answer_for, tls_context
 
 DEAD = turn(LEAK["content"].partition("s</")[0])
+PYTHON_PATH = str(SCRIPT.parent)
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +34,8 @@ def servers(tmp_path_factory):
 @pytest.fixture(scope="module")
 def regular(servers):
     """With lazy connections, the client's HTTP version does not follow upstream's."""
-    with mitmdump(None, connection_strategy="lazy", **servers[1]) as running:
-        yield running
+    with mitmdump(None, connection_strategy="lazy", **servers[1]) as proxy:
+        yield proxy
 
 
 def client_of(proxy_url, http2):
@@ -98,6 +100,25 @@ def test_socks_which_has_the_layers_of_transparent_mode(upstream):
         client.sock = link
         client.request("POST", upstream.serve(script) + PATHS["chat"], json.dumps(request_for(LEAK, "chat")))
         assert read(client.getresponse().read(), "chat").calls == [LS]
+
+
+def test_serve(upstream):
+    port = free_port()
+    command = [BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR]
+    with running(command, port, env={"PYTHONPATH": PYTHON_PATH}) as proxy, client_of(None, False) as client:
+        assert_asks_again(client, proxy.url, upstream)
+
+
+@pytest.mark.parametrize("server", ["plain", "http2"])
+def test_run(servers, tmp_path, server):
+    upstream, script = servers[0][server], Script(answer_for(DEAD, "chat", 40), answer_for(LEAK, "chat", 40))
+    authority = servers[1]["ssl_verify_upstream_trusted_ca"]
+    own = {"PATH": os.environ["PATH"], "HOME": tmp_path, "SSL_CERT_FILE": authority, "PYTHONPATH": PYTHON_PATH}
+    client = ["curl", "-s", "-d", json.dumps(request_for(LEAK, "chat"))]
+    url = upstream.url + upstream.serve(script) + PATHS["chat"]
+    result = dsml_lift("run", "--host", upstream.url.partition("//")[2], "--", *client, url, env=own, cwd=tmp_path)
+    assert read(result.stdout.encode(), "chat").calls == [LS], result.stderr
+    assert len(script.requests) == 2
 
 
 class Http2Client:

@@ -32,6 +32,8 @@ class Answer:
     status: int = 200
     headers: dict = field(default_factory=dict)
     with_length: bool = False
+    # Only over HTTP/1: the body has neither a length nor chunks.
+    ends_by_closing: bool = False
     # Only over HTTP/2.
     trailers: dict = field(default_factory=dict)
 
@@ -141,6 +143,10 @@ class _Handler(socketserver.BaseRequestHandler):
                     return
                 if isinstance(answer, Silence):
                     self._keep_silent(peer, answer)
+                    return
+                if answer.ends_by_closing:
+                    head = f"HTTP/1.1 200 X\r\ncontent-type: {answer.content_type}\r\nconnection: close\r\n\r\n"
+                    peer.sendall(head.encode() + b"".join(answer.parts))
                     return
                 fields = answer.all_headers() | ({} if answer.with_length else {"transfer-encoding": "chunked"})
                 head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
