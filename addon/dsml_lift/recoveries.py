@@ -49,6 +49,7 @@ class Recovery(StrEnum):
     NATIVE_TWIN = "native-twin"
     NATIVE_SWALLOWED = "native-swallowed"
     NATIVE_LEFT_OPEN = "native-left-open"
+    NATIVE_CLOSERS = "native-closers"
     NATIVE_MARKUP = "native-markup"
     NATIVE_UNWRAPPED = "native-unwrapped"
 
@@ -80,6 +81,7 @@ class Reason(StrEnum):
     SWALLOWED = "swallowed"
     EXAMPLE = "example"
     AFTER_LOST = "after-lost"
+    PAST_END = "past-end"
     ECHOED = "echoed"
     QUOTED = "quoted"
     MENTIONED = "mentioned"
@@ -106,6 +108,7 @@ _DAMAGE = {
     Reason.NO_NAME,
     Reason.BAD_ARGUMENTS,
     Reason.QUOTE_NOT_CLOSED,
+    Reason.AFTER_LOST,
 }
 
 

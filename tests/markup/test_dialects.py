@@ -6,9 +6,9 @@ import re
 from dataclasses import replace
 
 import pytest
+from dsml_lift.markup.dialects.form import Parameters
 
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.markup.dialects.form import Parameters
 from dsml_lift.settings import parse_settings
 from dsml_lift.turn.turn import Turn
 from tests.support.blind import TOOLS, true_calls, unshielded

@@ -1,6 +1,6 @@
 import pytest
-
 from dsml_lift.markup.spelling import heads
+
 from dsml_lift.turn.turn import Turn
 from tests.support.cases import CASES, block, dsml, turn
 from tests.support.inprocess import start

@@ -1,203 +1,317 @@
-"""Reads a block: the calls, wrappers and stray tags that have only white space between them."""
+"""Reads one block: a run of tags, and the values between them, up to the first text that belongs to no call."""
 
 import re
+from typing import Any
 
-from dsml_lift.jsontext import read_prefix
-from dsml_lift.markup.call import CallReader, open_envelope
-from dsml_lift.markup.grammar import Refusal
-from dsml_lift.markup.lexer import Lexer, Token, skip_space
-from dsml_lift.markup.pieces import Block, Evidence, Framing, RawCall, Unread, place_of, raw_arguments
-from dsml_lift.markup.signs import CLOSER, Sign, Signs
-from dsml_lift.markup.spelling import BARE_NAME, MARKED, OFFICIAL_WRAPPERS, RESIDUE, Role, heads
+from dsml_lift.jsontext import INVALID
+from dsml_lift.markup.checks import confirm
+from dsml_lift.markup.dialects import DSML, Role
+from dsml_lift.markup.draft import Draft, call_in
+from dsml_lift.markup.pieces import Evidence, RawArgument, Refusal, raw_arguments
+from dsml_lift.markup.prose import RESIDUE, TURN_END
+from dsml_lift.markup.sorting import NAMELESS_COMMAND, Kind, Position, Sorted, sort
+from dsml_lift.markup.tags import WORD, Tag, Tags, skip_space
+from dsml_lift.markup.values import Value, Values
 from dsml_lift.recoveries import Reason, Recovery
 
-# How far from a tag the rest of a damaged one is looked for.
-CONTEXT = 512
-_LINE_ENDS = re.compile(r"[ \t]*+(?:[\r\n]|\Z)")
-_NEXT_LINES = re.compile(r"(?:(?!<\W*DSML)[^\n`])*+\n?(?:(?!<\W*DSML)[^\n`])*+")
-_LIST_GAP = re.compile(r"\s*+[,\]]\s*+")
+_BODY_START = re.compile(r"(?:```\w*+\s*+)?(?:\[\s*+)?\{")
+_NAME_BEFORE_BODY = re.compile(rf"({WORD})\s*+(?={_BODY_START.pattern})")
+_BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
 
 
 class BlockReader:
-    """One reads all the blocks of a text, in order."""
+    """After `read`, `calls` has those that are complete, whether or not a later one was refused."""
 
-    def __init__(self, text: str, evidence: Evidence, cut_off: bool, max_nesting: int) -> None:
-        self.lexer = Lexer(text)
-        # Keys can name a tool only if nothing before them may be a part of the same call.
-        self.may_guess_name = True
-        # The text ends inside markup that was refused, so what comes later may be part of it.
-        self.ends_inside = False
-        self._text, self._evidence, self._cut_off, self._max_nesting = text, evidence, cut_off, max_nesting
-        self._signs = Signs(self.lexer, evidence)
-        # Wrappers that are not closed yet, and whether each is dropped or stays text.
-        self._wrappers: dict[str, bool] = {}
-        self._pieces: Block = []
-        self._frames: list[Token] = []
-        self._start = 0
+    def __init__(self, text: str, tags: Tags, values: Values, evidence: Evidence, cut_off: bool) -> None:
+        self.calls: list[Draft] = []
+        # The glue outside the calls, and every tag that was met.
+        self.glue: list[Tag] = []
+        self.seen: list[Tag] = []
+        # The call that is being read, and where the last thing that was read ends.
+        self.draft: Draft | None = None
+        self.end = 0
+        self._text, self._tags, self._values, self._evidence, self._cut_off = text, tags, values, evidence, cut_off
+        self._may_guess_name = False
 
-    def read(self, first: Token, prose_start: int) -> Block:
-        self._pieces, self._frames, self._start = [], [], first.start
-        pieces, frames, token = self._pieces, self._frames, first
-        while found := self.pieces_at(token):
-            pieces += found
-            is_frame = isinstance(found[-1], Framing)
-            frames += [token] * is_frame
-            self.may_guess_name &= is_frame and token.role is not Role.PARAMETER
-            last = token if found[-1].end == token.end else Token(token.start, found[-1].end, Role.TEXT)
-            token = self.lexer.after(last)
-        end = pieces[-1].end if pieces else first.end
-        if len(frames) < len(pieces):
-            return self._with_calls(token)
-        if not MARKED.search(self._text, first.start, end):
-            return [self.unread(first, end, Reason.MENTIONED, "XML with no marker holds no call")]
-        if first.slash and RESIDUE.search(self._text, max(prose_start, first.start - CONTEXT), first.start):
-            return [self.unread(first, end, Reason.MALFORMED, "a closer follows text that may be a damaged call")]
-        return pieces
+    def read(self, start: int, may_guess_name: bool) -> None:
+        """Raises Refusal."""
+        self.end, self._may_guess_name = start, may_guess_name
+        while self._read_next():
+            pass
+        if self.draft:
+            self._end_without_closer(self.draft)
 
-    def pieces_at(self, token: Token) -> Block:
-        """Nothing where the block ends."""
-        sign = self._signs.of(token)
-        try:
-            if sign in CLOSER or (token.is_tag and token.is_closer):
-                return self._closer(token)
-            if token.marked and self._has_ended():  # It goes back to the scanner, because it may be quoted.
-                return []
-            if sign in (Sign.DEBRIS, Sign.SEPARATOR):
-                return self._debris(token)
-            may_open = token.is_structural or not self._pieces or any(self._wrappers.values())
-            if token.is_tag and may_open:
-                return self._opener(token, sign)
-            if not self._has_ended() and self._is_residue(token):
-                raise Refusal(Reason.MALFORMED, "text stands where a tag should", token)
-            return []
-        except Refusal as refusal:
-            refused = self.unread(
-                refusal.token, self._end_of_refused(token, refusal.reason), refusal.reason, refusal.detail
-            )
-            refused.start = token.start
-            return [self._if_counted(refused, token, token.name or token.word)]
-
-    def unread(self, token: Token, end: int, reason: Reason, detail: str) -> Unread:
-        return Unread(token.start, end, reason, detail, place_of(self._text, token.start, token.end))
-
-    def _has_ended(self) -> bool:
-        if not (self._frames and self._frames[-1].slash and isinstance(self._pieces[-1], Framing)):
+    def _read_next(self) -> bool:
+        """False where the block ends."""
+        position = skip_space(self._text, self.end)
+        if position == len(self._text) or self._is_past_block(position):
             return False
-        return self._frames[-1].role is Role.WRAPPER or len(self._frames) == len(self._pieces)
+        tag = self._tags.at(self._text, position)
+        found = self._sort(tag) if tag else Sorted(Kind.TEXT)
+        if not tag or found.kind is Kind.TEXT:
+            return bool(self.seen) and self._read_text(position)
+        self.seen.append(tag)
+        if tag.role is Role.VALUE and found.kind in (Kind.KEY, Kind.BROKEN):
+            self._refuse_late_parameter(tag)
+        if found.kind is Kind.BROKEN:
+            raise Refusal(Reason.MALFORMED, "a tag can't be read", tag)
+        self.end = tag.end
+        if found.kind is Kind.TOOL:
+            self._read_tool(tag, found.name)
+        elif found.kind is Kind.KEY:
+            self._read_key(tag, found.name)
+        else:
+            self._read_glue(tag)
+        return True
 
-    def _is_residue(self, token: Token) -> bool:
-        lines = _NEXT_LINES.match(self._text, token.start, token.start + CONTEXT)
-        return bool(lines and RESIDUE.search(lines[0]))
-
-    def _closer(self, tag: Token) -> Block:
-        was_dropped, last = self._wrappers.pop(tag.word, None), self._pieces[-1] if self._pieces else None
-        if was_dropped is None and not tag.is_structural:
-            return []
-        if Recovery.GARBLED_TAG in tag.damage and not tag.slash and self._signs.following(tag) is Sign.END_CALL:
-            raise Refusal(Reason.NO_NAME, "a garbled tag may have opened a call", tag)
-        if isinstance(last, Unread) and tag.role not in (Role.WRAPPER, Role.END_TOKEN):
-            return [Unread(tag.start, tag.end, last.reason, last.detail, last.place)]
-        if was_dropped is False:
-            return [self.unread(tag, tag.end, Reason.MENTIONED, "the closer of a tag that stays")]
-        if tag.role is Role.WRAPPER:
-            self._wrappers = {word: False for word, is_dropped in self._wrappers.items() if not is_dropped}
-        return [Framing(tag.start, tag.end, opens=not tag.slash, is_end_token=tag.role is Role.END_TOKEN)]
-
-    def _debris(self, token: Token) -> Block:
-        if not self.lexer.after(token).is_tag:
-            raise Refusal(Reason.MALFORMED, "a marker is part of no tag", token)
-        return [Framing(token.start, token.end, opens=True)]
-
-    def _opener(self, tag: Token, sign: Sign) -> Block:
-        following = self.lexer.after(tag)
-        if sign is Sign.CALL and self._is_false_start(tag, following):
-            return [Framing(tag.start, tag.end, opens=True)]
-        if sign is Sign.WRAP and following.role is Role.JSON and self._text[following.start] == "[":
-            return self._listed_calls(tag, following)
-        word = tag.sure_end and BARE_NAME.match(self._text, following.start)
-        holds_call = following.role is Role.JSON or (word and self._evidence.offers(word[1]))
-        if sign in (Sign.GROUP, Sign.ELEMENT) or (sign is Sign.WRAP and not holds_call):
-            return self._wrapper(tag, following)
-        reader = CallReader(self.lexer, self._evidence, self._cut_off, self._max_nesting)
-        call = reader.read(tag, self.may_guess_name and tag.marked)
-        return [self._if_counted(call, tag, call.name)]
-
-    def _wrapper(self, tag: Token, following: Token) -> Block:
-        """An unknown or broken opener with text after it stays."""
-        if not following.is_tag and heads()[1].match(self._text, following.start):
-            raise Refusal(Reason.INCOMPLETE, "the text ends before the call does", tag)
-        stays = not following.is_tag and not (tag.role is Role.WRAPPER and tag.sure_end)
-        is_in_unknown = self._frames and self._frames[-1].role is Role.OTHER and not self._frames[-1].slash
-        if stays and (is_in_unknown or self._is_residue(following)):
-            raise Refusal(Reason.NO_NAME, "an argument stands in no call", tag)
-        if stays and not tag.is_structural:
-            return []
-        self._wrappers[tag.word] = not stays
-        unread = self.unread(tag, tag.end, Reason.MALFORMED, f"the tag {tag.word!r} opens no call")
-        return [unread if stays else Framing(tag.start, tag.end, opens=True)]
-
-    def _is_false_start(self, tag: Token, following: Token) -> bool:
-        """An opener that holds nothing and never closed. That of a tool with no parameters is a whole call."""
-        if tag.empty or not following.frames_calls or self._signs.of(following) not in (Sign.CALL, Sign.WRAP):
+    def _is_past_block(self, position: int) -> bool:
+        """What follows a blank line goes back to the prose, because it may be quoted."""
+        if self.draft or not self.calls:
             return False
-        is_whole = tag.name != following.name and self._evidence.takes_nothing(tag.name)
-        return tag.attributes.keys() <= {"name"} and not is_whole
+        if TURN_END.match(self._text, position):
+            return True
+        is_indented = self._text[position - 1] in " \t"
+        return is_indented and bool(_BLANK_LINE.search(self._text, self.end, position))
 
-    def _listed_calls(self, wrapper: Token, body: Token) -> Block:
-        calls: list[RawCall] = []
-        start, position = wrapper.start, skip_space(self._text, body.start + 1)
-        while self._text.startswith("{", position):
-            members, end = read_prefix(self._text, position)
-            gap = _LIST_GAP.match(self._text, end)
-            call = RawCall(start, gap.end() if gap else end, "", raw_arguments(members) if gap else [])
-            open_envelope(call, self._evidence)
-            if not call.name:
-                raise Refusal(Reason.BAD_ARGUMENTS, "the list holds something that is no call", body)
-            call.markup, call.place = self._text[position:end], place_of(self._text, wrapper.start, wrapper.end)
-            call.recoveries |= {Recovery.JSON_BODY, *wrapper.damage}
-            calls.append(call)
-            start = position = call.end
-        if self._signs.following(Token(start, start, Role.JSON)) not in (Sign.UNWRAP, Sign.END_CALL):
-            raise Refusal(Reason.INCOMPLETE, "the list of calls has no closer", wrapper)
-        return [self._if_counted(call, wrapper, call.name) for call in calls]
+    def _sort(self, tag: Tag) -> Sorted:
+        following = skip_space(self._text, tag.end)
+        holds_text = following < len(self._text) and not self._tags.at(self._text, following)
+        tool = self.draft.name if self.draft else ""
+        return sort(tag, Position(self.draft is not None, tool or None, holds_text), self._evidence)
 
-    def _if_counted(self, piece: RawCall | Unread, tag: Token, name: str) -> RawCall | Unread:
-        """XML with no marker in or next to it counts only if it calls an offered tool."""
-        if tag.marked or MARKED.search(self._text, self._start, skip_space(self._text, piece.end) + 16):
-            return piece
-        is_call = (isinstance(piece, RawCall) or tag.frames_calls) and self._evidence.offers(name)
-        if self._evidence.trusts_unmarked and (is_call or (isinstance(piece, Unread) and tag.role is Role.WRAPPER)):
-            return piece
-        return Unread(piece.start, piece.end, Reason.MENTIONED, "XML with no marker calls no offered tool", piece.place)
+    def _read_tool(self, tag: Tag, name: str) -> None:
+        earlier, noted = self.draft, {}
+        if earlier and self._is_false_start(earlier, name):
+            self.glue.append(earlier.first)
+            noted[Recovery.FALSE_START] = earlier.first
+        elif earlier:
+            self._end_at_next_call(earlier)
+        self._refuse_lost_call(tag)
+        self.draft = draft = Draft(tag, tag.start, tag.end, tag, name, tag.dialect, noted=noted)
+        if not tag.is_regular and not re.search(r"""["'”]\s*>?\Z|\w>\Z""", tag.body):
+            raise Refusal(Reason.MALFORMED, "a tag can't be read", tag)
+        for key, text in tag.attributes.items():
+            if key != "name" and (self._evidence.declares(name, key) or key not in ("id", "type")):
+                draft.add(RawArgument(key, text), tag)
+                draft.noted[Recovery.VALUE_IN_ATTRIBUTE] = tag
+        if tag.is_empty:
+            self._end_call(draft, tag)
 
-    def _end_of_refused(self, first: Token, reason: Reason) -> int:
-        """Refused markup reaches to the closer that balances it, so that no block inside it can run."""
-        depth = 0
-        for tag in () if self._cut_off else self.lexer.tags(first.end, with_plain=not first.marked):
-            depth += 0 if tag.empty or not tag.frames_calls else -1 if tag.is_closer else 1
-            if depth < 0 and _LINE_ENDS.match(self._text, tag.end) and self.lexer.after(tag).role is not Role.PARAMETER:
-                return tag.end
-            depth = max(depth, 0)
-        self.ends_inside = True
-        tags = (tag for tag in self.lexer.tags(first.start, with_plain=True) if tag.marked or tag.is_structural)
-        line_end = self._text.find("\n", max((tag.end for tag in tags), default=first.end))
-        return len(self._text) if line_end < 0 or self._cut_off or reason is Reason.INCOMPLETE else line_end
+    def _is_false_start(self, earlier: Draft, name: str) -> bool:
+        if not earlier.is_blank or earlier.last_glue or earlier.name != name:
+            return False
+        if self._evidence.offers(name) and self._evidence.fits(name, []):
+            raise Refusal(Reason.AMBIGUOUS, "an empty opener may be a call or a false start", earlier.first)
+        return True
 
-    def _with_calls(self, following: Token) -> Block:
-        """The block, with the repairs of its wrappers added to its calls."""
-        openers = [tag for tag in self._frames if not tag.slash and tag.role is not Role.INVOKE]
-        closers = [tag for tag in self._frames if tag.slash]
-        found = {each: [tag] for tag in self._frames for each in tag.damage - {Recovery.GARBLED_TAG}} | {
-            Recovery.FALSE_START: [tag for tag in self._frames if tag.role is Role.INVOKE and not tag.slash],
-            Recovery.GARBLED_WRAPPER: [tag for tag in openers if tag.word not in OFFICIAL_WRAPPERS]
-            + [tag for tag in self._frames if Recovery.GARBLED_TAG in tag.damage],
-            Recovery.REPEATED_WRAPPER: openers[1:],
-            Recovery.STRAY_TAG: closers[1:],
-        }
-        places = {name: place_of(self._text, tags[0].start, tags[0].end) for name, tags in found.items() if tags}
-        is_wrapped = openers and (self._cut_off or any(tag.role is not Role.END_TOKEN for tag in closers))
-        for call in (piece for piece in self._pieces if isinstance(piece, RawCall)):
-            call.repaired |= places | ({} if is_wrapped else {Recovery.MISSING_WRAPPER: call.place})
-            call.recoveries.update(call.repaired)
-        breaks_off = self._cut_off and heads()[1].match(self._text, following.start)
-        return self._pieces + [Framing(following.start, len(self._text), opens=False)] * bool(breaks_off)
+    def _refuse_lost_call(self, tag: Tag) -> None:
+        """Before the block's first call, the closer of a call or a value shows that an earlier one stood there."""
+        if not self.calls and any(each.has_slash and each.role is not Role.WRAPPER for each in self.glue):
+            raise Refusal(Reason.MALFORMED, "the closers of a lost call stand before this one", tag)
+
+    def _read_key(self, tag: Tag, key: str) -> None:
+        draft = self.draft or self._start_without_name(tag)
+        if tag.is_empty or "value" in tag.attributes:
+            self._read_attribute_value(draft, tag, key)
+            return
+        value = self._values.read(tag, key)
+        draft.add_value(value, self._values, self._evidence)
+        self._move_past(value, draft)
+
+    def _read_attribute_value(self, draft: Draft, tag: Tag, key: str) -> None:
+        stated = tag.attributes.get("string", "")
+        text = tag.attributes.get("value", "" if stated in ("true", "false") else stated)
+        draft.add(RawArgument(key, text), tag)
+        draft.noted[Recovery.VALUE_IN_ATTRIBUTE] = tag
+        draft.end = tag.end
+
+    def _move_past(self, value: Value, draft: Draft) -> None:
+        ender = value.ender
+        following = self._tags.after(self._text, ender.end)
+        # A call's closer that a key follows stands for the value's.
+        if ender.is_closer and not value.is_closed and following and following.role is Role.VALUE and following.name:
+            value.is_closed = True
+        if value.is_closed:
+            self.seen.append(ender)
+        draft.end = self.end = ender.end if value.is_closed else ender.start
+
+    def _refuse_late_parameter(self, tag: Tag) -> None:
+        """It may belong to the call that has just been closed, so that call is refused too."""
+        if self.draft or not self.calls:
+            return
+        if not any(each.is_opener for each in self._glue_after(self.calls[-1])):
+            self.draft = self.calls.pop()
+            raise Refusal(Reason.AMBIGUOUS, "a parameter follows the call's closer", tag)
+
+    def _start_without_name(self, tag: Tag) -> Draft:
+        self._refuse_late_parameter(tag)
+        self._refuse_lost_call(tag)
+        self.draft = Draft(tag, tag.start, tag.end, dialect=tag.dialect)
+        return self.draft
+
+    def _glue_after(self, call: Draft) -> list[Tag]:
+        count = 0
+        while count < len(self.glue) and self.glue[-1 - count].start >= call.end:
+            count += 1
+        return self.glue[len(self.glue) - count :]
+
+    def _read_glue(self, tag: Tag) -> None:
+        draft = self.draft
+        if not draft:
+            self._read_outer_glue(tag)
+            return
+        if not tag.is_whole and not re.match(tag.word, "parameter invoke tool_calls") and tag.role is Role.VALUE:
+            raise Refusal(Reason.MALFORMED, "a tag can't be read", tag)
+        if self._closes_call(tag, draft):
+            self._end_call(draft, tag)
+        elif tag.role is Role.END or (tag.role is Role.WRAPPER and tag.is_opener):
+            self._end_without_closer(draft)
+            self.glue.append(tag)
+        else:
+            draft.last_glue.append(tag)
+            draft.end = tag.end
+
+    def _read_outer_glue(self, tag: Tag) -> None:
+        last = self.glue[-1] if self.glue else None
+        is_empty_call = last and last.role is Role.CALL and last.is_opener and tag.role is Role.CALL and tag.has_slash
+        if is_empty_call and self.calls:
+            raise Refusal(Reason.NO_NAME, "a call names no tool", tag)
+        self.glue.append(tag)
+
+    def _closes_call(self, tag: Tag, draft: Draft) -> bool:
+        if not tag.has_slash:
+            # A closer that lost its slash opens nothing.
+            following = self._tags.after(self._text, tag.end)
+            opens_call = following is not None and following.role is Role.VALUE
+            is_last = following is not None or not self._text[tag.end :].strip()
+            return tag.role is Role.CALL and tag.is_whole and is_last and not opens_call
+        if tag.role in (Role.CALL, Role.WRAPPER):
+            return True
+        if draft.opener:
+            return tag.word == draft.opener.word or tag.word == draft.name
+        if not draft.name and self._evidence.offers(tag.word):
+            draft.name, draft.noted[Recovery.NAME_AS_TAG] = tag.word, tag
+            return True
+        return False
+
+    def _read_text(self, position: int) -> bool:
+        """A body, a tool's name before one, or a value with no key. False if the text is prose."""
+        draft, holder = self.draft, self.seen[-1]
+        if draft and not draft.is_blank:
+            return self._read_body_of(draft, position, holder)
+        if draft:
+            if self._has_body_at(position, draft):
+                return self._read_body_of(draft, position, holder)
+            self._read_bare_value(draft, holder)
+            return True
+        if not holder.is_opener or holder.end != self.end:
+            return False
+        named = _NAME_BEFORE_BODY.match(self._text, position)
+        if named and self._evidence.offers(named[1]):
+            self.draft = draft = Draft(holder, position, named.end())
+            draft.take_name(named[1], holder)
+            return self._read_body_of(draft, named.end(), holder)
+        if _BODY_START.match(self._text, position):
+            self._read_envelopes(position, holder)
+            return True
+        if not (holder.role is Role.WRAPPER and holder.is_whole and holder.is_regular):
+            raise Refusal(Reason.MALFORMED, "a tag with text after it opens no call", holder)
+        return False
+
+    def _has_body_at(self, position: int, draft: Draft) -> bool:
+        if draft.dialect.read_body is not DSML.read_body:
+            return True
+        return draft.first.word != NAMELESS_COMMAND and _BODY_START.match(self._text, position) is not None
+
+    def _read_body_of(self, draft: Draft, position: int, holder: Tag) -> bool:
+        if draft.arguments or draft.has_body or not self._has_body_at(position, draft):
+            raise Refusal(*_text_in_call(self._text, position), holder)
+        members = self._body_at(position, draft, holder)
+        if not isinstance(members, dict):
+            raise Refusal(Reason.BAD_ARGUMENTS, "the body is not one valid JSON object", holder)
+        for argument in raw_arguments(members):
+            draft.add(argument, holder)
+        draft.has_body, draft.end = True, self.end
+        return True
+
+    def _body_at(self, position: int, draft: Draft, holder: Tag) -> Any:
+        body, end = draft.dialect.read_body(self._text, position)
+        if body is INVALID:
+            raise Refusal(Reason.BAD_ARGUMENTS, "the body is not valid JSON", holder)
+        self.end = end
+        return body
+
+    def _read_envelopes(self, position: int, holder: Tag) -> None:
+        """JSON that holds a name and arguments, or a list of such. The calls of a list share its text."""
+        self._refuse_lost_call(holder)
+        self.draft = Draft(holder, position, position)
+        body = self._body_at(position, self.draft, holder)
+        if isinstance(body, dict) and isinstance(body.get("tool_uses"), list):
+            body = body["tool_uses"]
+        # Only Hermes writes calls so, and it shares its tags with others.
+        dialect = next((each for each in self._evidence.dialects if each.name == "hermes"), DSML)
+        for number, members in enumerate(body if isinstance(body, list) else [body]):
+            if not (call := call_in(members)):
+                raise Refusal(Reason.BAD_ARGUMENTS, "the JSON is not a name and its arguments", holder)
+            if number:
+                self._end_call(self.draft, None, is_listed=True)
+            self.draft = draft = Draft(holder, self.end if number else position, self.end, name=call[0], has_body=True)
+            draft.arguments = {argument.key: argument for argument in raw_arguments(call[1])}
+            if holder.dialect is DSML:
+                draft.noted[Recovery.NAME_IN_BODY] = holder
+            else:
+                draft.dialect = dialect
+            if not self._evidence.offers(draft.name) and draft.dialect is DSML:
+                raise Refusal(Reason.NO_NAME, "the JSON names no offered tool", holder)
+
+    def _read_bare_value(self, draft: Draft, holder: Tag) -> None:
+        if holder.dialect is not DSML or not (holder.is_regular and holder.is_opener):
+            raise Refusal(*_text_in_call(self._text, holder.end), holder)
+        value = self._values.read(holder, "cmd" if holder.word == NAMELESS_COMMAND else None)
+        closer = value.ender
+        lost_its_opener = closer.role is Role.VALUE and holder.role is not Role.VALUE
+        if lost_its_opener or value.holds_markup or not closer.is_closer or RESIDUE.search(value.text):
+            raise Refusal(Reason.MALFORMED, "the call holds text that may be a damaged tag", holder)
+        draft.add_value(value, self._values, self._evidence)
+        # The closer of the tag that named the tool closes the call too.
+        draft.end = self.end = closer.start if holder is draft.opener else closer.end
+
+    def _end_at_next_call(self, draft: Draft) -> None:
+        if any(tag.is_opener and tag.role is not Role.OTHER for tag in draft.last_glue):
+            raise Refusal(Reason.AMBIGUOUS, "a tag opens something that is lost", draft.last_glue[-1])
+        self._end_call(draft, None)
+
+    def _end_without_closer(self, draft: Draft) -> None:
+        """The end of the text proves nothing, and nor does a value's closer that came twice."""
+        closers = [tag for tag in draft.last_glue if tag.has_slash and tag.is_whole]
+        if draft.values:
+            closers = [tag for tag in closers if tag.role is not Role.VALUE]
+        if not closers:
+            raise Refusal(Reason.INCOMPLETE, "the call has no end", draft.first)
+        draft.last_glue.remove(closers[-1])
+        self._end_call(draft, closers[-1])
+
+    def _end_call(self, draft: Draft, closer: Tag | None, is_listed: bool = False) -> None:
+        draft.closer = closer
+        draft.end = max(draft.end, closer.end) if closer else draft.end
+        draft.open_envelope(self._evidence)
+        if not draft.name:
+            self._guess_name(draft)
+        if is_listed and not self._tags.after(self._text, self.end):
+            raise Refusal(Reason.INCOMPLETE, "the list of calls has no closer", draft.first)
+        confirm(draft, self._evidence, self._cut_off)
+        self.calls.append(draft)
+        self.draft = None
+
+    def _guess_name(self, draft: Draft) -> None:
+        if self._may_guess_name and not self.calls and draft.first.marker:
+            draft.name = self._evidence.only_tool_for(list(draft.arguments.values()))
+            draft.noted[Recovery.NAME_FROM_KEYS] = draft.first
+        if not draft.name:
+            raise Refusal(Reason.NO_NAME, "the call names no tool", draft.first)
+
+
+def _text_in_call(text: str, position: int) -> tuple[Reason, str]:
+    if "\n" not in text[position : position + 200] and len(text) - position < 200:
+        return Reason.INCOMPLETE, "the text ends before the call does"
+    return Reason.MALFORMED, "text stands between the parts of the call"

@@ -1,11 +1,12 @@
-"""What the parser returns, and what it may ask about the request."""
+"""What the reader returns, and what it may ask about the request."""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dsml_lift.jsontext import Json, literal
-from dsml_lift.markup.dialects.form import Dialect
+from dsml_lift.markup.dialects import Dialect
+from dsml_lift.markup.tags import Tag
 from dsml_lift.recoveries import Reason, Recovery
 
 
@@ -23,6 +24,16 @@ class Evidence(Protocol):
     @property
     def offers_any(self) -> bool: ...
 
+    @property
+    def tool_names(self) -> list[str]: ...
+
+    @property
+    def prefix(self) -> str:
+        """The start of the reply, if the request gave it."""
+
+    @property
+    def max_nesting(self) -> int: ...
+
     def offers(self, name: str) -> bool: ...
 
     def keys_of(self, tool: str) -> set[str]: ...
@@ -30,11 +41,8 @@ class Evidence(Protocol):
     def declares(self, tool: str | None, key: str) -> bool | None:
         """Whether the tool (any tool, for None) takes this key. None when there is no schema to ask."""
 
-    def takes_nothing(self, name: str) -> bool:
-        """Whether this tool is offered, and has no parameters."""
-
     def fits(self, name: str, arguments: list["RawArgument"]) -> bool:
-        """Whether the call resolves to an offered tool whose schema it fits. True if no tools are offered."""
+        """Whether the call fits the schema of the tool that it resolves to. With no such tool, any does."""
 
     def only_tool_for(self, arguments: list["RawArgument"]) -> str:
         """The tool whose schema these arguments fit, if there is exactly one."""
@@ -71,6 +79,8 @@ class RawArgument:
     key: str | None
     text: str
     encoding: Encoding = Encoding.UNSTATED
+    # Where arrays and objects are nested elements: their lists, objects and texts, which only the schema can type.
+    tree: Any = None
 
 
 def raw_arguments(members: Json) -> list[RawArgument]:
@@ -106,6 +116,16 @@ class Unread:
     detail: str
     place: Place = NOWHERE
     dialect: str = "dsml"
+    # It ends in a value that never closed, so the text after it may be more of that value.
+    may_run_on: bool = False
+
+
+class Refusal(Exception):
+    """Why a call can't be read, and the tag at which that became clear."""
+
+    def __init__(self, reason: Reason, detail: str, tag: Tag) -> None:
+        super().__init__(detail)
+        self.reason, self.detail, self.tag = reason, detail, tag
 
 
 @dataclass(slots=True)

@@ -2,8 +2,8 @@
 
 import re
 
-from dsml_lift.markup.lexer import Token
-from dsml_lift.markup.spelling import Role
+from dsml_lift.markup.dialects import DSML, Role
+from dsml_lift.markup.tags import Tag
 
 _BULLET = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
 # Tildes further in are a traceback's underline.
@@ -42,10 +42,9 @@ class Quoting:
     def is_quoting(self) -> bool:
         return self.is_open or self._line_is_quoted
 
-    @property
-    def is_lazy(self) -> bool:
-        """Whether this line is taken for quoted, though some readers would not see that."""
-        return self._line_is_lazy
+    def forget(self) -> None:
+        """Take every quote that is open for closed."""
+        self._fence, self._html, self._ticks = "", "", 0
 
     def feed(self, text: str) -> None:
         *lines, last = _LINE_END.split(text)
@@ -54,22 +53,22 @@ class Quoting:
             self._end_line(line)
         self._read(last)
 
-    def quotes(self, tag: Token) -> bool:
+    def quotes(self, tag: Tag) -> bool:
         """Whether the tag that starts here is quoted."""
-        quoted = self.is_quoting
+        quoted, is_ours = self.is_quoting, tag.is_marked or tag.dialect is not DSML
         # A block is quoted by where it opens, even if its later lines stand bare.
-        goes_on = tag.slash or tag.role is Role.PARAMETER or (self._follows_tag_line and not self.line.strip())
+        goes_on = tag.has_slash or tag.role is Role.VALUE or (self._follows_tag_line and not self.line.strip())
         if self._unfinished and goes_on and not quoted:
             quoted = self._line_is_quoted = self._line_is_lazy = True
-        if not quoted or (tag.slash and tag.role in (self._unfinished, Role.WRAPPER)):
+        if not quoted or (tag.has_slash and tag.role in (self._unfinished, Role.WRAPPER)):
             self._unfinished = None
-        elif not tag.slash and not self._unfinished and tag.role is not Role.OTHER:
+        elif not tag.has_slash and not self._unfinished and tag.role is not Role.OTHER:
             self._unfinished = tag.role
-        if tag.role is Role.PARAMETER:
-            self.in_lazy_value = self._line_is_lazy and not tag.slash
+        if tag.role is Role.VALUE:
+            self.in_lazy_value = self._line_is_lazy and not tag.has_slash
         self._line_has_tag |= quoted
-        self.quoted_tags += quoted and tag.marked
-        self.has_doubt |= self._line_is_lazy and tag.marked and tag.slash and tag.role in (Role.INVOKE, Role.WRAPPER)
+        self.quoted_tags += quoted and is_ours
+        self.has_doubt |= self._line_is_lazy and is_ours and tag.has_slash and tag.role in (Role.CALL, Role.WRAPPER)
         return quoted
 
     def _read(self, line: str) -> None:

@@ -64,7 +64,10 @@ def resolve_arguments(arguments: list[RawArgument], schema: Schema, is_shell: bo
             renamed = argument.key is not None and key in matching_keys(argument.key, schema)
             recovery = Recovery.KEY_RENAMED if renamed else Recovery.KEY_ASSIGNED
             changes.add(recovery, f"key {argument.key or '(none)'} -> {key}")
-        resolved[key] = _typed(key, argument, schema.types(key), changes)
+        if argument.tree is None:
+            resolved[key] = _typed(key, argument, schema.types(key), changes)
+        else:
+            resolved[key] = _typed_tree(key, argument.tree, schema.types(key), schema.part(key))
     return resolved
 
 
@@ -145,6 +148,20 @@ def _typed(key: str, argument: RawArgument, types: set[str], changes: Changes) -
     if argument.encoding is not Encoding.UNSTATED:
         changes.add(Recovery.TYPE_CONVERTED, f"key {key} read as {' or '.join(sorted(types)) or 'string'}")
     return value
+
+
+def _typed_tree(key: str, tree: Any, types: set[str], schema: Schema) -> Any:
+    """Nested elements mark no type, and an empty string, array and object all look the same."""
+    if isinstance(tree, list) and not has_type(tree, types) and len(tree) == 1:
+        tree = {"item": tree[0]}
+    if isinstance(tree, list):
+        items = schema.items()
+        return [_typed_tree(key, item, items.own_types(), items) for item in tree]
+    if isinstance(tree, dict):
+        return {name: _typed_tree(name, each, schema.types(name), schema.part(name)) for name, each in tree.items()}
+    if not tree and not has_type("", types):
+        tree = "[]" if "array" in types else "{}" if "object" in types else tree
+    return _typed(key, RawArgument(key, tree), types, Changes())
 
 
 def _converted(text: str, types: set[str]) -> Any:

@@ -33,9 +33,6 @@ class Call:
         """The arguments as the wire carries them."""
         return str(self.arguments["input"]) if self.tool.kind == "freeform" else write_value(self.arguments)
 
-    def is_same(self, other: "Call") -> bool:
-        return self.tool.full_name == other.tool.full_name and self.arguments == other.arguments
-
 
 def resolve(raw: RawCall, offer: Offer, settings: Settings) -> Call:
     """Raises NotACall if the arguments can't be read without a guess."""

@@ -28,8 +28,10 @@ def has_type(value: Any, types: set[str]) -> bool:
 
 
 class Schema:
-    def __init__(self, root: Json) -> None:
+    def __init__(self, root: Json, nodes: list[Any] | None = None) -> None:
+        """`nodes` are the parts of the root that it stands for, if not the whole."""
         self._root = root
+        self._nodes = [root] if nodes is None else nodes
         self._targets: dict[str, Any] = {}
         objects = list(self._reachable(("allOf", *_CHOICES)))
         self.properties = _members(objects, "properties")
@@ -53,6 +55,17 @@ class Schema:
     def types(self, key: str) -> set[str]:
         declarations = self._declarations(key)
         return self._types_of_any(declarations) if declarations else set(self._other_types)
+
+    def own_types(self) -> set[str]:
+        return self._types_of_any(self._nodes)
+
+    def part(self, key: str) -> "Schema":
+        """The schema of this key's value."""
+        return Schema(self._root, self._declarations(key))
+
+    def items(self) -> "Schema":
+        """The schema of an array's items."""
+        return Schema(self._root, [node.get("items") for node in self._reachable(("allOf", *_CHOICES))])
 
     def only_required_string(self) -> str | None:
         strings = [key for key in self.required if has_type("", self.types(key))]
@@ -93,7 +106,7 @@ class Schema:
 
     def _reachable(self, through: tuple[str, ...]) -> Iterator[Json]:
         """The root and its parts, each once, so a cycle of references ends."""
-        waiting, seen = [self._root], set()
+        waiting, seen = list(self._nodes), set()
         while waiting:
             node = waiting.pop()
             if isinstance(node, dict) and id(node) not in seen:

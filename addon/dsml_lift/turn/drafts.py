@@ -18,18 +18,16 @@ def closing_blocks(thought: str, blocks: list[Block]) -> list[Block]:
     return blocks[first:]
 
 
-def inline_drafts(before: str, held: str, blocks: list[Block], ends_turn: bool) -> list[Block]:
-    """The drafts among the blocks of a held text, where a server with no reasoning parser left the thought in it."""
-    if any(tag[1] for tag in _THOUGHT_TAG.finditer(before)):
-        return []
+def inline_drafts(text: str, blocks: list[Block], ends_turn: bool) -> list[Block]:
+    """The drafts among the blocks of a text, where a server with no reasoning parser left the thought in it."""
     starts = [0] + [block[-1].end for block in blocks]
-    ends = [block[0].start for block in blocks] + [len(held)]
-    tags = (_THOUGHT_TAG.search(held, start, end) for start, end in zip(starts, ends, strict=True))
+    ends = [block[0].start for block in blocks] + [len(text)]
+    tags = (_THOUGHT_TAG.search(text, start, end) for start, end in zip(starts, ends, strict=True))
     # The opener is often in the prompt, so a closer alone shows that the text began as thought.
     if (tag := next(filter(None, tags), None)) and tag[1]:
-        thought, answer = held[: tag.start()], held[tag.end() :]
-    elif _THOUGHT_START.match(before + held):
-        thought, answer = held, ""
+        thought, answer = text[: tag.start()], text[tag.end() :]
+    elif _THOUGHT_START.match(text):
+        thought, answer = text, ""
     else:
         return []
     inside = [block for block in blocks if block[0].start < len(thought)]

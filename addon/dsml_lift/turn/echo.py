@@ -14,13 +14,14 @@ from itertools import chain
 from typing import Any
 
 from dsml_lift.jsontext import as_text, read_value
-from dsml_lift.markup.parser import calls_anywhere
 from dsml_lift.markup.pieces import RawCall
-from dsml_lift.markup.spelling import CALL_WORD, heads, may_hold_call
+from dsml_lift.markup.reader import Setting, read
+from dsml_lift.markup.tags import tags_for
 from dsml_lift.recoveries import NotACall, Reason
 from dsml_lift.resolve.calls import Call, resolve
 from dsml_lift.turn.request import Request, strings_in
 
+CALL_WORD = "nvoke"
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+|\\'""")
 _ESCAPE_LEVELS = 3
 # What readers, grep, diffs, quotes and comments put in front of a line.
@@ -59,7 +60,7 @@ class Echoes:
         return [text for text in strings_in(list(self._request.outside_input())) if self._may_hold_call(text)]
 
     def _may_hold_call(self, text: str) -> bool:
-        return may_hold_call(text, [dialect.closer for dialect in self._request.dialects])
+        return any(word in text for word in ("DSML", CALL_WORD, "▁", "call", "parameter"))
 
     def _objection(self, raw: RawCall, call: Call, identity: Any) -> str:
         # The same call holds no more blocks in its values than this one does.
@@ -79,13 +80,14 @@ class Echoes:
         return ""
 
     def _work_of(self, text: str) -> int:
-        openers = [heads()[0], *(dialect.opens for dialect in self._request.dialects)]
-        return _WORK_PER_TAG * sum(len(finder.findall(text)) for finder in openers)
+        return _WORK_PER_TAG * len(tags_for(self._request.dialects).head.findall(text))
 
     def _calls_in(self, text: str, reach: int) -> set[Any]:
         if (text, reach) not in self._known:
             request, known = self._request, self._known.setdefault((text, reach), set())
-            for raw in calls_anywhere(text, request, request.settings.max_nesting, reach):
+            starts = [head.start() for head in tags_for(request.dialects).head.finditer(text)]
+            blocks = (block for start in starts for block in read(text[start:], request, Setting()).blocks[:1])
+            for raw in (piece for block in blocks for piece in block if isinstance(piece, RawCall)):
                 with suppress(NotACall):
                     known.add(_identity(resolve(raw, request.offer, request.settings)))
         return self._known[text, reach]

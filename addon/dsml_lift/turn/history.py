@@ -1,8 +1,8 @@
 """Takes leaked markup out of a request's earlier assistant messages, so that the model stops imitating it."""
 
 from dsml_lift.jsontext import write_bytes
-from dsml_lift.markup.gate import parse_whole
 from dsml_lift.markup.pieces import Piece, Unread, without
+from dsml_lift.markup.reader import read
 from dsml_lift.turn.request import Request
 
 
@@ -22,5 +22,5 @@ def holds_leak(text: str, request: Request) -> bool:
 
 
 def _leaks(text: str, request: Request) -> list[Piece]:
-    pieces = (piece for block in parse_whole(text, request, request.settings.max_nesting) for piece in block)
+    pieces = (piece for block in read(text, request).blocks for piece in block)
     return [piece for piece in pieces if not isinstance(piece, Unread) or piece.reason.meant_as_call]

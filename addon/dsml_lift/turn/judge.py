@@ -1,6 +1,7 @@
 """Judges a finished turn: which calls and text go out, and whether it is broken enough to ask again."""
 
 import re
+from itertools import groupby
 
 from dsml_lift.recoveries import Problem, Reason, Recovery
 from dsml_lift.resolve.calls import Call
@@ -19,6 +20,7 @@ from dsml_lift.turn.verdict import Verdict
 _ERROR = "server error: dsml-lift: the model wrote a tool call that could not be recovered ({})"
 # A token is at least a byte, so this only allows for the tokens that frame a reply.
 _FRAMING_TOKENS = 16
+_MOST_REPEATS = 3
 _WORD = re.compile(r"\w")
 
 
@@ -54,8 +56,7 @@ class _Trial:
     def finished(self, doubts_examples: bool) -> Verdict:
         leaks = self._leaks
         leaks.read()
-        if self._ending is Ending.LENGTH:
-            _collapse_loop(leaks.calls)
+        leaks.calls = _without_loops(leaks.calls, self._ending)
         self._mend_natives()
         is_unwanted = self._has_unwanted_call()
         is_stripped = self._strip()
@@ -94,7 +95,7 @@ class _Trial:
         if not self._may_change_natives or self._ending is not Ending.STOP:
             return
         for call in self._natives:
-            flaw = flaw_in(call, cut_off=True)
+            flaw = flaw_in(call, self._request, cut_off=True)
             # The tags in a value that runs on belong to another call, so a mend would mix the two.
             if call.tool.kind != "function" or (flaw and flaw.reason is Reason.RUN_ON):
                 continue
@@ -106,7 +107,7 @@ class _Trial:
     def _check_natives(self) -> None:
         """From the first spoiled call on none may run, since a later one may depend on it."""
         for call in self._natives:
-            if flaw := flaw_in(call, cut_off=not self._ending.is_finished):
+            if flaw := flaw_in(call, self._request, cut_off=not self._ending.is_finished):
                 self._leaks.leave(flaw.reason, f"{call.tool.full_name}: {flaw.detail}")
                 self._has_spoiled_call = True
             if self._has_spoiled_call and self._may_change_natives:
@@ -217,10 +218,15 @@ def _size(text: str) -> int:
     return len(text.encode("utf-8", "surrogatepass"))
 
 
-def _collapse_loop(calls: list[Call]) -> None:
-    while len(calls) > 1 and calls[-1].is_same(calls[-2]):
-        calls.pop()
-        calls[-1].changes.recoveries.add(Recovery.LOOP_COLLAPSED)
+def _without_loops(calls: list[Call], ending: Ending) -> list[Call]:
+    """A model may mean a call two or three times, but not if it went on repeating it up to the token limit."""
+    runs = [list(run) for _, run in groupby(calls, key=lambda call: (call.tool.full_name, call.payload))]
+    for run in runs:
+        hit_the_limit = ending is Ending.LENGTH and run is runs[-1]
+        if len(run) > (1 if hit_the_limit else _MOST_REPEATS):
+            del run[1:]
+            run[0].changes.recoveries.add(Recovery.LOOP_COLLAPSED)
+    return [call for run in runs for call in run]
 
 
 def _as_turn_call(call: Call) -> TurnCall:

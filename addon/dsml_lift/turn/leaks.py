@@ -2,16 +2,19 @@
 
 import re
 
-from dsml_lift.markup.gate import parse_whole
 from dsml_lift.markup.pieces import NOWHERE, Block, Framing, Piece, Place, RawCall, Unread, without
+from dsml_lift.markup.reader import Reading, Setting, read
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve
+from dsml_lift.turn.agents import wants_only_text
 from dsml_lift.turn.drafts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import strings_in
 from dsml_lift.turn.turn import Ending, Turn
 
+_TAG = re.compile(r"<[^<>\n]*>")
+_THOUGHT_TAG = re.compile(r"</?(?:think|thought|thinking)>")
 _WORD = re.compile(r"\w")
 # Less markup than this is a tag or two, which any page about DSML has.
 _SHORTEST_ECHO = 40
@@ -33,12 +36,13 @@ class Leaks:
         self._unread: list[str] = []
         self._lifted: set[int] = set()
         self._is_after_lost = False
-        self._held, self._blocks = turn.text.take(self._cut_off, beside_native=bool(turn.natives))
-        self._sent = turn.text.read(0, turn.text.length - len(self._held))
+        self._text = turn.text.read()
+        self._reading = self._read_text()
+        self._blocks = self._reading.blocks
 
     def read(self) -> None:
         turn = self._turn
-        self._note(self._held, self._blocks)
+        self._note(self._text, self._blocks)
         if self._blocks and not turn.reasoning.length:
             self._mark_drafts()
         for block in self._blocks:
@@ -46,14 +50,14 @@ class Leaks:
         self._note_passed_over()
         if self.calls or turn.natives:
             return
-        if not self.text().strip():
+        if not _THOUGHT_TAG.sub("", self.text()).strip():
             self._lift_from_reasoning(turn.reasoning.read().rstrip().removesuffix("</think>"))
         self.has_empty_block = self._ends_in_empty_block()
 
     def read_unfinished(self) -> None:
         """Upstream did not finish the turn, so nothing is lifted."""
         meant = list(filter(_is_meant, self._blocks))
-        self._note(self._held, meant)
+        self._note(self._text, meant)
         self._blocks = []
         if meant:
             self.leave(Reason.UPSTREAM_FAILED, "upstream did not finish the turn")
@@ -76,12 +80,17 @@ class Leaks:
             has_call = any(id(piece) in self._lifted for piece in block)
             if has_call or (_is_stray(block) and self.drops_stray_tags):
                 dropped += [piece for piece in block if isinstance(piece, Framing) or id(piece) in self._lifted]
-        return self._sent + without(self._held, dropped)
+        return without(self._text, dropped)
 
     def prose(self) -> str:
         """The text less all that was meant as a call, and less stray tags."""
         markup = [block for block in self._blocks if _is_stray(block) or _is_meant(block)]
-        return self._sent + without(self._held, [piece for block in markup for piece in block])
+        pieces = [piece for block in markup for piece in block]
+        runs_on = bool(pieces) and isinstance(pieces[-1], Unread) and pieces[-1].may_run_on
+        # In a summary, what follows an unclosed value is more likely its prose. Elsewhere it is the value.
+        if runs_on and not wants_only_text(self._request):
+            return without(self._text[: pieces[-1].end], pieces)
+        return without(self._text, pieces)
 
     @property
     def has_markup_in_text(self) -> bool:
@@ -104,17 +113,23 @@ class Leaks:
         lifted = [block for block in self._blocks if any(id(piece) in self._lifted for piece in block)]
         if not lifted:
             return False
-        last = lifted[-1]
-        others = [piece for block in self._blocks for piece in block]
-        before = without(self._held[: last[0].start], [piece for piece in others if piece.end <= last[0].start])
-        after = without(self._held, others)[len(before) :]
-        return bool(_WORD.search(answer_in(self._sent + before)) and _WORD.search(answer_in(after)))
+        text, last = self._text[: self._reading.turn_end], lifted[-1]
+        pieces = [piece for block in self._blocks for piece in block if piece.end <= len(text)]
+        before = without(text[: last[0].start], [piece for piece in pieces if piece.end <= last[0].start])
+        after = without(text, pieces)[len(before) :]
+        return all(_WORD.search(_TAG.sub("", answer_in(side))) for side in (before, after))
 
     def is_damaged_echo(self) -> bool:
         """Whether the markup that could not be read only repeats a user or tool message."""
         markup = "".join(max(self._unread, key=len, default="").split())
         texts = strings_in(list(self._request.outside_input()))
         return len(markup) >= _SHORTEST_ECHO and any(markup in "".join(text.split()) for text in texts)
+
+    def _read_text(self) -> Reading:
+        gate, text = self._turn.text, self._text
+        if gate.is_clear and not (gate.has_tag or "DSML" in text or self._request.dialects):
+            return Reading()  # This spares most replies a second reading, and their request its parsing.
+        return read(text, self._request, Setting(self._cut_off, bool(self._turn.natives), gate.cleared))
 
     def _note(self, text: str, blocks: list[Block]) -> None:
         for block in blocks:
@@ -125,7 +140,7 @@ class Leaks:
             self.dialect = self.dialect or next(named, "dsml")
 
     def _note_passed_over(self) -> None:
-        for unread in self._turn.text.passed_over(self._cut_off):
+        for unread in self._reading.passed_over:
             self.leave(unread.reason, unread.detail, unread.place)
             if unread.dialect != "dsml":
                 self.dialect = self.dialect or unread.dialect
@@ -134,7 +149,7 @@ class Leaks:
 
     def _mark_drafts(self) -> None:
         ends_turn = not (self._cut_off or self._turn.natives)
-        for draft in inline_drafts(self._sent, self._held, self._blocks, ends_turn):
+        for draft in inline_drafts(self._text, self._blocks, ends_turn):
             if _is_meant(draft):
                 draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
 
@@ -170,7 +185,10 @@ class Leaks:
         return call
 
     def _lift_from_reasoning(self, reasoning: str) -> None:
-        blocks = parse_whole(reasoning, self._request, self._request.settings.max_nesting)
+        reading = read(reasoning, self._request)
+        if any(each.reason is Reason.QUOTE_NOT_CLOSED for each in reading.passed_over):
+            reading = read(reasoning, self._request, Setting(ignores_quotes=True))  # Thought leaves fences open.
+        blocks = reading.blocks
         final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
         if not final:
             if blocks:
@@ -188,7 +206,7 @@ class Leaks:
         if self.calls or not self._blocks:
             return False
         last = self._blocks[-1]
-        if not _is_stray(last) or self._held[last[-1].end :].strip():
+        if not _is_stray(last) or self._text[last[-1].end :].strip():
             return False
         tags = [piece for piece in last if isinstance(piece, Framing) and not piece.is_end_token]
         if any(tag.opens for tag in tags):

@@ -1,58 +1,55 @@
 """Repairs the arguments of a native call that the server's own parser damaged."""
 
 import re
-from itertools import islice
 
 from dsml_lift.jsontext import Json, read_value, write_value
-from dsml_lift.markup.gate import parse_whole
-from dsml_lift.markup.lexer import Lexer
-from dsml_lift.markup.pieces import Framing, RawArgument, RawCall, raw_arguments
-from dsml_lift.markup.spelling import BARS, JSON_HEAD, MARKED, MARKER, Role
+from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
+from dsml_lift.markup.reader import read
+from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.recoveries import NotACall, Recovery
 from dsml_lift.resolve.arguments import Changes, resolve_arguments
 from dsml_lift.resolve.tools import Tool
+from dsml_lift.turn.native import is_shown_in_request, stray_tags
 from dsml_lift.turn.request import Request
 
-# Closers, whole or in part, up to the end, as JSON may spell them.
-_CLOSERS = re.compile(rf"(?:\\n)?((?:(?:<|\\u003[cC]) ?\\?/(?:[\w\s{BARS}:>]|\\[nru])*+)++)\Z")
-_LONGEST_CLOSERS = 512
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
+# Closers, whole or in part, up to the end of JSON that was left open.
+_CLOSERS = re.compile(r"(?:<|\\u003[cC]) ?\\?/[^\"<]{0,40}?DSML(?:[^\"]|\\n){0,400}\Z")
 
 
 def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
-    """The mended arguments."""
+    """The mended arguments. Those that need no mend, or have none, come back as they are."""
+    if text.lstrip().startswith("<"):
+        return _from_markup(text, tool, request, changes)
     members = read_value(text)
-    if not isinstance(members, dict):
-        if text.lstrip().startswith("<"):
-            return _from_markup(text, tool, request, changes)
-        if not (closed := _close(text)):
-            return text
-        text, members = closed, read_value(closed)
+    if not isinstance(members, dict) and (members := _closed(text)):
         changes.add(Recovery.NATIVE_LEFT_OPEN, "the JSON was closed where a closing tag stood")
-    if tool.shape.properties:
-        for key, value in list(members.items()):
-            if isinstance(value, str) and MARKED.search(value):
-                text = _split(text, key, members, tool, request, changes)
-        if len(members) == 1 and request.trusts_unmarked:
-            text = _unwrap(text, members, tool, changes)
-    return text
+    if not isinstance(members, dict):
+        return text
+    if len(members) == 1 and tool.shape.properties and request.trusts_unmarked:
+        members = _unwrapped(members, tool, changes)
+    for key, value in list(members.items()):
+        if isinstance(value, str) and (tags := stray_tags(value, request)):
+            members |= _split(key, value, tags, members, tool, request, changes)
+    if members:
+        members |= _without_last_closers(members, request, changes)
+    return write_value(members) if changes.recoveries else text
 
 
-def _close(text: str) -> str | None:
-    for closer in JSON_HEAD.finditer(text, max(0, len(text) - _LONGEST_CLOSERS)):
-        if closers := _CLOSERS.match(text, closer.start()):
-            completions = (text[: closers.start(1)] + ending for ending in ("", "}", '"}'))
-            return next((each for each in completions if isinstance(read_value(each), dict)), None)
+def _closed(text: str) -> Json | None:
+    if closers := _CLOSERS.search(text, max(0, len(text) - 512)):
+        for ending in ("", "}", '"}'):
+            members = read_value(text[: closers.start()] + ending)
+            if isinstance(members, dict):
+                return members
     return None
 
 
-def _as_call(body: str, tool: Tool, request: Request) -> list[RawArgument]:
+def _arguments_in(body: str, tool: Tool, request: Request) -> list[RawArgument]:
     """The arguments of the tool's invoke with this body, if that is one whole call."""
     markup = f'<{MARKER}invoke name="{tool.full_name}">\n{body}\n</{MARKER}invoke>'
-    pieces = [piece for block in parse_whole(markup, request, request.settings.max_nesting) for piece in block]
-    match pieces:
-        case [RawCall(start=0) as call, *rest] if all(isinstance(each, Framing) and not each.opens for each in rest):
+    match read(markup, request).blocks:
+        case [[RawCall(start=0) as call, *rest]] if not any(isinstance(piece, RawCall) for piece in rest):
             return call.arguments
     return []
 
@@ -65,41 +62,50 @@ def _typed(arguments: list[RawArgument], tool: Tool, changes: Changes) -> Json:
 
 
 def _from_markup(text: str, tool: Tool, request: Request, changes: Changes) -> str:
-    arguments = _typed(_as_call(text, tool, request), tool, Changes())
+    arguments = _typed(_arguments_in(text, tool, request), tool, Changes())
     if not arguments or not tool.shape.fits(arguments):
         return text
     changes.add(Recovery.NATIVE_MARKUP, "the arguments were markup")
     return write_value(arguments)
 
 
-def _split(text: str, key: str, members: Json, tool: Tool, request: Request, changes: Changes) -> str:
-    value = members[key]
-    tags = list(Lexer(value).tags())
-    if not any(tag.role is Role.PARAMETER and tag.has_attributes for tag in tags):
-        return text
-    if not tags[0].slash:  # With no closer, nothing shows where the value ends.
-        return text
-    closer = (
-        ""
-        if tags[-1].slash and not tags[-1].has_attributes and not value[tags[-1].end :].strip()
-        else f"</{MARKER}parameter>"
-    )
-    arguments = _as_call(f'<{MARKER}parameter name="{key}" string="true">{value}{closer}', tool, request)
+def _split(
+    key: str, value: str, tags: list[Tag], members: Json, tool: Tool, request: Request, changes: Changes
+) -> Json:
+    """The value and the declared parameters that it swallowed. With no closer, nothing shows where it ends."""
+    if not (tags[0].has_slash and any(tag.name for tag in tags)):
+        return {}
+    closer = "" if tags[-1].is_closer else f"</{MARKER}parameter>"
+    # A tool with no schema, so that the keys which the server did parse are not missed here.
+    body = f'<{MARKER}parameter name="{key}" string="true">{value}{closer}'
+    arguments = _arguments_in(body, Tool(name="no_such_tool"), request)
     swallowed = _typed(arguments[1:], tool, Changes())
-    if not swallowed or not all(tool.shape.takes(each) and each not in members for each in swallowed):
-        return text
-    literal = next(match for match in _STRING.finditer(text) if read_value(match[0]) == value)
-    cut = next(islice(_CHARACTER.finditer(text, literal.start() + 1), len(arguments[0].text), None)).start()
-    members |= swallowed
+    if not swallowed or not all(tool.shape.declares(each) and each not in members for each in swallowed):
+        return {}
     changes.add(Recovery.NATIVE_SWALLOWED, f"key {', '.join(swallowed)} taken out of the value of {key}")
-    return f'{text[:cut]}", {write_value(swallowed)[1:-1]}{text[literal.end() :]}'
+    return {key: arguments[0].text} | swallowed
 
 
-def _unwrap(text: str, members: Json, tool: Tool, changes: Changes) -> str:
+def _without_last_closers(members: Json, request: Request, changes: Changes) -> Json:
+    """The last value, less the closers that the server's parser left at its end."""
+    key, value = next(reversed(members.items()))
+    tags = stray_tags(value, request) if isinstance(value, str) else []
+    if not tags or is_shown_in_request(value, tags, request):
+        return {}
+    gap_ends = [tag.start for tag in tags[1:]] + [len(value)]
+    for tag, gap_end in zip(tags, gap_ends, strict=True):
+        is_closer = tag.is_closer and tag.lead.replace(" ", "") == "</"
+        if not (is_closer or tag.role is Role.END) or value[tag.end : gap_end].strip():
+            return {}
+    changes.add(Recovery.NATIVE_CLOSERS, f"closing tags taken off the end of {key}")
+    return {key: value[: tags[0].start]}
+
+
+def _unwrapped(members: Json, tool: Tool, changes: Changes) -> Json:
     trial = Changes()
     arguments = _typed(raw_arguments(members), tool, trial)
     if Recovery.ARGUMENTS_UNWRAPPED not in trial.recoveries or not tool.shape.fits(arguments):
-        return text
+        return members
     changes.recoveries.add(Recovery.NATIVE_UNWRAPPED)
     changes.steps += trial.steps
-    return write_value(arguments)
+    return arguments

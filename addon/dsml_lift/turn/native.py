@@ -4,10 +4,12 @@ import re
 from typing import NamedTuple
 
 from dsml_lift.jsontext import INVALID, is_strict_json, read_value, write_value
-from dsml_lift.markup.audit import suspect_value
+from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.tags import Tag, tags_for
+from dsml_lift.markup.values import Values
 from dsml_lift.recoveries import Reason
 from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.turn.request import strings_in
+from dsml_lift.turn.request import Request, strings_in
 from dsml_lift.turn.turn import TurnCall
 
 
@@ -16,21 +18,19 @@ class Flaw(NamedTuple):
     detail: str
 
 
-# The worst first.
-_IN_VALUES = {
-    "runs-on": Flaw(Reason.RUN_ON, "a value runs on into the model's next turn"),
-    "stray-marker": Flaw(Reason.STRAY_MARKER, "a value holds a tag that is neither quoted nor balanced"),
-}
+_RUNS_ON = re.compile("</think>|<｜end▁of▁sentence｜>")
 _MARKUP_IN_NAME = re.compile(r'[<>｜"\n]')
+# So much of the text before a tag must be the same in the request, within its line.
+_CONTEXT = 24
 _NO_SUCH_TOOL = Tool(name="damaged_call")
 # The model reads this in its history, beside the agent's error.
 _NOT_RUN = write_value({"not_run": "This call, or one before it, was damaged. Make it again."})
 
 
-def flaw_in(call: TurnCall, cut_off: bool) -> Flaw | None:
+def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> Flaw | None:
     if _MARKUP_IN_NAME.search(call.tool.name):
         return Flaw(Reason.SPOILED, "its name holds markup")
-    if flaw := _flaw_in_values(call):
+    if flaw := _flaw_in_values(call, request):
         return flaw
     if cut_off or call.tool.kind == "freeform" or not call.payload.strip():
         return None
@@ -55,11 +55,38 @@ def disable(call: TurnCall, offer: Offer) -> None:
     call.withheld = True
 
 
-def _flaw_in_values(call: TurnCall) -> Flaw | None:
-    if "DSML" not in call.payload:
-        return None
-    found = set(map(suspect_value, _values_of(call)))
-    return next((flaw for name, flaw in _IN_VALUES.items() if name in found), None)
+def stray_tags(value: str, request: Request) -> list[Tag]:
+    """The marked tags in a value that are neither quoted nor part of a balanced block."""
+    tags = tags_for(request.dialects)
+    strays: list[Tag] = []
+    # Where each block that is still open starts in `strays`.
+    open_at: list[int] = []
+    for tag in Values(value, tags, False, request.max_nesting).outside_quotes(0):
+        if tag.is_closer and tag.role is not Role.END and open_at:
+            del strays[open_at.pop() :]
+            continue
+        if tag.is_opener and tag.is_regular and (open_at or tag.role in (Role.WRAPPER, Role.CALL)):
+            open_at.append(len(strays))
+        strays.append(tag)
+    return strays
+
+
+def is_shown_in_request(value: str, tags: list[Tag], request: Request) -> bool:
+    """Whether a user or tool message has these tags with the same text before them, so that they are data."""
+    shown = value[max(0, tags[0].start - _CONTEXT) : tags[-1].end]
+    shown = shown[shown.rfind("\n", 0, len(shown) - (tags[-1].end - tags[0].start) - 1) + 1 :]
+    return any(shown in text for text in strings_in(list(request.outside_input())))
+
+
+def _flaw_in_values(call: TurnCall, request: Request) -> Flaw | None:
+    for value in _values_of(call):
+        tags = stray_tags(value, request)
+        if not tags or is_shown_in_request(value, tags, request):
+            continue
+        if _RUNS_ON.search(value, 0, tags[-1].start):
+            return Flaw(Reason.RUN_ON, "a value runs on into the model's next turn")
+        return Flaw(Reason.STRAY_MARKER, "a value holds a tag that is neither quoted nor balanced")
+    return None
 
 
 def _values_of(call: TurnCall) -> list[str]:

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from dsml_lift.jsontext import Json, as_text, objects_in, read_object
-from dsml_lift.markup.dialects import chosen
-from dsml_lift.markup.dialects.form import Dialect
+from dsml_lift.markup.dialects import Dialect, chosen
 from dsml_lift.markup.pieces import RawArgument, RawCall
 from dsml_lift.recoveries import NotACall
 from dsml_lift.resolve.arguments import matching_keys
@@ -108,6 +107,21 @@ class Request(ABC):
     def offers_any(self) -> bool:
         return bool(self.offer.tools)
 
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool.name for tool in self.offer.tools]
+
+    @property
+    def max_nesting(self) -> int:
+        return self.settings.max_nesting
+
+    @cached_property
+    def prefix(self) -> str:
+        if not self.ends_in_prefix():
+            return ""
+        content = self.history[-1].get("content")
+        return as_text(content) or "".join(as_text(part.get("text")) for part in objects_in(content))
+
     def keys_of(self, tool: str) -> set[str]:
         return {key for each in self.offer.named(tool) for key in each.shape.properties}
 
@@ -126,15 +140,12 @@ class Request(ABC):
             self._declared[tool, key] = any(takes) if schemas else None
         return self._declared[tool, key]
 
-    def takes_nothing(self, name: str) -> bool:
-        return any(not tool.shape.properties and tool.kind == "function" for tool in self.offer.named(name))
-
     def fits(self, name: str, arguments: list[RawArgument]) -> bool:
         try:
             call = resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
         except NotACall:
             return False
-        return call.tool.shape.fits(call.arguments) if call.offered else not self.offer.tools
+        return call.tool.shape.fits(call.arguments)
 
     def only_tool_for(self, arguments: list[RawArgument]) -> str:
         names = [tool.full_name for tool in self.offer.tools]

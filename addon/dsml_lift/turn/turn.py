@@ -112,7 +112,7 @@ class NativeCall(Channel):
 class Turn:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.text = Gate(request, request.settings.max_nesting)
+        self.text = Gate(request)
         self.reasoning = Channel()
         self.natives: list[NativeCall] = []
         self.ending: Ending | None = None

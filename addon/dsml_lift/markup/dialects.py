@@ -1,0 +1,212 @@
+"""Each model family's tags, as a table for the one reader.
+
+A row is a regular expression for a tag and the part that it plays. Its groups are `name` for a tool or a key, and
+`type` for a value's type. A row with no `name` is glue. DSML's own tags are too varied for rows: see tags.py.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from dsml_lift.markup.bodies import read_gemma, read_json
+
+
+class Role(Enum):
+    """What a tag opens or closes, by its word alone."""
+
+    WRAPPER = auto()
+    CALL = auto()
+    VALUE = auto()
+    # The token that ends a turn.
+    END = auto()
+    OTHER = auto()
+
+
+class Row(NamedTuple):
+    pattern: str
+    role: Role
+    word: str = ""
+    closes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    name: str
+    # The models that `auto` chooses it for, as a regular expression.
+    models: str = ""
+    rows: tuple[Row, ...] = ()
+    # How its tags begin, so that a stream can be held from there.
+    heads: tuple[str, ...] = ()
+    # What is left of one of its tags when no row fits. It refuses the call that it stands in.
+    trace: str = ""
+    # What is left of a call in prose when its tags are gone. {tool} stands for any offered tool.
+    residue: str = ""
+    # Its tags are special tokens, which a model does not write as data.
+    is_marked: bool = False
+    # The words of the unmarked tags that can end a value.
+    words: tuple[str, ...] = ("parameter", "invoke", "function")
+    # Its tags are common XML, so even a call with no damage must fit its schema.
+    is_common_xml: bool = False
+    # One line break at each end of a value is layout.
+    frames_values: bool = False
+    # Arrays and objects are nested elements.
+    nests_values: bool = False
+    read_body: Callable[[str, int], tuple[Any, int]] = read_json
+    # The form of a call's id, if the model's template shows ids to the model.
+    id_form: str = ""
+
+
+_NAME = r"(?P<name>[\w.:-]{1,128})"
+WRAPPER, CALL, VALUE, END, OTHER = Role
+
+
+def _pair(opener: str, closer: str, role: Role, word: str) -> tuple[Row, Row]:
+    return Row(opener, role, word), Row(closer, role, word, closes=True)
+
+
+def _v3(words: str) -> str:
+    """A token of DeepSeek V3, with a bar on at least one side."""
+    spelled = words.replace(" ", "[▁_ ]")
+    return rf"< ?(?:[｜|]{{1,2}} ?{spelled} ?[｜|]{{0,2}}|{spelled} ?[｜|]{{1,2}}) ?>"
+
+
+def _k3(token: str, inside: str) -> str:
+    return rf"<\|{token}\|> ?{inside} ?(?:<\|sep\|>|\Z)"
+
+
+_TOOL_CALL = _pair("<tool_call>", "</tool_call>", WRAPPER, "tool_call")
+_M3 = re.escape("]<]minimax[>[")
+
+DSML = Dialect("dsml")
+# The tokens of DeepSeek V3 and V3.1, which are always read.
+V3 = Dialect(
+    "dsml",
+    rows=(
+        Row(rf"{_v3('tool call begin')}\s*function{_v3('tool sep')}{_NAME}", CALL, "call"),
+        *_pair(rf"{_v3('tool call begin')}\s*{_NAME}\s*{_v3('tool sep')}", _v3("tool call end"), CALL, "call"),
+        *_pair(_v3("tool calls begin"), _v3("tool calls end"), WRAPPER, "calls"),
+        Row(_v3("end of sentence"), END, closes=True),
+    ),
+    trace=_v3("tool (?:call begin|sep)"),
+    is_marked=True,
+)
+_OPT_IN = (
+    Dialect(
+        "glm",
+        models="glm",
+        rows=(
+            *_pair(rf"<tool_call>\s*{_NAME}(?=\s*<)", "</tool_call>", CALL, "tool_call"),
+            *_pair(rf"<arg_key> *{_NAME} *</arg_key>\s*<arg_value>", "</arg_value>", VALUE, "arg_value"),
+        ),
+        trace="</?arg_(?:key|value)>?",
+        residue=r"(?:tool|call)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:tool|call|arg_)",
+        words=("arg_value", "tool_call", ""),
+    ),
+    Dialect(
+        "qwen",
+        models="qwen",
+        rows=(
+            *_pair(f"<function={_NAME}>", "</function>", CALL, "function"),
+            *_pair(f"<parameter={_NAME}>", "</parameter>", VALUE, "parameter"),
+            *_TOOL_CALL,
+        ),
+        residue=r"function={tool}|={tool}>",
+        frames_values=True,
+    ),
+    Dialect(
+        "hermes",
+        models="hermes|qwen|qwq",
+        rows=_TOOL_CALL,
+        residue=r'"{tool}",\s*"arguments"|[<>]\s*\{"name": ?"{tool}"',
+    ),
+    Dialect(
+        "minimax",
+        models="minimax",
+        rows=(
+            *_pair(f'<invoke name="{_NAME}">', "</invoke>", CALL, "invoke"),
+            *_pair(f'<parameter name="{_NAME}">', "</parameter>", VALUE, "parameter"),
+            *_pair("<minimax:tool_call>", "</minimax:tool_call>", WRAPPER, "minimax:tool_call"),
+        ),
+        residue=r'name="{tool}">',
+        is_common_xml=True,
+    ),
+    Dialect(
+        "minimax-m3",
+        models="minimax",
+        rows=(
+            *_pair(f"{_M3}<tool_call>", f"{_M3}</tool_call>", WRAPPER, "tool_call"),
+            *_pair(f'{_M3}<invoke name="{_NAME}">', f"{_M3}</invoke>", CALL, "invoke"),
+            *_pair(f"{_M3}<{_NAME}>", f"{_M3}</{_NAME}>", VALUE, ""),
+        ),
+        heads=("]<]minimax[>[",),
+        trace=r"\]?<\]minimax\[?>?\[?|\]minimax\[>?\[?",
+        is_marked=True,
+        nests_values=True,
+    ),
+    Dialect(
+        "kimi",
+        models="kimi|moonshot",
+        rows=(
+            *_pair(
+                r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[\w.-]+)(?::\d+)?\s*<\|tool_call_argument_begin\|>",
+                r"<\|tool_call_end\|>",
+                CALL,
+                "call",
+            ),
+            *_pair(r"<\|tool_calls_section_begin\|>", r"<\|tool_calls_section_end\|>", WRAPPER, "calls"),
+        ),
+        heads=("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_argument_begin|>"),
+        trace=r"<\|tool_call\w*\|?>?",
+        residue=r"functions\.{tool}:\d",
+        is_marked=True,
+        id_form="functions.{name}:{index}",
+    ),
+    Dialect(
+        "kimi-k3",
+        models="kimi|moonshot",
+        rows=(
+            *_pair(_k3("open", rf'call tool="{_NAME}"(?: index="\d+")?'), _k3("close", "call"), CALL, "call"),
+            *_pair(
+                _k3("open", rf'argument key="{_NAME}" type="(?P<type>string|number|boolean|null|object|array)"'),
+                _k3("close", "argument"),
+                VALUE,
+                "argument",
+            ),
+            *_pair(_k3("open", "tools"), _k3("close", "tools"), WRAPPER, "tools"),
+            *_pair(_k3("open", 'json(?: type="object")?'), _k3("close", "json"), OTHER, "json"),
+            *_pair(_k3("open", "response"), _k3("close", "(?:response|message)"), WRAPPER, "response"),
+            Row(r"<\|end_of_msg\|>", END, closes=True),
+        ),
+        heads=("<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"),
+        # The thought's own tags are no part of a call.
+        trace=r"<\|(?:open|close)\|>(?! ?think)|(?<!think)<\|sep\|>",
+        is_marked=True,
+    ),
+    Dialect(
+        "gemma",
+        models="gemma",
+        rows=_pair(rf"<\|tool_call>\s*call:{_NAME}", r"<tool_call\|>", CALL, "call"),
+        heads=("<|tool_call>", "<tool_call|>", '<|"|>'),
+        trace=r'<\|tool_call>|<\|"\|>',
+        residue=r"call:{tool}[{(]|{tool}\{\w*[:}]",
+        is_marked=True,
+        read_body=read_gemma,
+    ),
+)
+DIALECTS = {dialect.name: dialect for dialect in _OPT_IN}
+
+
+def parse_choice(text: str) -> str:
+    """The value of dsml_dialects in its plain form: off, auto, or names with commas."""
+    words = list(dict.fromkeys(text.lower().replace(",", " ").split())) or ["off"]
+    if words not in (["off"], ["auto"]) and not DIALECTS.keys() >= set(words):
+        raise ValueError(f"choose off, auto, or any of {', '.join(DIALECTS)}")
+    return ",".join(words)
+
+
+def chosen(choice: str, model: str) -> tuple[Dialect, ...]:
+    if choice == "auto":
+        return tuple(each for each in _OPT_IN if re.search(each.models, model, re.IGNORECASE))
+    return tuple(each for each in _OPT_IN if each.name in choice.split(","))

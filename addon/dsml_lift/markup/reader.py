@@ -1,0 +1,337 @@
+"""Splits a finished text into prose and blocks. It sees the whole text, so chunking can't matter.
+
+block.py reads each block. This module judges what only the blocks and the prose together show.
+"""
+
+import re
+from dataclasses import dataclass, field
+
+from dsml_lift.jsontext import read_value
+from dsml_lift.markup.block import BlockReader
+from dsml_lift.markup.dialects import DSML, Role
+from dsml_lift.markup.draft import Draft
+from dsml_lift.markup.pieces import Block, Evidence, Framing, Piece, RawCall, Refusal, Unread, place_of
+from dsml_lift.markup.prose import RESIDUE, SENTENCE_AFTER, SENTENCE_BEFORE, TURN_END, Prose
+from dsml_lift.markup.repairs import repairs_around, repairs_in
+from dsml_lift.markup.tags import Tag, starts_line
+from dsml_lift.markup.values import Values
+from dsml_lift.recoveries import Reason
+
+# How far from a block the rest of a damaged tag is looked for.
+_NEARBY = 512
+_BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+
+
+@dataclass
+class Reading:
+    blocks: list[Block] = field(default_factory=list)
+    # Markup outside the blocks, which stays in the text whatever happens.
+    passed_over: list[Unread] = field(default_factory=list)
+    # Where the model's own turn ends, if it went on past that.
+    turn_end: int | None = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How the text came to be."""
+
+    cut_off: bool = False
+    # The keys of a call with no name may not name it, since they may be what is left of a native call.
+    beside_native: bool = False
+    # So much of the text has gone out, and can't become a call.
+    sent: int = 0
+    ignores_quotes: bool = False
+
+
+def read(text: str, evidence: Evidence, setting: Setting = Setting()) -> Reading:
+    whole = (evidence.prefix + text).strip() if text.rstrip().endswith(("}", "]")) else ""
+    if whole.startswith(("{", "[")) and isinstance(read_value(whole), dict | list):
+        return Reading()
+    return _Reader(text, evidence, setting).read()
+
+
+class _Reader:
+    def __init__(self, text: str, evidence: Evidence, setting: Setting) -> None:
+        self._text, self._evidence, self._setting = text, evidence, setting
+        self._prose = Prose(evidence)
+        self._tags = self._prose.tags
+        self._values = Values(text, self._tags, setting.cut_off, evidence.max_nesting)
+        self._reading = Reading()
+        self._signs = _signs(evidence)
+        # How far the quoting has read, and where the prose since the last block starts.
+        self._position = self._prose_start = 0
+        self._has_call = self._has_lost_call = self._has_markup = self._is_in_wrapper = False
+        # The blocks before this one hold no call that could still be refused.
+        self._refused_up_to = 0
+
+    def read(self) -> Reading:
+        text, resume = self._text, 0
+        while head := self._tags.head.search(text, resume):
+            self._pass_prose(head.start())
+            if self._setting.ignores_quotes:
+                self._prose.quoting.forget()
+            if length := self._passed_length(head.start()):
+                resume = head.start() + length
+            else:
+                resume = self._read_block(head.start())
+        self._pass_prose(len(text))
+        self._note_quotes()
+        return self._reading
+
+    def _passed_length(self, start: int) -> int:
+        if self._has_call and TURN_END.match(self._text, start):
+            return 1
+        return self._prose.passed_length(self._text, start, is_complete=True)
+
+    def _pass_prose(self, end: int) -> None:
+        """Follow the quoting up to here, and note the signs of a lost call or of the turn's end on the way."""
+        for sign in self._signs.finditer(self._text, self._position, end + 128):
+            if sign.start() >= end:
+                break
+            self._prose.feed(self._text[self._position : sign.start()])
+            self._position = sign.start()
+            quoting = self._prose.quoting
+            if not (quoting.is_quoting or SENTENCE_BEFORE.search(quoting.line)):
+                self._note_sign(sign)
+        self._prose.feed(self._text[self._position : end])
+        self._position = end
+
+    def _note_sign(self, sign: re.Match[str]) -> None:
+        if sign["end"] is None:
+            dialect = self._evidence.dialects[int(str(sign.lastgroup)[1:])].name
+            place = place_of(self._text, *sign.span())
+            if not self._has_lost_call:
+                detail = "a call has lost its tags"
+                self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, detail, place, dialect))
+            self._has_lost_call = True
+        elif self._has_call or (sign["token"] and self._text[: sign.start()].strip()):
+            self._end_turn(sign.start())
+
+    def _end_turn(self, position: int) -> None:
+        if self._reading.turn_end is None:
+            self._reading.turn_end = position
+
+    def _read_block(self, start: int) -> int:
+        """Returns where the prose goes on."""
+        reader = BlockReader(self._text, self._tags, self._values, self._evidence, self._setting.cut_off)
+        refusal = None
+        try:
+            self._refuse_by_what_precedes(start)
+            reader.read(start, may_guess_name=not (self._has_markup or self._setting.beside_native))
+            self._refuse_by_what_follows(reader)
+        except Refusal as raised:
+            refusal = raised
+        if not (reader.seen or refusal):
+            return start + 1
+        block = self._pieces(reader, refusal, start)
+        if block[-1].end > self._setting.sent:
+            self._reading.blocks.append(self._judged(block, reader))
+        else:
+            self._reading.passed_over += [piece for piece in self._judged(block, reader) if isinstance(piece, Unread)]
+        # What a call holds is no Markdown, but the line that it ends on is no longer blank.
+        self._prose.feed("<>.")
+        self._position = self._prose_start = block[-1].end
+        return self._position
+
+    def _refuse_by_what_precedes(self, start: int) -> None:
+        first = self._tags.at(self._text, start)
+        assert first
+        before = self._text[max(self._prose_start, start - _NEARBY) : start]
+        if start < self._setting.sent:
+            raise Refusal(Reason.MALFORMED, "a call's start has already gone out as text", first)
+        if self._prose.quoting.in_lazy_value:
+            raise Refusal(Reason.AMBIGUOUS, "the call may be part of a value that began in a quote", first)
+        if first.role is Role.END or (first.role is Role.WRAPPER and first.is_opener):
+            return
+        if RESIDUE.search(before):
+            raise Refusal(Reason.MALFORMED, "the tag follows text that may be a damaged call", first)
+        if self._is_in_wrapper and before.strip():
+            raise Refusal(Reason.MALFORMED, "text stands between the calls of a block", first)
+        if self._has_markup and first.is_closer and first.role in (Role.VALUE, Role.CALL) and before.strip():
+            raise Refusal(Reason.MALFORMED, "a closer follows text that may be a damaged call", first)
+
+    def _refuse_by_what_follows(self, reader: BlockReader) -> None:
+        if not reader.seen or reader.seen[-1].role is Role.END:
+            return
+        last, rest = reader.seen[-1], self._text[reader.end : reader.end + _NEARBY].lstrip()
+        is_closed = last.role is Role.WRAPPER and last.has_slash
+        if not is_closed and RESIDUE.search(rest.partition("\n")[0]):
+            raise Refusal(Reason.MALFORMED, "text stands where a tag should", last)
+
+    def _pieces(self, reader: BlockReader, refusal: Refusal | None, start: int) -> Block:
+        pieces: Block = [self._call(draft, reader.glue) for draft in reader.calls]
+        if refusal:
+            start = max([start, *(draft.end for draft in reader.calls)])
+            if reader.calls or reader.draft:
+                start = reader.draft.start if reader.draft else max(start, min(refusal.tag.start, reader.end))
+            pieces.append(self._refused(start, refusal, reader))
+        for tag in reader.glue:
+            if not refusal or tag.end <= start:
+                pieces.append(Framing(tag.start, tag.end, opens=not tag.has_slash, is_end_token=tag.role is Role.END))
+        pieces.sort(key=lambda piece: piece.start)
+        rest = self._text[pieces[-1].end : pieces[-1].end + _NEARBY].lstrip()
+        if self._setting.cut_off and not refusal and self._tags.partial_head.match(rest):
+            pieces.append(Framing(pieces[-1].end, len(self._text), opens=False))
+        return pieces
+
+    def _call(self, draft: Draft, glue: list[Tag]) -> RawCall:
+        text = self._text
+        call = RawCall(draft.start, draft.end, draft.name, list(draft.arguments.values()), dialect=draft.dialect.name)
+        call.markup, call.place = text[draft.start : draft.end], place_of(text, draft.first.start, draft.first.end)
+        # A loop can leave thousands of tags, and the first few have every kind of repair.
+        for name, tag in (*repairs_in(draft), *repairs_around(glue[:8] + glue[8:][-8:], draft, self._setting.cut_off)):
+            if name not in call.repaired:
+                call.repaired[name] = place_of(text, tag.start, tag.end)
+        call.recoveries = set(call.repaired)
+        return call
+
+    def _refused(self, start: int, refusal: Refusal, reader: BlockReader) -> Unread:
+        """It reaches on through the tags that follow, up to the first text that must be prose."""
+        text, last = self._text, refusal.tag
+        for tag in self._tags.all(text, last.end, with_plain=not last.is_marked):
+            if not (tag.is_marked or tag.role is not Role.OTHER):
+                continue
+            gap = text[last.end : tag.start]
+            is_value = not last.is_closer and last.role is not Role.WRAPPER and tag.has_slash
+            ends_block = last.has_slash and last.role is Role.WRAPPER
+            if gap.strip() and not is_value and (ends_block or _BLANK_LINE.search(gap)):
+                break
+            last = tag
+        end = max(last.end, reader.end)
+        is_open = not (last.is_closer and last.role is not Role.VALUE)
+        if is_open:
+            blank_line = _BLANK_LINE.search(text, end)
+            end = blank_line.start() if blank_line else len(text)
+        dialect = next((tag.dialect for tag in (*reader.seen, refusal.tag) if tag.dialect is not DSML), DSML)
+        if reader.draft and reader.draft.dialect is not DSML:
+            dialect = reader.draft.dialect
+        place = place_of(text, refusal.tag.start, refusal.tag.end)
+        unread = Unread(max(start, self._setting.sent), max(end, self._setting.sent), refusal.reason, refusal.detail)
+        unread.place, unread.dialect, unread.may_run_on = place, dialect.name, is_open and last.role is Role.VALUE
+        return unread
+
+    def _judged(self, block: Block, reader: BlockReader) -> Block:
+        start, end = block[0].start, block[-1].end
+        tags = reader.seen or [tag for tag in [self._tags.at(self._text, start)] if tag]
+        if self._is_in_sentence(start, end):
+            return [_mentioned(block, "markup stands in a sentence")]
+        if tags and not self._counts(block, tags, reader):
+            # A block inside a value of somebody's broken XML must not run.
+            self._has_lost_call |= any(isinstance(piece, Unread) and piece.may_run_on for piece in block)
+            return [_mentioned(block, "XML with no marker calls no offered tool")]
+        self._doubt_earlier_calls(tags)
+        judged = [self._in_turn(piece, any(tag.is_marked for tag in tags[:_NEARBY])) for piece in block]
+        self._note_glued_closer(judged, tags)
+        wrappers = [tag for tag in tags if tag.role is Role.WRAPPER]
+        self._is_in_wrapper = bool(reader.calls and wrappers) and wrappers[-1].is_opener
+        self._has_markup |= any(tag.is_opener for tag in tags)
+        for tag in (each for each in tags if each.role is Role.END):
+            self._end_turn(tag.end)
+        return judged
+
+    def _in_turn(self, piece: Piece, has_marker: bool) -> Piece:
+        """The piece, or what it becomes after a lost call or past the end of the turn."""
+        if isinstance(piece, Framing):
+            if piece.is_end_token:
+                self._end_turn(piece.end)
+            return piece
+        if self._reading.turn_end is not None and self._has_call:
+            return _unread(piece, Reason.PAST_END, "the model went on after the end of its turn")
+        if self._reading.turn_end is not None:
+            return _unread(piece, Reason.AMBIGUOUS, "a call follows the end of the turn")
+        if isinstance(piece, Unread):
+            self._has_lost_call = True
+            return piece
+        if not (has_marker or self._evidence.offers(piece.name)):
+            return _unread(piece, Reason.MENTIONED, "XML with no marker calls no offered tool")
+        if self._has_lost_call:
+            return _unread(piece, Reason.AFTER_LOST, f"{piece.name}: it follows a call that was lost")
+        self._has_call = True
+        return piece
+
+    def _is_in_sentence(self, start: int, end: int) -> bool:
+        """Whether a sentence goes on at both ends of a block."""
+        text = self._text
+        if not SENTENCE_BEFORE.search(text, max(0, start - 2), start):
+            return False
+        if self._setting.cut_off and end == len(text) and "\n" not in text[start:]:
+            return True
+        return bool(SENTENCE_AFTER.match(text, end)) or not text[end : end + 1].isascii()
+
+    def _counts(self, block: Block, tags: list[Tag], reader: BlockReader) -> bool:
+        """With no marker, a block counts only if it is an enabled dialect's, or starts a line and calls a tool."""
+        start, end, evidence = block[0].start, block[-1].end, self._evidence
+        if any(tag.is_marked for tag in tags):
+            return evidence.offers_any or all(tag.dialect.name == DSML.name for tag in tags)
+        is_refused = isinstance(block[-1], Unread)
+        if is_refused and next(self._tags.all(self._text[start:end]), None):
+            return True
+        if any(tag.dialect is not DSML for tag in tags):
+            return is_refused or bool(reader.calls) or (tags[-1].is_opener and not self._text[end:].strip())
+        if not (evidence.trusts_unmarked and evidence.offers_any and starts_line(self._text, start)):
+            return False
+        drafts = [*reader.calls, *filter(None, [reader.draft])]
+        if any(evidence.offers(draft.name) for draft in drafts):
+            return is_refused <= (tags[0].role is not Role.OTHER)
+        return is_refused and tags[0].role is Role.WRAPPER and len(tags) > 1
+
+    def _doubt_earlier_calls(self, tags: list[Tag]) -> None:
+        """A value's closer that belongs to nothing may be the true end of an earlier value, which held closers."""
+        first = tags[0] if tags else None
+        if not (first and first.is_closer and first.role is Role.VALUE and self._has_call):
+            return
+        if not self._text[self._prose_start : first.start].strip():
+            return
+        blocks = self._reading.blocks
+        for block in blocks[self._refused_up_to :]:
+            for number, piece in enumerate(block):
+                if isinstance(piece, RawCall):
+                    block[number] = _unread(piece, Reason.AMBIGUOUS, "a later closer may be the true end of a value")
+        self._refused_up_to = len(blocks)
+
+    def _note_glued_closer(self, block: Block, tags: list[Tag]) -> None:
+        """Closers after an answer are stray. Where the first touches a word, that is a value that lost its start."""
+        first = tags[0] if tags else None
+        if not (first and first.is_closer and first.role is Role.VALUE and isinstance(block[0], Framing)):
+            return
+        if not re.fullmatch(r"[\s.!?。！]?", self._text[max(0, first.start - 1) : first.start]):
+            place = place_of(self._text, first.start, first.end)
+            self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, "a value has lost its start", place))
+            self._has_lost_call = True
+
+    def _note_quotes(self) -> None:
+        quoting, passed_over = self._prose.quoting, self._reading.passed_over
+        if self._prose.has_mention:
+            passed_over.append(Unread(0, 0, Reason.MENTIONED, "a tag stands in a sentence"))
+        if not quoting.quoted_tags:
+            return
+        end = self._text[-_NEARBY:].rstrip()
+        last = max(self._tags.all(end, with_plain=True), key=lambda tag: tag.end, default=None)
+        ends_in_call = last and last.end == len(end) and last.has_slash and last.role in (Role.CALL, Role.WRAPPER)
+        is_left_open = quoting.has_doubt or (quoting.is_open and ends_in_call and quoting.quoted_tags > 1)
+        if self._setting.cut_off or not is_left_open:
+            passed_over.append(Unread(0, 0, Reason.QUOTED, "markup stands in code or a quotation"))
+            return
+        unread = Unread(0, 0, Reason.QUOTE_NOT_CLOSED, "a call stands in a quote that is not closed")
+        if last:
+            unread.place, unread.dialect = place_of(end, last.start, last.end), last.dialect.name
+        passed_over.append(unread)
+
+
+def _signs(evidence: Evidence) -> re.Pattern[str]:
+    """Finds the end of a turn, and in the group dN what is left of a call of the Nth dialect."""
+    tools = "(?:" + ("|".join(map(re.escape, evidence.tool_names)) or "(?!)") + ")"
+    residues = [
+        f"(?P<d{number}>{dialect.residue.replace('{tool}', tools)})"
+        for number, dialect in enumerate(evidence.dialects)
+        if dialect.residue
+    ]
+    return re.compile("|".join([f"(?P<end>(?x:{TURN_END.pattern}))", *residues]))
+
+
+def _unread(piece: RawCall | Unread, reason: Reason, detail: str) -> Unread:
+    return Unread(piece.start, piece.end, reason, detail, piece.place, piece.dialect)
+
+
+def _mentioned(block: Block, detail: str) -> Unread:
+    return Unread(block[0].start, block[-1].end, Reason.MENTIONED, detail)

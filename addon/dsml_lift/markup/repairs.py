@@ -1,0 +1,116 @@
+"""Names what was repaired in a call, by comparing its tags with the official form. Naming never steers reading."""
+
+from collections.abc import Iterator
+
+from dsml_lift.markup.dialects import DSML, V3, Role
+from dsml_lift.markup.draft import Draft
+from dsml_lift.markup.sorting import NAMELESS_COMMAND
+from dsml_lift.markup.tags import MARKER, Tag
+from dsml_lift.markup.values import Value
+from dsml_lift.recoveries import Recovery
+
+Repairs = Iterator[tuple[Recovery, Tag]]
+_OFFICIAL_WRAPPERS = ("tool_calls", "function_calls", "calls")
+
+
+def repairs_in(draft: Draft) -> Repairs:
+    yield from draft.noted.items()
+    if draft.opener:
+        yield from _in_opener(draft.opener)
+    if draft.has_body and draft.dialect is DSML:
+        yield Recovery.JSON_BODY, draft.first
+    for value in draft.values:
+        yield from _in_value(value)
+    for tag in draft.inner_glue + draft.last_glue:
+        if tag.dialect is DSML or tag.role is not Role.OTHER:
+            yield Recovery.BESPOKE_ELEMENT if tag.role is Role.OTHER and tag.word else Recovery.STRAY_TAG, tag
+    if not draft.closer:
+        yield Recovery.MISSING_CLOSER, draft.first
+    elif draft.opener and draft.closer.role is Role.WRAPPER and draft.closer.word != draft.opener.word:
+        yield Recovery.MISSING_CLOSER, draft.closer
+    elif draft.opener and draft.closer is not draft.opener:
+        yield from _in_closer(draft.closer, draft.opener)
+
+
+def repairs_around(glue: list[Tag], draft: Draft, cut_off: bool) -> Repairs:
+    """`glue` is all of the block's that stands outside its calls."""
+    openers = [tag for tag in glue if not tag.has_slash and tag.role is not Role.CALL]
+    closers = [tag for tag in glue if tag.has_slash and tag.role is not Role.END]
+    for tag in glue:
+        yield from _in_spelling(tag) if tag.is_regular else [(Recovery.GARBLED_WRAPPER, tag)]
+    if draft.dialect is not DSML:
+        has_wrapper = any(row.role is Role.WRAPPER for row in draft.dialect.rows) and draft.opener
+        if has_wrapper and not (openers and closers):
+            yield Recovery.MISSING_WRAPPER, draft.first
+        return
+    for tag in openers:
+        if tag.word not in _OFFICIAL_WRAPPERS:
+            yield Recovery.GARBLED_WRAPPER, tag
+    if len(openers) > 1:
+        yield Recovery.REPEATED_WRAPPER, openers[1]
+    if len(closers) > 1:
+        yield Recovery.STRAY_TAG, closers[1]
+    is_closed = closers or cut_off or (draft.closer and draft.closer.role is Role.WRAPPER)
+    if not (openers and is_closed):
+        yield Recovery.MISSING_WRAPPER, draft.first
+
+
+def _in_spelling(tag: Tag) -> Repairs:
+    if tag.dialect is V3 and tag.role is not Role.END:
+        yield Recovery.LEGACY_TOKENS, tag
+    if tag.dialect is not DSML:
+        return
+    if not tag.marker:
+        yield Recovery.LOST_MARKER, tag
+    elif tag.marker != MARKER:
+        yield Recovery.MARKER_VARIANT, tag
+    if not (tag.lead and tag.is_whole):
+        yield Recovery.LOST_BRACKET, tag
+    if not tag.is_regular:
+        yield Recovery.GARBLED_TAG, tag
+    elif tag.body.lstrip().startswith(f"{tag.word}="):
+        yield Recovery.FOREIGN_FORM, tag
+    elif tag.body.count('="') < len(tag.attributes):
+        yield Recovery.ODD_QUOTES, tag
+
+
+def _in_opener(opener: Tag) -> Repairs:
+    yield from _in_spelling(opener)
+    if opener.word == NAMELESS_COMMAND:
+        yield Recovery.NAMELESS_COMMAND, opener
+    elif opener.is_regular and opener.role is not Role.CALL:
+        yield Recovery.NAME_AS_TAG, opener
+    if opener.has_slash:
+        yield Recovery.SLASHED_OPENER, opener
+    if opener.is_empty:
+        yield Recovery.SELF_CLOSING, opener
+
+
+def _in_value(value: Value) -> Repairs:
+    opener, ender = value.opener, value.ender
+    if value.key is None:
+        return
+    yield from _in_spelling(opener)
+    if opener.is_bare:
+        yield Recovery.BESPOKE_ELEMENT, opener
+    if opener.has_slash:
+        yield Recovery.SLASHED_OPENER, opener
+    if opener.is_empty:
+        return
+    if (value.holds_markup or MARKER in value.text) and not opener.dialect.nests_values:
+        yield Recovery.MARKUP_IN_VALUE, opener
+    if value.is_closed:
+        yield from _in_closer(ender, opener)
+    else:
+        yield Recovery.FUSED_CLOSER if ender.has_slash and not ender.is_bare else Recovery.MISSING_CLOSER, ender
+
+
+def _in_closer(closer: Tag, opener: Tag) -> Repairs:
+    yield from _in_spelling(closer)
+    if not closer.has_slash and closer.lead:
+        yield Recovery.SLASHLESS_CLOSER, closer
+    elif not closer.word:
+        yield Recovery.NAMELESS_CLOSER, closer
+    elif closer.word != opener.word and opener.is_regular:
+        shares_suffix = len(opener.word) >= 4 and closer.word.endswith(opener.word[-4:])
+        yield Recovery.SUFFIX_CLOSER if shares_suffix else Recovery.MISNAMED_CLOSER, closer
