@@ -82,6 +82,7 @@ class Reason(StrEnum):
     EXAMPLE = "example"
     AFTER_LOST = "after-lost"
     PAST_END = "past-end"
+    UNCHECKED = "unchecked"
     ECHOED = "echoed"
     QUOTED = "quoted"
     MENTIONED = "mentioned"
@@ -109,6 +110,7 @@ _DAMAGE = {
     Reason.BAD_ARGUMENTS,
     Reason.QUOTE_NOT_CLOSED,
     Reason.AFTER_LOST,
+    Reason.UNCHECKED,
 }
 
 

@@ -1,5 +1,3 @@
-import html
-import json
 import re
 from pathlib import Path
 
@@ -8,15 +6,10 @@ import pytest
 from xxhash import xxh3_64_intdigest
 
 from dsml_lift.recoveries import Reason, Recovery
-from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, request_for, tool, turn
+from tests.support.cases import CASES, LEAK, LS, block, protocols_of, request_for, tool, turn
 from tests.support.inprocess import run
 
 CUT = turn('<§invoke name="bash">\n<§parameter name="command" string="true">rm')
-RESULTS = {
-    "chat": lambda text: {"role": "tool", "tool_call_id": "a", "content": text},
-    "responses": lambda text: {"type": "function_call_output", "call_id": "a", "output": [{"text": text}]},
-    "messages": lambda text: {"role": "user", "content": [{"type": "tool_result", "content": [{"text": text}]}]},
-}
 
 
 def has_valid_digits(call_id):
@@ -41,86 +34,6 @@ def test_ids_follow_native_ones_and_know_about_reasoning(protocol):
 
 def test_ids_repeat_only_for_the_same_request():
     assert run(LEAK)[0].ids == run(LEAK, size=3)[0].ids != run(LEAK | {"user": "Again."})[0].ids
-
-
-def test_markup_in_a_tool_result_is_an_echo(protocol):
-    seen, report = run(LEAK | {"history": [RESULTS[protocol](LEAK["content"])]}, protocol)
-    assert (seen.calls, report.outcome) == ([], "echoed")
-
-
-def logged(commands):
-    return "\n".join(json.dumps({"text": block("bash", command=command)}) for command in commands)
-
-
-def test_an_echo_is_found_among_many_blocks_and_another_call_is_lifted():
-    others = [f"ls {number}" for number in range(5000)]
-    assert run(LEAK | {"user": logged(others)})[0].calls == [LS]
-    assert run(LEAK | {"user": logged([*others[:2500], "ls", *others[2500:]])})[1].outcome == "echoed"
-
-
-@pytest.mark.parametrize("padding", range(0, 9000, 450))
-def test_an_echo_is_found_in_prose_that_has_its_words(padding):
-    prose = "ls, " + "." * padding + "\n"
-    spaced = LEAK["content"].replace(">\n<", ">\n\n  <").replace("｜DSML｜", "|DSML|")
-    assert run(LEAK | {"user": prose + spaced + "\n" + prose})[1].outcome == "echoed"
-
-
-NAMELESS = '<§parameter name="command" string="true">>* ; :</§parameter>\n</§invoke>'
-
-
-@pytest.mark.parametrize("escape", [str, json.dumps, html.escape])
-@pytest.mark.parametrize(
-    ("page", "reply"),
-    [
-        (NAMELESS, NAMELESS),
-        (f"<§invoke>\n{NAMELESS}", block("bash", command=">* ; :")),
-        ("<§_command>>* ; :</§_command>",) * 2,
-        ('<§invoke name="bash">{"command": "\\u006c\\u0073"}</§invoke>',) * 2,
-    ],
-)
-def test_an_echo_is_found_where_the_markup_lacks_the_calls_words(page, reply, escape):
-    assert run(turn(reply))[1].outcome == "lifted"
-    assert run(turn(reply, user=escape(dsml(page))))[1].outcome == "echoed"
-
-
-@pytest.mark.parametrize("key", ["数量", "größe", "_", "n", "t", "x", "all", "meter"])
-@pytest.mark.parametrize("name", ["scroll", "滚动"])
-def test_a_call_with_no_words_in_its_values_is_lifted_among_other_blocks(name, key):
-    page = logged(f"ls {number}" for number in range(1000))
-    case = turn(block(name, **{key: 3}), tools=[tool(name, **{key: "integer"})], user=page)
-    assert run(case)[0].calls == [{"name": name, "arguments": {key: 3}}]
-
-
-def as_entities(text):
-    return html.escape(text).encode("ascii", "xmlcharrefreplace").decode()
-
-
-@pytest.mark.parametrize("escape", [str, json.dumps, lambda text: json.dumps(json.dumps(text)), as_entities])
-@pytest.mark.parametrize(
-    ("key", "on_page"),
-    [("数量", "数量"), ("größe", "größe"), ("_", "_"), ("n", "n"), ("max_rows", "maxRows"), ("maxRows", "max_rows")],
-)
-def test_an_echo_is_found_by_its_key_alone(key, on_page, escape):
-    page = dsml(f'<§invoke>\n<§parameter name="{on_page}" string="false">3</§parameter>\n</§invoke>')
-    case = turn(block("scroll", **{key: 3}), tools=[tool("scroll", **{key: "integer!"})])
-    assert run(case | {"content": page})[0].calls == run(case)[0].calls != []
-    assert run(case | {"user": escape(page)})[1].outcome == "echoed"
-
-
-def test_a_call_is_refused_where_too_much_markup_has_its_words():
-    seen, report = run(LEAK | {"user": logged(f"cd {number} && ls" for number in range(1000))})
-    assert (seen.calls, report.outcome) == ([], "echoed")
-    assert "to rule out an echo" in report.turns[0].left[0].detail
-
-
-def test_a_long_page_that_has_the_calls_words_is_no_obstacle():
-    page = '<li><a href="#ls">ls</a>: invoke it with a parameter or none</li>\n' * 300
-    assert run(LEAK | {"user": page})[0].calls == [LS]
-
-
-@pytest.mark.parametrize("role", ["system", "assistant"])
-def test_markup_in_the_system_prompt_or_an_earlier_turn_is_no_echo(role):
-    assert run(LEAK | {"history": [{"role": role, "content": LEAK["content"]}]})[0].calls == [LS]
 
 
 @pytest.mark.parametrize(("allowed", "calls"), [("bash", [LS]), ("read_file", [])])

@@ -82,6 +82,7 @@ REASONS = {
     "example": "The call has prose on both sides, so it may only be an example.",
     "after-lost": "An earlier call of the turn was lost, and this one may depend on it.",
     "past-end": "The model went on after the end of its turn, so this call rests on something that it made up.",
+    "unchecked": "The request holds too much markup with this call's words to rule out an echo.",
     "echoed": "The same call stands in a user or tool message, so the model may only be quoting it.",
     "quoted": "The markup stands in code or a quotation, so it is shown and not meant to run.",
     "mentioned": "The tag is part of a sentence, or of XML that calls no offered tool.",

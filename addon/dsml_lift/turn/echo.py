@@ -1,33 +1,37 @@
 """Tells whether a call only repeats markup from the request, so that a fetched page can't run tools.
 
-A request may hold megabytes of markup, and other streams wait while it is read. So one search finds the places
-that have the call's words, only those are parsed, and a call that has too many such places is refused.
+Calls are compared by their names and values, since a model mends the tags of what it copies. A request may hold
+megabytes of markup, so one search finds the places that have the call's words, and only those are read.
 """
 
 import html
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 from dsml_lift.jsontext import as_text, read_value
 from dsml_lift.markup.pieces import RawCall
-from dsml_lift.markup.reader import Setting, read
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.recoveries import NotACall, Reason
 from dsml_lift.resolve.calls import Call, resolve
+from dsml_lift.turn.copies import calls_anywhere
 from dsml_lift.turn.request import Request, strings_in
 
-CALL_WORD = "nvoke"
+# Letters that survive any escaping: those of a call's tags, and those of markup in any spelling or dialect.
+_CALL_WORD = "nvoke"
+_MARKUP_WORDS = ("DSML", _CALL_WORD, "▁", "arg_value", "minimax[", "|sep|")
+# Apart, since `re` is far faster at a pattern that starts with plain letters.
+_MARKUP_TAGS = [
+    re.compile(r"calls?(?:[>|\\&]|[_ ](?:begin|end))"),
+    re.compile("parameter[= ]"),
+    re.compile("function="),
+]
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+|\\'""")
 _ESCAPE_LEVELS = 3
 # What readers, grep, diffs, quotes and comments put in front of a line.
 _GUTTER = re.compile(r"\n(?:[ \t]*+(?:(?:[\w./-]{1,200}?[:-]|L)?\d++[ \t]*+[:|→│.)-]?|[>+#*|-]|//))++")
-# On a line of its own, a closer is not taken for a mention.
-_BLOCK_END = re.compile(r"(?:invoke|calls)>(?![\n<])")
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # The letter of an escaped line break or tab is no word.
@@ -38,64 +42,89 @@ _SOUGHT_WORDS = 8
 _MOST_SWELLING = 16
 # Work is counted in places found, and not in time, so that a replay gives the same result. This is about 0.1 s.
 _MOST_WORK = 10_000
-_WORK_PER_TAG = 8
+_WORK_PER_TAG = 4
+_SEARCHED_PER_UNIT = 100_000
 
 
 class Echoes:
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._known: dict[tuple[str, int], set[Any]] = {}
-        self._objections: dict[Any, str] = {}
+        self._copies: dict[str, list[RawCall]] = {}
+        # For the whole turn, so that a turn of many calls costs no more than a few.
+        self._work = 0
 
     def refuse_echo(self, raw: RawCall, call: Call) -> None:
+        """Raises NotACall if the call is an echo, or if that can't be ruled out."""
         if not self._texts:
             return
-        if (identity := _identity(call)) not in self._objections:
-            self._objections[identity] = self._objection(raw, call, identity)
-        if self._objections[identity]:
-            raise NotACall(Reason.ECHOED, self._objections[identity])
+        markup = _plain(raw.markup)
+        self._work -= _MOST_SWELLING * self._work_of(raw.markup)
+        for stretch in self._places(raw, call):
+            readings = list(_readings(stretch)) if _may_hold_call(stretch) else []
+            self._spend(1 + sum(map(self._work_of, readings)))
+            for reading in readings:
+                if markup in _plain(reading) or any(self._is_copy(each, call) for each in self._calls_in(reading)):
+                    raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [text for text in strings_in(list(self._request.outside_input())) if self._may_hold_call(text)]
+        return list(filter(_may_hold_call, strings_in(list(self._request.outside_input()))))
 
-    def _may_hold_call(self, text: str) -> bool:
-        return any(word in text for word in ("DSML", CALL_WORD, "▁", "call", "parameter"))
-
-    def _objection(self, raw: RawCall, call: Call, identity: Any) -> str:
+    def _places(self, raw: RawCall, call: Call) -> Iterator[str]:
         # The same call holds no more blocks in its values than this one does.
-        reach = raw.markup.count("call") + raw.markup.count(CALL_WORD)
-        searches, markup, span = _searches(raw, call), _plain(raw.markup), _MOST_SWELLING * len(raw.markup)
-        work, seen = -_MOST_SWELLING * self._work_of(raw.markup), set()
-        places = (_around(words, text, reach + 2, span) for words in searches for text in self._texts)
-        for stretch in chain.from_iterable(places):
-            readings = list(_readings(stretch)) if stretch not in seen and self._may_hold_call(stretch) else []
-            seen.add(stretch)
-            work += 1 + sum(map(self._work_of, readings))
-            if work > _MOST_WORK:
-                return "user or tool messages hold too much markup with this call's words to rule out an echo"
-            # What surrounds a block can keep it from parsing, so its very words count as well.
-            if any(markup in _plain(reading) or identity in self._calls_in(reading, reach) for reading in readings):
-                return "the same call stands in a user or tool message"
-        return ""
+        reach = raw.markup.count("call") + raw.markup.count(_CALL_WORD) + 2
+        span, seen = _MOST_SWELLING * len(raw.markup), set()
+        for words in _searches(raw, call):
+            for text in self._texts:
+                self._spend(len(text) // _SEARCHED_PER_UNIT)
+                for stretch in _around(words, text, reach, span):
+                    self._spend(1)
+                    if stretch not in seen:
+                        seen.add(stretch)
+                        yield stretch
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MOST_WORK:
+            detail = "user or tool messages hold too much markup with this call's words to rule out an echo"
+            raise NotACall(Reason.UNCHECKED, detail)
 
     def _work_of(self, text: str) -> int:
         return _WORK_PER_TAG * len(tags_for(self._request.dialects).head.findall(text))
 
-    def _calls_in(self, text: str, reach: int) -> set[Any]:
-        if (text, reach) not in self._known:
-            request, known = self._request, self._known.setdefault((text, reach), set())
-            starts = [head.start() for head in tags_for(request.dialects).head.finditer(text)]
-            blocks = (block for start in starts for block in read(text[start:], request, Setting()).blocks[:1])
-            for raw in (piece for block in blocks for piece in block if isinstance(piece, RawCall)):
-                with suppress(NotACall):
-                    known.add(_identity(resolve(raw, request.offer, request.settings)))
-        return self._known[text, reach]
+    def _calls_in(self, text: str) -> list[RawCall]:
+        if text not in self._copies:
+            self._copies[text] = list(calls_anywhere(text, self._request))
+        return self._copies[text]
+
+    def _is_copy(self, copy: RawCall, call: Call) -> bool:
+        """Whether the copy names no other tool, and either call has all the values of the other."""
+        offer, settings = self._request.offer, self._request.settings
+        try:
+            as_named = resolve(copy, offer, settings) if copy.name else None
+            if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
+                return False
+            theirs = resolve(RawCall(0, 0, call.tool.full_name, copy.arguments), offer, settings)
+        except NotACall:
+            return False
+        their_values, our_values = _values(theirs), _values(call)
+        if not (their_values and our_values):
+            is_same_tool = as_named is not None and as_named.tool.full_name == call.tool.full_name
+            return is_same_tool and their_values == our_values
+        is_whole_call = call.tool.shape.fits(theirs.arguments) and bool(call.tool.shape.required)
+        return our_values <= their_values or (is_whole_call and their_values <= our_values)
+
+
+def _may_hold_call(text: str) -> bool:
+    """A quick test for long texts."""
+    return any(word in text for word in _MARKUP_WORDS) or any(tag.search(text) for tag in _MARKUP_TAGS)
 
 
 def _searches(raw: RawCall, call: Call) -> list[re.Pattern[str]]:
     """One for the call in any spelling. Resolving may add or decode its words, so one must find its own markup."""
-    words = _words_in(strings_in(call.arguments)) or _any_name_of(call)
+    # The model may have added the optional values.
+    required = [value for key, value in call.arguments.items() if key in call.tool.shape.required]
+    words = _words_in(strings_in(required)) or _words_in(strings_in(call.arguments)) or _any_name_of(call)
     as_written = None if words.search(raw.markup) else _words_in([raw.markup])
     return [words, as_written] if as_written else [words]
 
@@ -141,8 +170,8 @@ def _around(words: re.Pattern[str], text: str, reach: int, span: int) -> Iterato
         # The next search starts a span on at most, and what it skips needs a span after it too.
         first, last = max(0, start - span), ends[0] + 2 * span
         for _ in range(reach):
-            start = max(first, text.rfind(CALL_WORD, first, start))
-            ends.append(text.find(CALL_WORD, ends[-1] + 1, last) % (last + 1))
+            start = max(first, text.rfind(_CALL_WORD, first, start))
+            ends.append(text.find(_CALL_WORD, ends[-1] + 1, last) % (last + 1))
         yield text[start : ends[-1]]
         position = min(ends[1], ends[0] + span) + 1
         if position > len(text):
@@ -156,12 +185,11 @@ def _readings(text: str) -> Iterator[str]:
         layers.append(_ESCAPE.sub(lambda run: as_text(read_value(f'"{run[0]}"')) or "'", layers[-1]))
     layers += [html.unescape(layer) for layer in dict.fromkeys(layers) if "&lt;" in layer]
     for layer in dict.fromkeys(layers):
-        yield from dict.fromkeys([layer, _BLOCK_END.sub(r"\g<0>\n", _GUTTER.sub("\n", layer))])
+        yield from dict.fromkeys([layer, _GUTTER.sub("\n", layer)])
 
 
-def _identity(call: Call) -> Any:
-    values = ((key, _plain(value)) for key, value in call.arguments.items())
-    return call.tool.full_name, frozenset(values)
+def _values(call: Call) -> set[tuple[str, str]]:
+    return {(key, _plain(value)) for key, value in call.written.items()}
 
 
 def _plain(value: Any) -> str:

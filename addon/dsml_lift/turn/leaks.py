@@ -174,14 +174,14 @@ class Leaks:
         request = self._request
         if not request.body:
             raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
+        if self._is_after_lost:
+            raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
         call = resolve(raw, request.offer, request.settings)
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
             raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
         if not call.offered and request.settings.unoffered == "text":
             raise NotACall(Reason.UNOFFERED, "it was not offered, and dsml_unoffered is text")
-        if self._is_after_lost:
-            raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
         return call
 
     def _lift_from_reasoning(self, reasoning: str) -> None:

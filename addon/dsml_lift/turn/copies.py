@@ -1,0 +1,43 @@
+"""Finds the names and values in text from outside, which a model might repeat and repair.
+
+Nothing here runs, so it takes what the reader would refuse: quoted, nested, nameless and unfinished calls.
+"""
+
+import re
+from collections.abc import Iterator
+
+from dsml_lift.markup.block import BlockReader
+from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.pieces import Evidence, RawArgument, RawCall, Refusal
+from dsml_lift.markup.tags import tags_for
+from dsml_lift.markup.values import Values
+
+_UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
+
+
+def calls_anywhere(text: str, evidence: Evidence) -> Iterator[RawCall]:
+    """A call with no name that can be read has an empty one."""
+    tags = tags_for(evidence.dialects)
+    values = Values(text, tags, False, evidence.max_nesting)
+    already_read: set[int] = set()
+    for first in tags.all(text, with_plain=True):
+        if first.start in already_read or not tags.head.match(text, first.start):
+            continue
+        reader = BlockReader(text, tags, values, evidence, False)
+        try:
+            reader.read(first.start, may_guess_name=False)
+        except Refusal:
+            yield from _refused_call(reader, text)
+        yield from (RawCall(0, 0, call.name, list(call.arguments.values())) for call in reader.calls)
+        # The last tag may be one that only this start made it refuse.
+        already_read.update(tag.start for tag in reader.seen[:-1])
+
+
+def _refused_call(reader: BlockReader, text: str) -> Iterator[RawCall]:
+    if not reader.draft:
+        return
+    arguments, last = dict(reader.draft.arguments), reader.seen[-1]
+    rest = _UP_TO_NEXT_TAG.match(text, last.end)
+    if rest and last.role is Role.VALUE and last.name:
+        arguments.setdefault(last.name, RawArgument(last.name, rest[0]))
+    yield RawCall(0, 0, reader.draft.name, list(arguments.values()))
