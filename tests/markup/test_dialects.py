@@ -6,7 +6,6 @@ import re
 from dataclasses import replace
 
 import pytest
-from dsml_lift.markup.dialects.form import Parameters
 
 from dsml_lift.markup.dialects import DIALECTS
 from dsml_lift.settings import parse_settings

@@ -1,6 +1,6 @@
 import pytest
-from dsml_lift.markup.spelling import heads
 
+from dsml_lift.markup.tags import tags_for
 from dsml_lift.turn.turn import Turn
 from tests.support.cases import CASES, block, dsml, turn
 from tests.support.inprocess import start
@@ -47,7 +47,7 @@ def test_another_models_xml_is_released_once_its_first_value_begins():
 
 def test_every_start_of_a_head_is_held():
     texts = [case["content"] for case in CASES.values()]
-    whole, partial = heads()
+    whole, partial = tags_for(()).head, tags_for(()).partial_head
     found = {text[head.start() : head.start() + 48] for text in texts for head in whole.finditer(text)}
     starts = {head[:end] for head in found for end in range(1, len(head))}
     assert len(found) > 50

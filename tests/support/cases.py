@@ -7,8 +7,17 @@ FOLDER = Path(__file__).parent.parent / "cases"
 PROTOCOLS = ("chat", "responses", "messages")
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 MODEL = "deepseek-flash"
+
+
+def _with_its_outcome(case):
+    """A case that `may_stay_text` is right either way. `stays_text` says that today it does, so a change shows."""
+    if case.get("stays_text"):
+        return case | {"expect": {"calls": [], "text": case["content"]}, "warns": True, "any_text": False}
+    return case
+
+
 CASES = {
-    case["id"]: case
+    case["id"]: _with_its_outcome(case)
     for file in sorted(FOLDER.glob("*.jsonl"))
     for case in map(json.loads, file.read_text("utf-8").rstrip("\n").split("\n"))
 }
@@ -53,6 +62,10 @@ LS = {"name": "bash", "arguments": {"command": "ls"}}
 
 def protocols_of(case):
     return case.get("protocols", PROTOCOLS)
+
+
+def options_of(case):
+    return {"dialects": "auto"} if case.get("kind", "").startswith("dialect:") else {}
 
 
 def request_for(case, protocol, stream=True):

@@ -6,7 +6,7 @@ from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import likely_causes
 from dsml_lift.keywords import settings_from
 from dsml_lift.wire.protocols import PROTOCOLS
-from tests.support.cases import request_for
+from tests.support.cases import options_of, request_for
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 
@@ -37,7 +37,7 @@ def exchange_for(protocol, request, shortcuts=True, user_agent="", can_ask=False
 
 
 def start(case, protocol="chat", **keywords):
-    return exchange_for(protocol, request_for(case, protocol), **keywords)
+    return exchange_for(protocol, request_for(case, protocol), **options_of(case) | keywords)
 
 
 def pump(reply, chunks):

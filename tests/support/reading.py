@@ -243,7 +243,7 @@ def assert_as_expected(case, protocol, request, seen):
     expect = case["expect"]
     assert seen.calls == expect["calls"]
     assert json.dumps(seen.calls, sort_keys=True) == json.dumps(expect["calls"], sort_keys=True), "a type differs"
-    assert seen.text.split() == expect["text"].split()
+    assert case.get("any_text") or seen.text.split() == expect["text"].split()
     assert seen.reasoning == case.get("reasoning", "")
     assert seen.finish == ("tool_calls" if seen.calls and case["finish_reason"] == "stop" else case["finish_reason"])
     assert seen.tokens == 13

@@ -10,7 +10,6 @@ from tests.support.cases import CASES, protocols_of, request_for
 from tests.support.inprocess import pump, run, start
 from tests.support.reading import assert_as_expected, read
 from tests.support.replies import body_for, cut, parsed, stream_for
-from tests.wire.decided import as_decided
 
 every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
@@ -22,7 +21,6 @@ def needs_no_change(case):
 
 @every_case
 def test_case(case):
-    case = as_decided(case)
     for protocol in protocols_of(case):
         if case.get("warns"):
             assert run(case, protocol, 5)[1].outcome == "unrecovered"

@@ -6,7 +6,6 @@ from tests.support.cases import CASES, LEAK, LS, protocols_of, turn
 from tests.support.reading import assert_as_expected, read
 from tests.support.replies import body_for, cut, events_for, framed, ndjson, ollama_line, parsed, stream_for
 from tests.support.wire import sent_by, start
-from tests.wire.decided import as_decided
 
 # Ollama's calls have an object for arguments, so they can't be cut off or hold bad JSON.
 _CASES = {
@@ -20,7 +19,6 @@ _CASES = {
 
 @pytest.mark.parametrize("case", _CASES.values(), ids=_CASES)
 def test_case(case):
-    case = as_decided(case)
     whole = b"".join(stream_for(case, "ollama", 16, ascii_only=True))
     for chunks in (stream_for(case, "ollama", 3), cut(whole, 77), [body_for(case, "ollama")]):
         sent = sent_by(pump := start(case, "ollama"), chunks)
