@@ -36,6 +36,7 @@ _PIECES = [
     ),
     *("/>", "\n", "\n\n", "\r\n", "    ", "```", "~~~", "<![CDATA[", "]]>", '{"command": "ls"}', '{"name": "bash", '),
     *('"arguments": ', "<｜end▁of▁sentence｜>", "<tool_call>", "</tool_call>", "Done. ", "\ud83d", "\u2028", "&lt;"),
+    *("<｜User｜>", "<tool_result>", "<think>", "</think>", "<function=bash>", "<parameter=command>"),
 ]
 
 

@@ -15,6 +15,9 @@ RUNS = [
     ("hermes", pi, "chat"),
     ("glm", claude, "messages"),
     ("minimax", codex, "responses"),
+    ("minimax-m3", opencode, "chat"),
+    ("kimi-k3", claude, "messages"),
+    ("gemma", codex, "responses"),
     # Its ids have a form of their own, which each agent must take.
     *(("kimi", agent, protocol) for agent, protocol in ONE_EACH),
 ]

@@ -58,7 +58,7 @@ def large_argument():
             f"{theirs * 1e3:.0f} ms",
             f"{ours * 1e3:.0f} ms",
             f"{theirs / ours:.1f}× faster",
-            theirs >= 5 * ours,
+            theirs >= 10 * ours,
         )
 
 

@@ -15,7 +15,7 @@ from openai.types.chat import ChatCompletionMessage
 
 import dsml_lift
 from dsml_lift import lift
-from tests.support.cases import BASH, CASES, LEAK, LS, MODEL, PROTOCOLS, block, dsml, protocols_of, request_for
+from tests.support.cases import BASH, CASES, LEAK, LS, MODEL, PROTOCOLS, block, dsml, options_of, protocols_of, request_for
 from tests.support.inprocess import run
 from tests.support.proxy import ROOT, free_port, post, running, wait_until
 from tests.support.reading import events_in, read
@@ -124,6 +124,7 @@ def test_every_case_comes_out_as_in_the_proxy():
         request, report = request_for(case, protocol), run(case, protocol)[1]
         given = {key: request[key] for key in ("model", "tool_choice") if key in request}
         given |= {key: case[key] for key in ("reasoning", "finish_reason") if key in case}
+        given |= options_of(case)
         result = lift(
             case["content"], request.get("tools"), messages=request.get("messages", request.get("input")), **given
         )

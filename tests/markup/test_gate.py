@@ -1,8 +1,7 @@
 import pytest
 
-from dsml_lift.markup.tags import tags_for
 from dsml_lift.turn.turn import Turn
-from tests.support.cases import CASES, block, dsml, turn
+from tests.support.cases import CASES, block, dsml, protocols_of, turn
 from tests.support.inprocess import start
 
 
@@ -19,11 +18,8 @@ def passed(text, **fields):
         "a < b, <b>bold</b> and x |> f.\n\n",
         "```\n" + block("bash", command="ls") + "\n```\nSee?",
         "The tag `<§tool_calls>` opens a block.",
-        '<invoke name="notify">\n<parameter name="to">x',
-        "<tool_calls>\nare not used here",
         "<div>\n<p>Hello",
         "The model writes <§tool_calls> before its calls",
-        "It ends with </§parameter></§invoke>, as a rule",
         "模型会输出<§tool_calls>标签",
         "<pre>\n" + block("bash", command="ls") + "\n</pre>\nSee?",
         "| Format | DSML |\n| Bars | ｜ or ｜｜ here |",
@@ -40,18 +36,15 @@ def test_holding_starts_at_what_may_be_a_tag(held):
     assert passed("Look.\n" + held) == "Look.\n"
 
 
-def test_another_models_xml_is_released_once_its_first_value_begins():
-    text = '<invoke name="bash">\n<parameter name="command">l'
-    assert passed(text, model="other") == text
-
-
-def test_every_start_of_a_head_is_held():
-    texts = [case["content"] for case in CASES.values()]
-    whole, partial = tags_for(()).head, tags_for(()).partial_head
-    found = {text[head.start() : head.start() + 48] for text in texts for head in whole.finditer(text)}
-    starts = {head[:end] for head in found for end in range(1, len(head))}
-    assert len(found) > 50
-    assert [start for start in starts if not (whole.match(start) or partial.match(start))] == []
+def test_no_part_of_a_lifted_call_goes_out_as_text():
+    leaks = [case for case in CASES.values() if case["expect"]["calls"] and not case.get("any_text")]
+    assert len(leaks) > 200
+    for case in leaks:
+        gate = Turn(start(case, protocols_of(case)[0]).request).text
+        for character in case["content"]:
+            gate.feed(character)
+        sent, kept = ("".join(text.split()) for text in (gate.read(0, gate.cleared), case["expect"]["text"]))
+        assert kept.startswith(sent), case["id"]
 
 
 def test_a_clean_reply_never_parses_the_request():

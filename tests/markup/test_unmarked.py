@@ -17,8 +17,9 @@ def test_a_damaged_closer_with_no_marker_never_joins_the_value(remnant, closer):
     assert [left.reason for left in report.turns[0].left] == ["ambiguous"]
 
 
-@pytest.mark.parametrize(("spelling", "value"), [("§", "<>x</>"), ("", "<p>x</p>")])
-def test_other_closers_may_end_a_value_that_lost_its_own(spelling, value):
+@pytest.mark.parametrize("spelling", ["§", ""])
+def test_other_closers_may_end_a_value_that_lost_its_own(spelling):
+    value = "<p>x</p>"
     text = spelled(f'<§invoke name="bash">\n<§parameter name="command">{value}\n</§invoke>', spelling)
     assert calls_of(turn(text)) == [{"name": "bash", "arguments": {"command": value}}]
 
@@ -30,7 +31,7 @@ def test_a_block_in_a_value_of_unmarked_xml_never_runs(layout, rest, size):
     text = FOREIGN.format(layout) + "Try:\n" + block("bash", command="rm x") + rest
     seen, report = run(turn(text), size=size)
     assert (seen.text, seen.calls) == (text, [])
-    assert [left.reason for left in report.turns[0].left] == ["ambiguous"]
+    assert report.outcome == ("clean" if rest else "unrecovered")
 
 
 @pytest.mark.parametrize(
@@ -55,8 +56,8 @@ def test_a_block_after_unmarked_xml_runs(before):
         ("<§invoke>\n<§tool_method>bashful</§tool_method>\n</§invoke>", []),
         (
             '<§calls>\n<§invoke name="bash">\n<§parameter name="command">ls</§parameter>\n'
-            "<§read_file>\n</§read_file>\n</§calls>",
-            [LS, {"name": "read_file", "arguments": {}}],
+            "<§read_file>\n<§path>a</§path>\n</§read_file>\n</§calls>",
+            [LS, {"name": "read_file", "arguments": {"path": "a"}}],
         ),
     ],
 )

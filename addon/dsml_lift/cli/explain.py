@@ -27,7 +27,8 @@ from dsml_lift.wire.any_request import DEFAULT_MODEL, body_for, request_of
 from dsml_lift.wire.endings import ENDINGS
 from dsml_lift.wire.protocols import PROTOCOLS
 
-_WORD = re.compile(r"[A-Za-z_][\w-]*")
+# A tag's own word is left out: as a tool, it would make a call of every wrapper.
+_WORD = re.compile(r"(?<![\w<-])(?<!</)[A-Za-z_][\w-]*")
 _NO_TOOLS = "No tools were given, so each name was taken as offered and no argument was checked. Use --tools."
 _NO_ENDING = (
     "Text does not show how its turn ended. If the token limit ended it, add --finish-reason length. "
