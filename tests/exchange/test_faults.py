@@ -84,12 +84,20 @@ def test_upstream_fails_at_every_point(any_protocol, prose, native):
 
 
 @every_turn
-@pytest.mark.parametrize("limit", [{"max_request": "100"}, {"max_nesting": "2"}], ids=["request", "nesting"])
-def test_past_a_limit_before_any_change(any_protocol, prose, native, limit):
-    case = mixed(prose, native) | {"content": prose + block("bash", command=block("bash", command=MARKUP))}
+def test_past_a_limit_before_any_change(any_protocol, prose, native):
+    case = mixed(prose, native)
     events = stream_for(case, any_protocol, 100)
-    assert sent_by(pump := start(case, any_protocol, **limit), events) == b"".join(events)
-    assert f"dsml_{next(iter(limit))}" in pump.report().fault
+    assert sent_by(pump := start(case, any_protocol, max_request="100"), events) == b"".join(events)
+    assert "dsml_max_request" in pump.report().fault
+
+
+def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
+    case = turn(block("bash", command=block("bash", command=MARKUP)))
+    events = stream_for(case, any_protocol, 100)
+    assert sent_by(pump := start(case, any_protocol, max_nesting="2"), events) == b"".join(events)
+    report = pump.report()
+    assert (report.outcome, report.attempts[0].problem) == ("unrecovered", "lost-call")
+    assert "dsml_max_nesting=2" in report.unrecovered[0].detail
 
 
 @every_turn
