@@ -11,7 +11,19 @@ import textwrap
 import pytest
 
 from dsml_lift.cli.main import main
-from tests.support.cases import BASH, CASES, LEAK, LS, PROTOCOLS, block, dsml, options_of, protocols_of, request_for, turn
+from tests.support.cases import (
+    BASH,
+    CASES,
+    LEAK,
+    LS,
+    PROTOCOLS,
+    block,
+    dsml,
+    options_of,
+    protocols_of,
+    request_for,
+    turn,
+)
 from tests.support.dialects import WRITTEN
 from tests.support.inprocess import run
 from tests.support.proxy import FLOWS, ROOT, dsml_lift
@@ -169,7 +181,9 @@ def test_the_bare_text_of_a_case_comes_out_as_in_the_proxy(explain):
         if case["content"].strip() and not case.keys() & {"reasoning", "native_calls"}:
             protocol = protocols_of(case)[0]
             report, request = run(case, protocol)[1], request_for(case, protocol)
-            found = explain(case["content"], "--finish-reason", case["finish_reason"], *settings_of(case), tools=request)
+            found = explain(
+                case["content"], "--finish-reason", case["finish_reason"], *settings_of(case), tools=request
+            )
             shown = [call["arguments"] for call in found["calls"]]
             sent = [json.loads(each) if each.startswith("{") else each for each in (c.arguments for c in report.calls)]
             # A paste that is escaped as a whole is unescaped, and a note says so. A model's text never is.

@@ -15,7 +15,19 @@ from openai.types.chat import ChatCompletionMessage
 
 import dsml_lift
 from dsml_lift import lift
-from tests.support.cases import BASH, CASES, LEAK, LS, MODEL, PROTOCOLS, block, dsml, options_of, protocols_of, request_for
+from tests.support.cases import (
+    BASH,
+    CASES,
+    LEAK,
+    LS,
+    MODEL,
+    PROTOCOLS,
+    block,
+    dsml,
+    options_of,
+    protocols_of,
+    request_for,
+)
 from tests.support.inprocess import run
 from tests.support.proxy import ROOT, free_port, post, running, wait_until
 from tests.support.reading import events_in, read
