@@ -94,7 +94,8 @@ def test_past_a_limit_before_any_change(any_protocol, prose, native):
 def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
     case = turn(block("bash", command=block("bash", command=MARKUP)))
     events = stream_for(case, any_protocol, 100)
-    assert sent_by(pump := start(case, any_protocol, max_nesting="2"), events) == b"".join(events)
+    pump = start(case, any_protocol, max_nesting="2")
+    assert sent_by(pump, events) == b"".join(events)
     report = pump.report()
     assert (report.outcome, report.attempts[0].problem) == ("unrecovered", "lost-call")
     assert "dsml_max_nesting=2" in report.unrecovered[0].detail

@@ -12,7 +12,8 @@ MODEL = "deepseek-flash"
 def _with_its_outcome(case):
     """A case that `may_stay_text` is right either way. `stays_text` says that today it does, so a change shows."""
     if case.get("stays_text"):
-        return case | {"expect": {"calls": [], "text": case["content"]}, "warns": True, "any_text": False}
+        refusal = {"calls": [], "text": case["content"]}
+        return case | {"expect": refusal, "meant": case["expect"]["calls"], "warns": True, "any_text": False}
     return case
 
 

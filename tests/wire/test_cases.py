@@ -60,7 +60,7 @@ _CUTTABLE = {
 def test_no_prefix_has_a_call_that_the_whole_lacks(case):
     protocol = protocols_of(case)[0]
     # With its native twin cut away, a lifted call stands as it was written.
-    whole = case["expect"]["calls"] + (
+    whole = case.get("meant", case["expect"]["calls"]) + (
         run(case | {"native_calls": []}, protocol)[0].calls if "native_calls" in case else []
     )
     allowed = Counter(json.dumps(call, sort_keys=True) for call in whole)
