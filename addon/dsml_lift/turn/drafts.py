@@ -4,9 +4,12 @@ import re
 
 from dsml_lift.markup.pieces import Block
 
-_THOUGHT_START = re.compile(r"\s*+<think>")
+# The tags around a thought: the usual ones, MiniMax M3's, Gemma's and Kimi K3's.
+_OPENER = r"<(?:mm:)?think>|<\|channel>thought|<\|open\|>think<\|sep\|>"
+_CLOSER = r"</(?:mm:)?think>|<channel\|>|<\|close\|>think<\|sep\|>"
+_THOUGHT_START = re.compile(rf"\s*+(?:{_OPENER})")
 # After a quote mark or inside a sentence, the tag is only mentioned.
-_THOUGHT_TAG = re.compile(r"""<(?<![`"']<)(?<!\w <)(/?)think>""")
+_THOUGHT_TAG = re.compile(rf"""(?=<)(?<![`"'])(?<!\w )(?:{_OPENER}|({_CLOSER}))""")
 
 
 def closing_blocks(thought: str, blocks: list[Block]) -> list[Block]:
