@@ -19,6 +19,7 @@ from tests.agents.model import DONE, Model, native, native_as_written, proof_in,
 from tests.agents.programs import OTHERS, SETUPS, SHELLS, run_agent
 from tests.support import blind
 from tests.support.cases import dsml, turn
+from tests.support.dialects import DSML_FORMS
 from tests.support.proxy import mitmdump
 from tests.support.replies import parsed
 from tests.support.upstream import Upstream
@@ -95,13 +96,10 @@ class Worker(Model):
         return {"name": name, "arguments": {key: command(number)}}
 
     def _markup(self, number):
-        return blind.official_markup([self._call(number)], self._rng)
+        return self._rng.choice(DSML_FORMS).write([self._call(number)])
 
     def _damaged_markup(self, number):
-        markup = self._markup(number)
-        while (damaged := blind.damage(markup, self._rng)) is None:
-            pass
-        return damaged
+        return blind.damaged_dsml([self._call(number)], self._rng)
 
     def _spoiled_arguments(self, number):
         """What a server's own parser makes of damaged markup."""

@@ -1,9 +1,34 @@
-"""Damage that knows nothing of the repairs. `python -m tests.support.blind` makes the larger run."""
+"""Damage that knows nothing of the reader. `python -m tests.measure` makes the larger runs."""
 
-from tests.support.blind import measure
+import random
+
+import pytest
+
+from tests.measure import first_attempt, whole_turn
+from tests.support.dialects import DSML_FORMS
+from tests.support.mutations import render
+from tests.support.true_calls import true_calls
 
 
-def test_blind_damage_gives_no_wrong_call_and_no_silent_miss():
-    totals, failures = measure(1000, seed=0)
-    assert [failure for failure in failures if failure[0] != "refused"] == []
-    assert totals["exact"] >= 800
+@pytest.mark.parametrize("generator", first_attempt.GENERATORS)
+@pytest.mark.parametrize("dialect", first_attempt.FORMS)
+def test_blind_damage_is_seldom_wrong_or_silent(dialect, generator):
+    totals, failures = first_attempt.measure(dialect, generator, 200, seed=0)
+    # A lost stretch can leave just the damage that models make, which must be read.
+    allowed = 0 if generator == "slips" else 3
+    assert len(failures) <= allowed, failures
+    assert totals["set aside"] < 200
+
+
+@pytest.mark.parametrize("dialect", first_attempt.FORMS)
+def test_most_broken_turns_end_well(dialect):
+    totals = whole_turn.measure(dialect, 60, seed=0)
+    assert totals["ends well"] >= 45
+    assert totals["runs wrong"] + totals["ends in silence"] <= 1
+
+
+def test_dsml_is_written_as_deepseek_writes_it():
+    rng = random.Random(0)
+    for _ in range(100):
+        calls = true_calls(rng)
+        assert render(calls, rng) in [form.write(calls).replace("｜DSML｜", "§") for form in DSML_FORMS]

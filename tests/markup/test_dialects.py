@@ -9,10 +9,10 @@ import pytest
 from dsml_lift.markup.dialects import DIALECTS, Dialect, Role, Row
 from dsml_lift.settings import parse_settings
 from dsml_lift.turn.turn import Turn
-from tests.support.blind import TOOLS, true_calls, unshielded
 from tests.support.cases import LS, block, tool, turn
 from tests.support.dialects import WRITTEN
 from tests.support.inprocess import run, start
+from tests.support.true_calls import TOOLS, true_calls
 
 READ = {"name": "read_file", "arguments": {"path": "a.txt", "limit": 5}}
 PI = "pi/1.10.0"
@@ -68,7 +68,7 @@ def test_calls_are_lifted(dialect, protocol, size, prose):
 def test_random_calls_come_back_exactly(dialect):
     rng, refused = random.Random(dialect.name), 0
     for _ in range(150):
-        calls = unshielded(true_calls(rng))
+        calls = true_calls(rng)
         seen, report = dialect.run(dialect.write(*calls), size=lambda: rng.randint(1, 30), tools=TOOLS)
         if seen.calls != calls:
             assert report.outcome == "unrecovered"
@@ -190,7 +190,12 @@ def test_the_schema_types_the_values(tagged):
 def test_a_block_in_a_value_is_data(dialect):
     for inner in (dialect.ls, block("bash", command="rm x"), 'END = "</parameter>", "</arg_value>"'):
         write = {"name": "write_file", "arguments": {"path": "a", "content": f"So:\n{inner}\nSee?"}}
-        assert dialect.run(dialect.write(write))[0].calls == [write]
+        seen, report = dialect.run(dialect.write(write))
+        # These dialects' own tokens are never data.
+        if re.search(WRITTEN[dialect.name].token, inner) and seen.calls != [write]:
+            assert (seen.calls, report.outcome) == ([], "unrecovered")
+        else:
+            assert seen.calls == [write]
 
 
 def test_a_block_in_the_value_of_a_call_that_looks_quoted_is_no_call(tagged):
@@ -199,7 +204,7 @@ def test_a_block_in_the_value_of_a_call_that_looks_quoted_is_no_call(tagged):
     for options in {}, {"dialects": "off"}:
         if tagged.name != "glm" or not options:  # With GLM off, its tags are only words.
             seen, report = tagged.run(text, options=options)
-            assert seen.calls == [write] or (seen.calls, report.outcome) == ([], "unrecovered")
+            assert seen.calls == [write] or (not seen.calls and (options or report.outcome == "unrecovered"))
 
 
 def test_a_value_that_closes_its_own_call_gives_no_call(tagged):
@@ -328,7 +333,7 @@ def test_a_new_dialect_is_one_table(monkeypatch):
         Row(r"<\|in (?P<name>\w+)>", Role.VALUE, "in"),
         Row(r"<\|out>", Role.VALUE, "in", closes=True),
     )
-    new = Dialect("new", "^new", rows, heads=("<|do ", "<|done>", "<|in ", "<|out>"), is_marked=True)
+    new = Dialect("new", "^new", rows, heads=("<|do ", "<|done>", "<|in ", "<|out>"), trace=r"<\|do ", is_marked=True)
     monkeypatch.setitem(DIALECTS, "new", new)
     monkeypatch.setattr("dsml_lift.markup.dialects._OPT_IN", (new,))
     text = "<|do bash><|in command>ls<|out><|done>"

@@ -1,12 +1,8 @@
-"""Random calls, rendered by DeepSeek's own encoder and then damaged in the ways that people report.
-
-python -m tests.support.mutations [COUNT [SEED]]    prints the share that is recovered
-"""
+"""Random calls, rendered by DeepSeek's own encoder and then damaged in the ways that people report."""
 
 import json
 import random
 import re
-import sys
 from collections import Counter
 
 import deepseek_recipe as recipe
@@ -211,9 +207,3 @@ def measure(count, seed):
         if verdict != "recovered":
             failures.append((verdict, kinds, case["content"], calls, seen.calls, cut_off.calls))
     return totals, failures
-
-
-if __name__ == "__main__":
-    arguments = [int(each) for each in sys.argv[1:]]
-    totals, _ = measure(*arguments, *[20000, 1][len(arguments) :])
-    print(dict(totals), f"{totals['recovered'] / totals.total():.2%} recovered")

@@ -1,10 +1,6 @@
-"""Writes each text file of this repository through a leaked call. Many of them hold tags or a bare marker.
-
-python -m tests.support.own_files    prints how the files came out
-"""
+"""Writes each text file of this repository through a leaked call. Many of them hold tags or a bare marker."""
 
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 from tests.support.cases import block, dsml, turn
@@ -34,9 +30,3 @@ def verdict(name, content):
 
 def measure():
     return {name: verdict(name, content) for name, content in contents()}
-
-
-if __name__ == "__main__":
-    verdicts = measure()
-    print(*(f"{each}: {name}" for name, each in verdicts.items() if each != "exact"), sep="\n")
-    print(dict(Counter(verdicts.values())))

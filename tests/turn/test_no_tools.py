@@ -38,7 +38,7 @@ def test_prose_after_the_markup_and_quoted_markup_stay():
 def test_blind_damage_never_gives_a_call_or_costs_the_summary():
     rng = random.Random(1)
     for _ in range(300):
-        markup = blind.damage(blind.official_markup([LS], rng), rng) or CALL
+        markup = blind.damaged_dsml([LS], rng)
         seen, _ = run(SUMMARY | {"content": f"The gist.\n\n{markup}"}, size=20, user_agent=PI)
         assert (seen.calls, seen.error, seen.text[:9]) == ([], None, "The gist."), markup
 

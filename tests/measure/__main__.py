@@ -1,0 +1,67 @@
+"""Prints a measure as a Markdown table."""
+
+import argparse
+from collections import Counter
+
+from tests.measure import first_attempt, whole_turn
+from tests.support import mutations, own_files
+
+
+def _row(*cells):
+    print("|", " | ".join(f"{cell:,}" if isinstance(cell, int) else cell for cell in cells), "|", flush=True)
+
+
+def _head(*titles):
+    _row(*titles)
+    _row(*["---"] * len(titles))
+
+
+def _first_attempt(options):
+    failures = []
+    _head("dialect", "damage", *first_attempt.VERDICTS)
+    for dialect in options.dialects:
+        for generator in first_attempt.GENERATORS:
+            totals, failed = first_attempt.measure(dialect, generator, options.count, options.seed)
+            _row(dialect, generator, *(totals[verdict] for verdict in first_attempt.VERDICTS))
+            failures += [(dialect, generator, each) for each in failed]
+    for dialect, generator, failure in failures:
+        print(f"\n{failure.verdict}: {dialect}, {generator}")
+        print(f"\n    text {failure.content!r}\n    owed {failure.owed}\n    sent {failure.sent}")
+
+
+def _whole_turn(options):
+    endings = whole_turn.ENDINGS.values()
+    _head("dialect", *endings, "requests per turn", "set aside")
+    for dialect in options.dialects:
+        totals = whole_turn.measure(dialect, options.count, options.seed)
+        requests = f"{totals['requests'] / options.count:.2f}"
+        _row(dialect, *(totals[ending] for ending in endings), requests, totals["set aside"])
+
+
+def _known_damage(options):
+    totals, _ = mutations.measure(options.count, options.seed)
+    _head(*totals)
+    _row(*totals.values())
+
+
+def _own_files(_):
+    verdicts = own_files.measure()
+    totals = Counter(verdicts.values())
+    _head(*totals)
+    _row(*totals.values())
+    print(*(f"\n{verdict}: {name}" for name, verdict in verdicts.items() if verdict != "exact"))
+
+
+MEASURES = {
+    "first-attempt": _first_attempt,
+    "whole-turn": _whole_turn,
+    "known-damage": _known_damage,
+    "own-files": _own_files,
+}
+parser = argparse.ArgumentParser(prog="python -m tests.measure", description=__doc__)
+parser.add_argument("measure", choices=MEASURES)
+parser.add_argument("--count", type=int, default=2000, help="turns for each row")
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--dialects", nargs="+", choices=first_attempt.FORMS, default=list(first_attempt.FORMS))
+arguments = parser.parse_args()
+MEASURES[arguments.measure](arguments)
