@@ -8,14 +8,15 @@ from dsml_lift.markup.checks import confirm
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.draft import Draft, call_in
 from dsml_lift.markup.pieces import Evidence, RawArgument, Refusal, raw_arguments
-from dsml_lift.markup.prose import RESIDUE, TURN_END
+from dsml_lift.markup.prose import RESIDUE, starts_next_turn
 from dsml_lift.markup.sorting import NAMELESS_COMMAND, Kind, Position, Sorted, sort
-from dsml_lift.markup.tags import WORD, Tag, Tags, skip_space
+from dsml_lift.markup.tags import GROUPS, WORD, Tag, Tags, skip_space
 from dsml_lift.markup.values import Value, Values
 from dsml_lift.recoveries import Reason, Recovery
 
 _BODY_START = re.compile(r"(?:```\w*+\s*+)?(?:\[\s*+)?\{")
-_NAME_BEFORE_BODY = re.compile(rf"({WORD})\s*+(?={_BODY_START.pattern})")
+_BARE_NAME = re.compile(rf"({WORD})(?=\s*+(?P<body>{_BODY_START.pattern})|\s++<)")
+_END_OF_TAG = re.compile(r'[A-Za-z"<]>|<\s*+\Z')
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
 
 
@@ -31,7 +32,7 @@ class BlockReader:
         self.draft: Draft | None = None
         self.end = 0
         self._text, self._tags, self._values, self._evidence, self._cut_off = text, tags, values, evidence, cut_off
-        self._may_guess_name = False
+        self._may_guess_name = self._has_spare_closer = False
 
     def read(self, start: int, may_guess_name: bool) -> None:
         """Raises Refusal."""
@@ -53,7 +54,8 @@ class BlockReader:
         self.seen.append(tag)
         if tag.role is Role.VALUE and found.kind in (Kind.KEY, Kind.BROKEN):
             self._refuse_late_parameter(tag)
-        if found.kind is Kind.BROKEN:
+        runs_into_next = not tag.is_whole and self._text.startswith("<", tag.end)
+        if found.kind is Kind.BROKEN or (runs_into_next and tag.role is not Role.WRAPPER):
             raise Refusal(Reason.MALFORMED, "a tag can't be read", tag)
         self.end = tag.end
         if found.kind is Kind.TOOL:
@@ -68,7 +70,7 @@ class BlockReader:
         """What follows a blank line goes back to the prose, because it may be quoted."""
         if self.draft or not self.calls:
             return False
-        if TURN_END.match(self._text, position):
+        if starts_next_turn(self._text, position, self._tags.at(self._text, position)):
             return True
         is_indented = self._text[position - 1] in " \t"
         return is_indented and bool(_BLANK_LINE.search(self._text, self.end, position))
@@ -106,7 +108,7 @@ class BlockReader:
 
     def _refuse_lost_call(self, tag: Tag) -> None:
         """Before the block's first call, the closer of a call or a value shows that an earlier one stood there."""
-        if not self.calls and any(each.has_slash and each.role is not Role.WRAPPER for each in self.glue):
+        if self._has_spare_closer and not self.calls:
             raise Refusal(Reason.MALFORMED, "the closers of a lost call stand before this one", tag)
 
     def _read_key(self, tag: Tag, key: str) -> None:
@@ -139,7 +141,7 @@ class BlockReader:
         """It may belong to the call that has just been closed, so that call is refused too."""
         if self.draft or not self.calls:
             return
-        if not any(each.is_opener for each in self._glue_after(self.calls[-1])):
+        if not any(each.is_opener for each in self.glue_after(self.calls[-1])):
             self.draft = self.calls.pop()
             raise Refusal(Reason.AMBIGUOUS, "a parameter follows the call's closer", tag)
 
@@ -149,7 +151,7 @@ class BlockReader:
         self.draft = Draft(tag, tag.start, tag.end, dialect=tag.dialect)
         return self.draft
 
-    def _glue_after(self, call: Draft) -> list[Tag]:
+    def glue_after(self, call: Draft) -> list[Tag]:
         count = 0
         while count < len(self.glue) and self.glue[-1 - count].start >= call.end:
             count += 1
@@ -164,6 +166,9 @@ class BlockReader:
             raise Refusal(Reason.MALFORMED, "a tag can't be read", tag)
         if self._closes_call(tag, draft):
             self._end_call(draft, tag)
+        elif draft.has_body and tag.word == draft.first.word and self._has_body_after(tag):
+            self._end_at_next_call(draft)
+            self.glue.append(tag)
         elif tag.role is Role.END or (tag.role is Role.WRAPPER and tag.is_opener):
             self._end_without_closer(draft)
             self.glue.append(tag)
@@ -173,9 +178,10 @@ class BlockReader:
 
     def _read_outer_glue(self, tag: Tag) -> None:
         last = self.glue[-1] if self.glue else None
-        is_empty_call = last and last.role is Role.CALL and last.is_opener and tag.role is Role.CALL and tag.has_slash
-        if is_empty_call and self.calls:
+        follows_opener = last is not None and last.is_opener and last.role is Role.CALL
+        if follows_opener and tag.has_slash and tag.role in (Role.CALL, Role.VALUE):
             raise Refusal(Reason.NO_NAME, "a call names no tool", tag)
+        self._has_spare_closer |= tag.has_slash and tag.role is not Role.WRAPPER
         self.glue.append(tag)
 
     def _closes_call(self, tag: Tag, draft: Draft) -> bool:
@@ -206,17 +212,22 @@ class BlockReader:
             return True
         if not holder.is_opener or holder.end != self.end:
             return False
-        named = _NAME_BEFORE_BODY.match(self._text, position)
-        if named and self._evidence.offers(named[1]):
+        named = _BARE_NAME.match(self._text, position)
+        if named and self._evidence.offers(named[1]) and (named["body"] is not None or holder.role is Role.CALL):
             self.draft = draft = Draft(holder, position, named.end())
             draft.take_name(named[1], holder)
-            return self._read_body_of(draft, named.end(), holder)
+            self.end = named.end()
+            return True
         if _BODY_START.match(self._text, position):
             self._read_envelopes(position, holder)
             return True
-        if not (holder.role is Role.WRAPPER and holder.is_whole and holder.is_regular):
+        is_wrapper = holder.role is Role.WRAPPER and holder.is_whole and holder.is_regular
+        if not (is_wrapper and holder.is_marked) or self._text[position] == "<":
             raise Refusal(Reason.MALFORMED, "a tag with text after it opens no call", holder)
         return False
+
+    def _has_body_after(self, tag: Tag) -> bool:
+        return _BODY_START.match(self._text, skip_space(self._text, tag.end)) is not None
 
     def _has_body_at(self, position: int, draft: Draft) -> bool:
         if draft.dialect.read_body is not DSML.read_body:
@@ -244,23 +255,25 @@ class BlockReader:
     def _read_envelopes(self, position: int, holder: Tag) -> None:
         """JSON that holds a name and arguments, or a list of such. The calls of a list share its text."""
         self._refuse_lost_call(holder)
-        self.draft = Draft(holder, position, position)
+        # Only Hermes writes calls so, and it shares its tags with others.
+        hermes = [each for each in self._evidence.dialects if each.name == "hermes"]
+        dialect = hermes[0] if hermes and holder.dialect is not DSML else DSML
+        self.draft = Draft(holder, position, position, dialect=dialect)
         body = self._body_at(position, self.draft, holder)
         if isinstance(body, dict) and isinstance(body.get("tool_uses"), list):
             body = body["tool_uses"]
-        # Only Hermes writes calls so, and it shares its tags with others.
-        dialect = next((each for each in self._evidence.dialects if each.name == "hermes"), DSML)
         for number, members in enumerate(body if isinstance(body, list) else [body]):
             if not (call := call_in(members)):
                 raise Refusal(Reason.BAD_ARGUMENTS, "the JSON is not a name and its arguments", holder)
+            if dialect is not DSML and members.keys() - {"name", "id", "type", *GROUPS}:
+                raise Refusal(Reason.BAD_ARGUMENTS, "the JSON has more than a name and its arguments", holder)
             if number:
                 self._end_call(self.draft, None, is_listed=True)
             self.draft = draft = Draft(holder, self.end if number else position, self.end, name=call[0], has_body=True)
             draft.arguments = {argument.key: argument for argument in raw_arguments(call[1])}
+            draft.dialect = dialect
             if holder.dialect is DSML:
                 draft.noted[Recovery.NAME_IN_BODY] = holder
-            else:
-                draft.dialect = dialect
             if not self._evidence.offers(draft.name) and draft.dialect is DSML:
                 raise Refusal(Reason.NO_NAME, "the JSON names no offered tool", holder)
 
@@ -270,7 +283,8 @@ class BlockReader:
         value = self._values.read(holder, "cmd" if holder.word == NAMELESS_COMMAND else None)
         closer = value.ender
         lost_its_opener = closer.role is Role.VALUE and holder.role is not Role.VALUE
-        if lost_its_opener or value.holds_markup or not closer.is_closer or RESIDUE.search(value.text):
+        has_debris = value.holds_markup or RESIDUE.search(value.text) or _END_OF_TAG.search(value.text)
+        if lost_its_opener or has_debris or not closer.is_closer:
             raise Refusal(Reason.MALFORMED, "the call holds text that may be a damaged tag", holder)
         draft.add_value(value, self._values, self._evidence)
         # The closer of the tag that named the tool closes the call too.
@@ -304,7 +318,9 @@ class BlockReader:
         self.draft = None
 
     def _guess_name(self, draft: Draft) -> None:
-        if self._may_guess_name and not self.calls and draft.first.marker:
+        first = draft.first
+        has_sure_start = first.marker and first.lead and first.role is Role.VALUE
+        if self._may_guess_name and not self.calls and has_sure_start:
             draft.name = self._evidence.only_tool_for(list(draft.arguments.values()))
             draft.noted[Recovery.NAME_FROM_KEYS] = draft.first
         if not draft.name:

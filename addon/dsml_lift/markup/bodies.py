@@ -10,6 +10,7 @@ _FENCE_AFTER = re.compile(r"\s*+```")
 _GEMMA_PART = re.compile(
     r"""\s*+(?:
         <\|"\|> (?P<raw>(?:(?!<\|"|"\|>).)*+) <\|"\|>   # A part of the token inside a string is a damaged one.
+      | '(?P<single>[^'\\]*+)'
       | (?P<key>[\w.-]++) \s*+ [:=]
       | (?P<json>"(?:[^"\\]|\\.)*+" | [-+.\w]++ | [,:])
       | (?P<opens>[{\[(])
@@ -34,6 +35,8 @@ def read_gemma(text: str, start: int) -> tuple[Any, int]:
         position = part.end()
         if part["raw"] is not None:
             parts.append(write_value(part["raw"]))
+        elif part["single"] is not None:
+            parts.append(write_value(part["single"]))
         elif part["key"]:
             parts.append(write_value(part["key"]) + ":")
         elif part["json"]:

@@ -10,7 +10,6 @@ class Channel:
     alarms = ""
 
     def __init__(self) -> None:
-        self.length = 0
         # Everything before this offset may be sent.
         self.cleared = 0
         # What goes out in place of all that was held, if that differs.
@@ -18,7 +17,12 @@ class Channel:
         self._buffer = StringIO()
 
     def feed(self, text: str) -> None:
-        self.cleared = self.length = self.length + self._buffer.write(text)
+        self._buffer.write(text)
+        self.cleared = self._buffer.tell()
+
+    @property
+    def length(self) -> int:
+        return self._buffer.tell()
 
     @property
     def is_clear(self) -> bool:
@@ -26,9 +30,10 @@ class Channel:
 
     def read(self, start: int = 0, end: int | None = None) -> str:
         """A stretch as it arrived."""
+        length = self.length
         self._buffer.seek(start)
         text = self._buffer.read(None if end is None else end - start)
-        self._buffer.seek(self.length)
+        self._buffer.seek(length)
         return text
 
     def replace_held(self, whole: str) -> None:

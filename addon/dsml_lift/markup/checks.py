@@ -10,6 +10,8 @@ from dsml_lift.markup.values import Value
 from dsml_lift.recoveries import Reason
 
 _OFFICIAL_KEY = re.compile(r' ?parameter name="[^"]+" string="(?:true|false)">')
+_PLAIN_CALL = re.compile(r'<function=|<invoke name="')
+_PLAIN_KEY = re.compile(r'<parameter(?:=| name=")([\w.:-]++)"?>')
 _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
 _OFFICIAL_NAME = re.compile(r' ?invoke name="[^"]+">')
 
@@ -18,12 +20,19 @@ def confirm(draft: Draft, evidence: Evidence, cut_off: bool) -> None:
     """Raises Refusal."""
     if cut_off and not _has_proper_closers(draft):
         raise Refusal(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", draft.first)
-    _refuse_two_ends(draft)
+    if evidence.keys_of(draft.name) or not draft.is_blank:
+        _refuse_spare_value_tags(draft)
+    if draft.dialect.name != DSML.name and not evidence.trusts_unmarked:
+        _refuse_tags_of_dsml(draft)
     _refuse_swallowed_key(draft, evidence)
     if evidence.offers_any and _needs_an_offer(draft) and not evidence.offers(draft.name):
         reason = Reason.MALFORMED if draft.dialect.name == DSML.name else Reason.UNOFFERED
         raise Refusal(reason, f"{draft.name}: the request does not offer it", draft.first)
-    if not _is_official(draft) and not evidence.fits(draft.name, list(draft.arguments.values())):
+    if _is_official(draft):
+        return
+    if draft.is_blank and evidence.keys_of(draft.name) and not _has_proper_closers(draft):
+        raise Refusal(Reason.AMBIGUOUS, f"{draft.name}: its parameters may be lost with its closer", draft.first)
+    if not evidence.fits(draft.name, list(draft.arguments.values())):
         raise Refusal(Reason.AMBIGUOUS, f"{draft.name}: it needed a repair and does not fit its schema", draft.first)
 
 
@@ -46,24 +55,37 @@ def _has_proper_closer(value: Value) -> bool:
     return value.is_closed and is_alike and closer.is_marked >= value.opener.is_marked
 
 
-def _refuse_two_ends(draft: Draft) -> None:
-    """A spare closer of a value is harmless, unless an earlier value may go on to it."""
-    spare = [tag for tag in draft.inner_glue + draft.last_glue if tag.role is Role.VALUE and tag.is_closer]
-    if not (spare and draft.values):
-        return
-    is_all_marked = all(tag.is_marked for tag in spare)
-    if is_all_marked and all(value.is_closed and _has_sure_closer(value) for value in draft.values):
-        return
-    raise Refusal(Reason.AMBIGUOUS, "a value has two possible ends", spare[0])
+def _refuse_spare_value_tags(draft: Draft) -> None:
+    """A value's closer may come again. Any other tag of a value that holds nothing shows that one is lost."""
+    for tag in draft.inner_glue + draft.last_glue:
+        if tag.role is not Role.VALUE or tag.name or draft.has_body:
+            continue
+        if not (tag.has_slash and draft.values and draft.values[0].opener.start < tag.start):
+            raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its key and its value", tag)
+        if draft.dialect.nests_values and tag.word not in draft.arguments:
+            raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its start", tag)
+        if not (tag.is_marked and all(map(_has_sure_closer, draft.values))):
+            raise Refusal(Reason.AMBIGUOUS, "a value has two possible ends", tag)
 
 
 def _has_sure_closer(value: Value) -> bool:
     """A plain closer before a spare marked one may be data, unless a marked key shows that the value had ended."""
-    return value.ender.is_marked or value.opener.is_marked
+    return value.is_closed and (value.ender.is_marked or value.opener.is_marked)
+
+
+def _refuse_tags_of_dsml(draft: Draft) -> None:
+    """Only DeepSeek mixes its own forms with another model's. From any other model, they are a part of a value."""
+    for value in draft.values:
+        if value.opener.marker or value.opener.is_bare or value.ender.marker:
+            raise Refusal(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
 
 
 def _refuse_swallowed_key(draft: Draft, evidence: Evidence) -> None:
     """If the tags between two values are lost or spelled like data, the first takes in the second."""
+    for value in (each for each in draft.values if not each.opener.is_marked):
+        before_any_call = _PLAIN_CALL.split(value.text, maxsplit=1)[0]
+        if any(evidence.declares(None, key) for key in _PLAIN_KEY.findall(before_any_call)):
+            raise Refusal(Reason.AMBIGUOUS, "a value may hold a parameter of this call or the next", value.opener)
     absent = evidence.keys_of(draft.name) - draft.arguments.keys()
     marked = {value.key for value in draft.values if value.opener.is_marked and value.ender.is_marked}
     for argument in draft.arguments.values():
@@ -95,6 +117,8 @@ def _is_official(draft: Draft) -> bool:
     if draft.dialect.is_common_xml or draft.inner_glue or draft.last_glue or draft.noted:
         return False
     if not (draft.closer and draft.closer.is_closer):
+        return False
+    if draft.opener and (draft.closer.word, draft.closer.is_marked) != (draft.opener.word, draft.opener.is_marked):
         return False
     if draft.dialect is not DSML:
         return all(value.has_own_closer and value.opener.dialect is not DSML for value in draft.values)

@@ -45,8 +45,6 @@ class Dialect:
     residue: str = ""
     # Its tags are special tokens, which a model does not write as data.
     is_marked: bool = False
-    # The words of the unmarked tags that can end a value.
-    words: tuple[str, ...] = ("parameter", "invoke", "function")
     # Its tags are common XML, so even a call with no damage must fit its schema.
     is_common_xml: bool = False
     # One line break at each end of a value is layout.
@@ -98,11 +96,11 @@ _OPT_IN = (
         models="glm",
         rows=(
             *_pair(rf"<tool_call>\s*{_NAME}(?=\s*<)", "</tool_call>", CALL, "tool_call"),
-            *_pair(rf"<arg_key> *{_NAME} *</arg_key>\s*<arg_value>", "</arg_value>", VALUE, "arg_value"),
+            *_pair(rf"<arg_key> *{_NAME} *(?:</arg_key>\s*)+<arg_value>", "</arg_value>", VALUE, "arg_value"),
         ),
-        trace="</?arg_(?:key|value)>?",
+        trace="</?arg_(?:key|value)>?|<tool_call>",
         residue=r"(?:tool|call)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:tool|call|arg_)",
-        words=("arg_value", "tool_call", ""),
+        is_marked=True,
     ),
     Dialect(
         "qwen",
@@ -119,7 +117,7 @@ _OPT_IN = (
         "hermes",
         models="hermes|qwen|qwq",
         rows=_TOOL_CALL,
-        residue=r'"{tool}",\s*"arguments"|[<>]\s*\{"name": ?"{tool}"',
+        residue=r'name\W{1,5}{tool}",\s*"arguments"|(?:[<>]|call)\S{0,16}\s*\{"name": ?"{tool}"',
     ),
     Dialect(
         "minimax",
@@ -150,12 +148,12 @@ _OPT_IN = (
         models="kimi|moonshot",
         rows=(
             *_pair(
-                r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[\w.-]+)(?::\d+)?\s*<\|tool_call_argument_begin\|>",
+                r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[\w.-]+):\d+\s*<\|tool_call_argument_begin\|>",
                 r"<\|tool_call_end\|>",
                 CALL,
                 "call",
             ),
-            *_pair(r"<\|tool_calls_section_begin\|>", r"<\|tool_calls_section_end\|>", WRAPPER, "calls"),
+            *_pair(r"<\|tool_calls?_section_begin\|>", r"<\|tool_calls?_section_end\|>", WRAPPER, "calls"),
         ),
         heads=("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>", "<|tool_call_argument_begin|>"),
         trace=r"<\|tool_call\w*\|?>?",
@@ -187,7 +185,10 @@ _OPT_IN = (
     Dialect(
         "gemma",
         models="gemma",
-        rows=_pair(rf"<\|tool_call>\s*call:{_NAME}", r"<tool_call\|>", CALL, "call"),
+        rows=(
+            *_pair(rf"<\|tool_call>\s*call:{_NAME}", r"<tool_call\|>", CALL, "call"),
+            Row(r"<turn\|>|<\|tool_response>", END, closes=True),
+        ),
         heads=("<|tool_call>", "<tool_call|>", '<|"|>'),
         trace=r'<\|tool_call>|<\|"\|>',
         residue=r"call:{tool}[{(]|{tool}\{\w*[:}]",

@@ -89,7 +89,7 @@ class Draft:
     def open_envelope(self, evidence: Evidence) -> None:
         """Where the arguments are a `name` and the true arguments, take those instead."""
         members = {key or "": argument.text for key, argument in self.arguments.items()}
-        if len(members) > 2 or not (inner := call_in(members)):
+        if len(members) != 2 or not (inner := call_in(members)):
             return
         name, arguments = inner
         is_generic = not self.name or (self.name in _ENVELOPES and not evidence.offers(self.name))
@@ -132,6 +132,6 @@ def _without_frame(value: Value) -> str:
     text = value.text
     framed = _FRAMED.fullmatch(text)
     has_last_break = text.rstrip(" \t").endswith("\n")
-    if bool(framed) != has_last_break:
+    if bool(framed) != has_last_break or (framed and text.count("\n") == 1):
         raise Refusal(Reason.AMBIGUOUS, f"the value of {value.key!r} has a line break at one end only", value.opener)
     return framed["text"] if framed else text

@@ -17,25 +17,22 @@ class Gate(Channel):
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         # It has met a tag, quoted or not.
         self.has_tag = False
-        self._is_holding = False
         self._is_open = False
         # Quoting matters only at a tag, so it catches up from here when one comes.
         self._quoted_to = 0
 
     def feed(self, text: str) -> None:
-        if self._is_holding:
-            self.length += self._buffer.write(text)
-            return
-        was_clear = self.cleared == self.length
-        self.length += self._buffer.write(text)
-        if self._is_open or (was_clear and not self._find_alarm(text)):
-            self.cleared = self.length
+        was_clear = self.cleared == self._buffer.tell()
+        written = self._buffer.write(text)
+        if was_clear and (self._is_open or not self._find_alarm(text)):
+            self.cleared += written
         else:
             self._scan()
 
     def open(self) -> None:
         """Hold nothing from now on."""
-        self._is_holding, self._is_open = False, True
+        vars(self).pop("feed", None)
+        self._is_open = True
         self.cleared = self.length
 
     def _scan(self) -> None:
@@ -49,7 +46,9 @@ class Gate(Channel):
                 self.cleared = offset + alarm.start()
                 return
             if not length:
-                self.cleared, self._is_holding = offset + alarm.start(), True
+                self.cleared = offset + alarm.start()
+                # All the rest is held, so it goes straight to the buffer: a long value comes in many small pieces.
+                vars(self)["feed"] = self._buffer.write
                 return
             position = alarm.start() + length
         self.cleared = self.length

@@ -25,9 +25,13 @@ RESIDUE = re.compile(
 # A server that misses the end of a turn lets the model make up the next message, or a tool's result.
 TURN_END = re.compile(
     r"""
-    (?P<token> <[｜|][ ]?(?i:user|assistant|observation|im_start|im_end|turn|tool[▁_](?:output|response)) )
-  | <[^<>\n]{0,16}?(?:(?:tool|function)[_ ]?(?:result|response|output)s?|results?|observation)\b[^<>\n]{0,80}>
+    (?P<token>
+        <[｜|][ ]?(?i:user|assistant|system|observation|begin▁of|im_start|im_end|turn|tool[▁_](?:output|response))
+      | \[e~\[ | \]~b\]
+    )
+  | <(?!/)[^<>\n]{0,16}?(?:(?:result|response|output)s?|observation)\b[^<>\n]{0,80}>
   | (?<![^\n])[\[*]{0,2}(?i:tool[ _](?:result|output|response)|observation|user|human)\b[^\n:\]]{0,24}[:\]]
+  | (?<![^\n])[\[*]{0,2}(?i:result|output)\**[:\]]
     """,
     re.VERBOSE,
 )
@@ -40,6 +44,13 @@ _BULLET = re.compile(r"\s*+(?:[-*+]|\d++[.)]) ++")
 
 class Undecided(Exception):
     """More text is needed."""
+
+
+def starts_next_turn(text: str, position: int, tag: Tag | None) -> bool:
+    """`tag` is the one at that position. An end token is still a part of the model's own turn."""
+    if tag and (tag.role is Role.END or tag.dialect is not DSML):
+        return False
+    return TURN_END.match(text, position) is not None
 
 
 class Prose:
@@ -93,7 +104,8 @@ class Prose:
             is_debris = not (tag.is_whole or tag.lead)
             return bool(_BULLET.fullmatch(before)) or (is_in_sentence and (tag.has_slash or is_debris))
         if not before.strip():
-            return tag.is_whole and bool(tag.word) and tag.role is not Role.VALUE and bool(SENTENCE_AFTER.match(after))
+            is_named = bool(tag.word) or tag.dialect is not DSML
+            return tag.is_whole and is_named and tag.role is not Role.VALUE and bool(SENTENCE_AFTER.match(after))
         if SENTENCE_AFTER.match(after):
             return is_in_sentence or tag.is_whole
         return is_in_sentence and tag.role is not Role.VALUE and not after[0].isascii()

@@ -68,7 +68,8 @@ class Quoting:
             self.in_lazy_value = self._line_is_lazy and not tag.has_slash
         self._line_has_tag |= quoted
         self.quoted_tags += quoted and is_ours
-        self.has_doubt |= self._line_is_lazy and is_ours and tag.has_slash and tag.role in (Role.CALL, Role.WRAPPER)
+        may_end_call = (tag.has_slash and tag.role in (Role.CALL, Role.WRAPPER)) or not tag.is_regular
+        self.has_doubt |= self._line_is_lazy and is_ours and may_end_call
         return quoted
 
     def _read(self, line: str) -> None:
@@ -82,7 +83,12 @@ class Quoting:
             self._fence_indent, self._line_starts_fence = len(fence[1]), True
             self._fence = fence[2] * (fence[2][0] == "~")
         if starts_line and (quoted := _QUOTED_LINE.match(line)):
-            self._line_is_quoted, self._line_is_lazy = True, bool(quoted["indent"]) and self._in_paragraph
+            self._line_is_quoted = True
+            if quoted["indent"]:
+                self._line_is_lazy = self._in_paragraph
+            else:
+                # With no space after it, the `>` may be what is left of a tag.
+                self._line_is_lazy = not line.startswith(" ", quoted.end())
         for mark in _INLINE.finditer(line):
             self._read_mark(mark)
 

@@ -5,21 +5,24 @@ block.py reads each block. This module judges what only the blocks and the prose
 
 import re
 from dataclasses import dataclass, field
+from itertools import groupby
 
-from dsml_lift.jsontext import read_value
+from dsml_lift.jsontext import INVALID, read_prefix
 from dsml_lift.markup.block import BlockReader
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.draft import Draft
+from dsml_lift.markup.extents import Extents
 from dsml_lift.markup.pieces import Block, Evidence, Framing, Piece, RawCall, Refusal, Unread, place_of
-from dsml_lift.markup.prose import RESIDUE, SENTENCE_AFTER, SENTENCE_BEFORE, TURN_END, Prose
-from dsml_lift.markup.repairs import repairs_around, repairs_in
-from dsml_lift.markup.tags import Tag, starts_line
+from dsml_lift.markup.prose import RESIDUE, SENTENCE_AFTER, SENTENCE_BEFORE, TURN_END, Prose, starts_next_turn
+from dsml_lift.markup.tags import MARKER, Tag, starts_line
 from dsml_lift.markup.values import Values
-from dsml_lift.recoveries import Reason
+from dsml_lift.recoveries import Reason, Recovery
 
 # How far from a block the rest of a damaged tag is looked for.
 _NEARBY = 512
-_BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+# It ends as a sentence does, and holds no part of a tag.
+_ANSWER = re.compile(r"[^<>]*[^<>\s][.!?。！？]")
+_JSON_START = re.compile(r'\s*+(?=[\[{][\s\[{\d,]*+")')
+_HALF_A_TAG = re.compile(r"\A[^<]*>\s*\Z|<[^<>\s]*\Z")
 
 
 @dataclass
@@ -44,10 +47,19 @@ class Setting:
 
 
 def read(text: str, evidence: Evidence, setting: Setting = Setting()) -> Reading:
-    whole = (evidence.prefix + text).strip() if text.rstrip().endswith(("}", "]")) else ""
-    if whole.startswith(("{", "[")) and isinstance(read_value(whole), dict | list):
+    if _is_one_json_value(evidence.prefix + text, setting.cut_off):
         return Reading()
     return _Reader(text, evidence, setting).read()
+
+
+def _is_one_json_value(text: str, cut_off: bool) -> bool:
+    start = _JSON_START.match(text)
+    if not start:
+        return False
+    value, end = read_prefix(text, start.end())
+    if value is INVALID:
+        return cut_off
+    return not text[end:].strip()
 
 
 class _Reader:
@@ -56,11 +68,12 @@ class _Reader:
         self._prose = Prose(evidence)
         self._tags = self._prose.tags
         self._values = Values(text, self._tags, setting.cut_off, evidence.max_nesting)
+        self._extents = Extents(text, self._tags, setting.cut_off, setting.sent)
         self._reading = Reading()
         self._signs = _signs(evidence)
         # How far the quoting has read, and where the prose since the last block starts.
         self._position = self._prose_start = 0
-        self._has_call = self._has_lost_call = self._has_markup = self._is_in_wrapper = False
+        self._has_call = self._has_lost_call = self._has_markup = self._is_in_wrapper = self._has_other_dialect = False
         # The blocks before this one hold no call that could still be refused.
         self._refused_up_to = 0
 
@@ -76,10 +89,24 @@ class _Reader:
                 resume = self._read_block(head.start())
         self._pass_prose(len(text))
         self._note_quotes()
+        self._refuse_by_whole_turn()
         return self._reading
 
+    def _refuse_by_whole_turn(self) -> None:
+        pieces = [piece for block in self._reading.blocks for piece in block]
+        calls = [piece for piece in pieces if isinstance(piece, RawCall)]
+        wrappers = [piece.opens for piece in pieces if isinstance(piece, Framing) and not piece.is_end_token]
+        is_balanced = wrappers.count(True) == wrappers.count(False)
+        is_other_models = self._has_other_dialect and self._has_lost_call and not self._evidence.trusts_unmarked
+        if is_other_models and any(call.dialect == DSML.name and MARKER in call.markup for call in calls):
+            self._refuse_calls("DSML may be a value of another model's call")
+        for _, same in groupby(calls, key=lambda call: (call.name, call.arguments)):
+            repairs = [call.recoveries - {Recovery.MARKER_VARIANT, Recovery.MARKUP_IN_VALUE} for call in same]
+            if len(repairs) == 2 and (any(repairs) or not is_balanced):
+                self._refuse_calls("a damaged call came twice, and may have been meant once")
+
     def _passed_length(self, start: int) -> int:
-        if self._has_call and TURN_END.match(self._text, start):
+        if self._has_call and starts_next_turn(self._text, start, self._tags.at(self._text, start)):
             return 1
         return self._prose.passed_length(self._text, start, is_complete=True)
 
@@ -104,7 +131,7 @@ class _Reader:
                 detail = "a call has lost its tags"
                 self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, detail, place, dialect))
             self._has_lost_call = True
-        elif self._has_call or (sign["token"] and self._text[: sign.start()].strip()):
+        elif self._has_call or self._setting.beside_native or (sign["token"] and self._text[: sign.start()].strip()):
             self._end_turn(sign.start())
 
     def _end_turn(self, position: int) -> None:
@@ -123,7 +150,7 @@ class _Reader:
             refusal = raised
         if not (reader.seen or refusal):
             return start + 1
-        block = self._pieces(reader, refusal, start)
+        block = self._extents.pieces(reader, refusal, start)
         if block[-1].end > self._setting.sent:
             self._reading.blocks.append(self._judged(block, reader))
         else:
@@ -141,6 +168,8 @@ class _Reader:
             raise Refusal(Reason.MALFORMED, "a call's start has already gone out as text", first)
         if self._prose.quoting.in_lazy_value:
             raise Refusal(Reason.AMBIGUOUS, "the call may be part of a value that began in a quote", first)
+        if self._has_call and first.is_opener and _HALF_A_TAG.search(before):
+            raise Refusal(Reason.MALFORMED, "the rest of a tag stands between two calls", first)
         if first.role is Role.END or (first.role is Role.WRAPPER and first.is_opener):
             return
         if RESIDUE.search(before):
@@ -158,58 +187,6 @@ class _Reader:
         if not is_closed and RESIDUE.search(rest.partition("\n")[0]):
             raise Refusal(Reason.MALFORMED, "text stands where a tag should", last)
 
-    def _pieces(self, reader: BlockReader, refusal: Refusal | None, start: int) -> Block:
-        pieces: Block = [self._call(draft, reader.glue) for draft in reader.calls]
-        if refusal:
-            start = max([start, *(draft.end for draft in reader.calls)])
-            if reader.calls or reader.draft:
-                start = reader.draft.start if reader.draft else max(start, min(refusal.tag.start, reader.end))
-            pieces.append(self._refused(start, refusal, reader))
-        for tag in reader.glue:
-            if not refusal or tag.end <= start:
-                pieces.append(Framing(tag.start, tag.end, opens=not tag.has_slash, is_end_token=tag.role is Role.END))
-        pieces.sort(key=lambda piece: piece.start)
-        rest = self._text[pieces[-1].end : pieces[-1].end + _NEARBY].lstrip()
-        if self._setting.cut_off and not refusal and self._tags.partial_head.match(rest):
-            pieces.append(Framing(pieces[-1].end, len(self._text), opens=False))
-        return pieces
-
-    def _call(self, draft: Draft, glue: list[Tag]) -> RawCall:
-        text = self._text
-        call = RawCall(draft.start, draft.end, draft.name, list(draft.arguments.values()), dialect=draft.dialect.name)
-        call.markup, call.place = text[draft.start : draft.end], place_of(text, draft.first.start, draft.first.end)
-        # A loop can leave thousands of tags, and the first few have every kind of repair.
-        for name, tag in (*repairs_in(draft), *repairs_around(glue[:8] + glue[8:][-8:], draft, self._setting.cut_off)):
-            if name not in call.repaired:
-                call.repaired[name] = place_of(text, tag.start, tag.end)
-        call.recoveries = set(call.repaired)
-        return call
-
-    def _refused(self, start: int, refusal: Refusal, reader: BlockReader) -> Unread:
-        """It reaches on through the tags that follow, up to the first text that must be prose."""
-        text, last = self._text, refusal.tag
-        for tag in self._tags.all(text, last.end, with_plain=not last.is_marked):
-            if not (tag.is_marked or tag.role is not Role.OTHER):
-                continue
-            gap = text[last.end : tag.start]
-            is_value = not last.is_closer and last.role is not Role.WRAPPER and tag.has_slash
-            ends_block = last.has_slash and last.role is Role.WRAPPER
-            if gap.strip() and not is_value and (ends_block or _BLANK_LINE.search(gap)):
-                break
-            last = tag
-        end = max(last.end, reader.end)
-        is_open = not (last.is_closer and last.role is not Role.VALUE)
-        if is_open:
-            blank_line = _BLANK_LINE.search(text, end)
-            end = blank_line.start() if blank_line else len(text)
-        dialect = next((tag.dialect for tag in (*reader.seen, refusal.tag) if tag.dialect is not DSML), DSML)
-        if reader.draft and reader.draft.dialect is not DSML:
-            dialect = reader.draft.dialect
-        place = place_of(text, refusal.tag.start, refusal.tag.end)
-        unread = Unread(max(start, self._setting.sent), max(end, self._setting.sent), refusal.reason, refusal.detail)
-        unread.place, unread.dialect, unread.may_run_on = place, dialect.name, is_open and last.role is Role.VALUE
-        return unread
-
     def _judged(self, block: Block, reader: BlockReader) -> Block:
         start, end = block[0].start, block[-1].end
         tags = reader.seen or [tag for tag in [self._tags.at(self._text, start)] if tag]
@@ -220,8 +197,12 @@ class _Reader:
             self._has_lost_call |= any(isinstance(piece, Unread) and piece.may_run_on for piece in block)
             return [_mentioned(block, "XML with no marker calls no offered tool")]
         self._doubt_earlier_calls(tags)
-        judged = [self._in_turn(piece, any(tag.is_marked for tag in tags[:_NEARBY])) for piece in block]
-        self._note_glued_closer(judged, tags)
+        self._note_lost_start(block, tags)
+        first_marker = next((tag.start for tag in tags if tag.is_marked), end)
+        judged = [self._in_turn(piece, has_marker=first_marker < piece.end) for piece in block]
+        self._has_other_dialect |= any(tag.dialect.name != DSML.name for tag in tags)
+        if any(tag.role is Role.VALUE and tag.dialect is not DSML for tag in reader.glue):
+            self._has_lost_call = True
         wrappers = [tag for tag in tags if tag.role is Role.WRAPPER]
         self._is_in_wrapper = bool(reader.calls and wrappers) and wrappers[-1].is_opener
         self._has_markup |= any(tag.is_opener for tag in tags)
@@ -244,7 +225,7 @@ class _Reader:
             return piece
         if not (has_marker or self._evidence.offers(piece.name)):
             return _unread(piece, Reason.MENTIONED, "XML with no marker calls no offered tool")
-        if self._has_lost_call:
+        if self._has_lost_call or self._prose.quoting.has_doubt:
             return _unread(piece, Reason.AFTER_LOST, f"{piece.name}: it follows a call that was lost")
         self._has_call = True
         return piece
@@ -261,18 +242,23 @@ class _Reader:
     def _counts(self, block: Block, tags: list[Tag], reader: BlockReader) -> bool:
         """With no marker, a block counts only if it is an enabled dialect's, or starts a line and calls a tool."""
         start, end, evidence = block[0].start, block[-1].end, self._evidence
+        if all(tag.word == "tool_call" and tag.has_slash and not tag.marker for tag in tags):
+            return not self._follows_answer(start)
         if any(tag.is_marked for tag in tags):
             return evidence.offers_any or all(tag.dialect.name == DSML.name for tag in tags)
         is_refused = isinstance(block[-1], Unread)
-        if is_refused and next(self._tags.all(self._text[start:end]), None):
-            return True
+        if is_refused:
+            tags_in_reach = self._tags.all(self._text[start:end], with_plain=True)
+            signs = self._signs.finditer(self._text, start, end)
+            if any(map(_shows_call, tags_in_reach)) or any(sign["end"] is None for sign in signs):
+                return True
         if any(tag.dialect is not DSML for tag in tags):
-            return is_refused or bool(reader.calls) or (tags[-1].is_opener and not self._text[end:].strip())
+            return any(map(_shows_call, tags))
         if not (evidence.trusts_unmarked and evidence.offers_any and starts_line(self._text, start)):
             return False
         drafts = [*reader.calls, *filter(None, [reader.draft])]
         if any(evidence.offers(draft.name) for draft in drafts):
-            return is_refused <= (tags[0].role is not Role.OTHER)
+            return tags[0].role is not Role.OTHER
         return is_refused and tags[0].role is Role.WRAPPER and len(tags) > 1
 
     def _doubt_earlier_calls(self, tags: list[Tag]) -> None:
@@ -282,22 +268,32 @@ class _Reader:
             return
         if not self._text[self._prose_start : first.start].strip():
             return
+        self._refuse_calls("a later closer may be the true end of a value")
+
+    def _refuse_calls(self, detail: str) -> None:
         blocks = self._reading.blocks
         for block in blocks[self._refused_up_to :]:
             for number, piece in enumerate(block):
                 if isinstance(piece, RawCall):
-                    block[number] = _unread(piece, Reason.AMBIGUOUS, "a later closer may be the true end of a value")
+                    block[number] = _unread(piece, Reason.AMBIGUOUS, detail)
         self._refused_up_to = len(blocks)
 
-    def _note_glued_closer(self, block: Block, tags: list[Tag]) -> None:
-        """Closers after an answer are stray. Where the first touches a word, that is a value that lost its start."""
+    def _note_lost_start(self, block: Block, tags: list[Tag]) -> None:
+        """Closers after an answer are stray. After any other text, they end a call that has lost its start."""
         first = tags[0] if tags else None
-        if not (first and first.is_closer and first.role is Role.VALUE and isinstance(block[0], Framing)):
+        if not (first and first.has_slash and isinstance(block[0], Framing)) or first.role is Role.END:
             return
-        if not re.fullmatch(r"[\s.!?。！]?", self._text[max(0, first.start - 1) : first.start]):
+        if first.word == "response" or all(tag.marker and tag.role not in (Role.VALUE, Role.CALL) for tag in tags):
+            return
+        if not self._follows_answer(first.start):
             place = place_of(self._text, first.start, first.end)
-            self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, "a value has lost its start", place))
+            detail = "a call has lost its start"
+            self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, detail, place, first.dialect.name))
             self._has_lost_call = True
+
+    def _follows_answer(self, position: int) -> bool:
+        before = self._text[max(self._prose_start, position - _NEARBY) : position].strip()
+        return not before or _ANSWER.fullmatch(before) is not None
 
     def _note_quotes(self) -> None:
         quoting, passed_over = self._prose.quoting, self._reading.passed_over
@@ -316,6 +312,13 @@ class _Reader:
         if last:
             unread.place, unread.dialect = place_of(end, last.start, last.end), last.dialect.name
         passed_over.append(unread)
+
+
+def _shows_call(tag: Tag) -> bool:
+    """Anybody's XML may have a parameter or an invoke's closer, but not this."""
+    if tag.is_marked:
+        return True
+    return tag.dialect is not DSML and (tag.word.endswith("tool_call") or (tag.role is Role.CALL and tag.is_opener))
 
 
 def _signs(evidence: Evidence) -> re.Pattern[str]:

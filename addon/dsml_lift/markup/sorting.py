@@ -14,6 +14,8 @@ COMMAND_KEYS = frozenset({"tool_command", "command", "cmd"})
 # It names no tool, and is a guess at `shell`.
 NAMELESS_COMMAND = "_command"
 _IS_GRAMMAR = re.compile(r"(?:invoke|parameter|name|string|true|false)+").fullmatch
+# All that follows the key must be there, or the value may be another key's.
+_DAMAGED_KEY = re.compile(rf'\s*+(?:(?:parameter name=")++(?={WORD}"))?({WORD})"?(?: string)?="(?:true|false)""?>')
 _HAS_ATTRIBUTE = re.compile(r"""["'“”=&]|name|string""")
 
 
@@ -67,26 +69,28 @@ def _by_name(tag: Tag, place: Position, evidence: Evidence) -> Sorted:
     name = tag.name
     if not (tag.is_marked or tag.role is not Role.OTHER):
         return Sorted(Kind.TEXT)
-    if not name:
+    if not name or (tag.role is Role.VALUE and tag.lead == "<<"):
         return Sorted(Kind.BROKEN)
     if tag.attributes.keys() & {"string", "value"}:
         return Sorted(Kind.KEY, name)
     if tag.role in (Role.CALL, Role.WRAPPER):
         return Sorted(Kind.TOOL, name)
     if _names_tool(name, place, evidence):
-        return Sorted(Kind.TOOL, name)
+        return Sorted(Kind.BROKEN) if place.is_in_call else Sorted(Kind.TOOL, name)
     if name in GROUPS and not place.holds_text and not evidence.declares(place.tool, name):
         return Sorted(Kind.GLUE)
     return Sorted(Kind.KEY, name)
 
 
 def _by_words(tag: Tag, place: Position, evidence: Evidence) -> Sorted:
-    """Its punctuation can't be trusted. Besides the grammar's words it must have one, a known tool or key."""
+    """Its punctuation can't be trusted. It must have one word besides the grammar's, a known tool or key."""
     words = [word for word in re.findall(WORD, tag.body) if not _IS_GRAMMAR(word)]
-    if len(words) == 1 and _names_tool(words[0], place, evidence):
+    may_name_tool = tag.role is not Role.VALUE or "invoke" in tag.body
+    if len(words) == 1 and may_name_tool and _names_tool(words[0], place, evidence):
         return Sorted(Kind.TOOL, words[0])
-    if len(words) == 1 and evidence.declares(place.tool, words[0]):
-        return Sorted(Kind.KEY, words[0])
+    key = _DAMAGED_KEY.fullmatch(tag.body)
+    if key and place.tool and evidence.declares(place.tool, key[1]):
+        return Sorted(Kind.KEY, key[1])
     # Inside a call, a damaged tag may have taken a value with it.
     if place.is_in_call or _HAS_ATTRIBUTE.search(tag.body) or not (tag.lead and tag.is_whole):
         return Sorted(Kind.BROKEN)

@@ -45,7 +45,12 @@ _REGULAR = re.compile(
 )
 # Qwen writes <function=NAME>, and other models imitate it.
 _KEYLESS_WORDS = ("function", "invoke", "parameter")
-_IRREGULAR = re.compile(r"[^<>`\r\n]{0,200}+>?")
+# Two words that have run together show that all between them is lost.
+_FUSED_WORDS = re.compile(r"[^\W_](?:parameter|invoke)|parameter(?!s?$)|invoke.|inv(?!o|$)|(?<!v)oke$")
+_IRREGULAR = re.compile(r"(?:(?!\]<)[^<>`\r\n]){0,200}+>?")
+# Every marked tag has one of these within its first _REACH characters.
+_CORES, _REACH, _STRETCH = (*BARS, "DSML", "minimax"), 64, 4096
+_CORE = re.compile("|".join(map(re.escape, _CORES)))
 _SPACE = re.compile(r"\s*+")
 _MARKED_HEAD = re.compile(_MARKED, re.VERBOSE)
 _PLAIN_HEAD = re.compile(_PLAIN_LEAD)
@@ -100,6 +105,7 @@ class Tags:
 
     def __init__(self, others: tuple[Dialect, ...]) -> None:
         dialects = (*others, V3)
+        self._is_dsml_only = not others
         rows = [(re.compile(row.pattern), row, each) for each in dialects for row in each.rows]
         traces = [(re.compile(each.trace), None, each) for each in dialects if each.trace]
         self._rows: list[tuple[re.Pattern[str], Row | None, Dialect]] = [*rows, *traces]
@@ -116,6 +122,7 @@ class Tags:
         self.partial_head = re.compile(
             rf"""(?:
                 <?<[ ]?/{{0,2}} {_SIDE} /? [A-Za-z_▁:]{{0,32}}+ [ ]?[{BARS}]{{0,2}}(?<![a-z][ ])
+              | <[ ]?/?[{BARS} ]{{0,4}} (?i:dsml) [{BARS}:_ -]{{0,4}} \w{{0,32}}+
               | ｜{{1,4}}\w{{0,5}}+
               | (?<![^\n])<{WORD}
               | {"|".join(dict.fromkeys(beginnings))}
@@ -139,7 +146,8 @@ class Tags:
 
     def all(self, text: str, position: int = 0, with_plain: bool = False) -> Iterator[Tag]:
         finder = self._any if with_plain else self._marked
-        while found := finder.search(text, position):
+        may_skip = self._is_dsml_only and not with_plain
+        while found := finder.search(text, _near_marker(text, position) if may_skip else position):
             tag = self.at(text, found.start())
             position = tag.end if tag else found.end()
             if tag:
@@ -160,6 +168,18 @@ def starts_line(text: str, position: int) -> bool:
     while position and text[position - 1] in " \t":
         position -= 1
     return position == 0 or text[position - 1] in "\r\n"
+
+
+def _near_marker(text: str, position: int) -> int:
+    """Skips what can hold no marked tag. `in` is many times faster than a pattern."""
+    if _CORE.search(text, position, position + _REACH):
+        return position
+    while position < len(text):
+        stretch = text[position : position + _STRETCH + _REACH]
+        if any(core in stretch for core in _CORES):
+            break
+        position += _STRETCH
+    return position
 
 
 def _finder(patterns: list[re.Pattern[str]]) -> re.Pattern[str]:
@@ -193,11 +213,15 @@ def _regular_tag(head: re.Match[str], lead: str, marker: str) -> Tag | None:
     if len(attributes) < len(pairs) or (pairs and marker and "name" not in attributes):
         return None
     is_keyless = bool(pairs) and not pairs[0][0]
-    if ">" in attributes.get("name", "") or (is_keyless and (len(pairs) > 1 or word not in _KEYLESS_WORDS)):
+    if is_keyless and (len(pairs) > 1 or word not in _KEYLESS_WORDS):
+        return None
+    if re.search("[>｜]", attributes.get("name", "")):
         return None
     if not is_empty and attributes.get("string", "true").lower() not in ("true", "false"):
         return None
-    if not (marker or (is_whole and word)):
+    if not (marker or (is_whole and word and body[0].lstrip(" ").startswith(word))):
+        return None
+    if marker and _FUSED_WORDS.search(word):
         return None
     return Tag(
         head.start(),
@@ -218,6 +242,7 @@ def _regular_tag(head: re.Match[str], lead: str, marker: str) -> Tag | None:
 def _row_tag(found: re.Match[str], row: Row | None, dialect: Dialect) -> Tag:
     tag = Tag(found.start(), found.end(), found[0], lead="<", dialect=dialect)
     if not row:
+        tag.is_whole = found[0].endswith(">")
         return tag
     groups = found.groupdict()
     tag.word, tag.role, tag.has_slash = row.word or groups.get("name", ""), row.role, row.closes

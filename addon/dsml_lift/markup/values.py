@@ -19,8 +19,16 @@ _QUOTE_MARK = re.compile(r"""\\.|(?P<mark>["`]|(?<!\w\w)')""")
 _QUOTE = re.compile(r"""(.)(?:(?!\1)(?:(?<=\w)="[\w.:-]*+"(?=[ />])|\\.|.))*+(?:(?P<closed>\1)|\Z)""")
 _SURE_END_OF_OPENER = re.compile(r"""(?<![a-z])(?:true|false)\\?["”]{1,2}>\Z""")
 _SPACE_BEFORE_BRACKET = re.compile(r"[\s|]>\Z")
-_REST_OF_OPENER = re.compile(r"""\n?[^<>\n]{0,60}?(?:string|name=|true|false|rue"|alse")[^<>\n]{0,24}>|[\s"=]*+>""")
+_REST_OF_OPENER = re.compile(
+    r"""
+    \n?[^<>\n]{0,60}? (?:string|name=|true|false|rue"|alse") [^<>\n]{0,24}>
+  | [\s"=]*+>
+  | \n?="[^<>\s]*>
+    """,
+    re.VERBOSE,
+)
 _REST_OF_CLOSER = re.compile(r"param|meter|DSML|[｜▁]|</arg|_value|<\||\|>|\[>|<[^<>\s]{0,24}\s?\Z|</\s?\S*\Z(?<!>)")
+_END_OF_TAG = re.compile(r'>\Z|[A-Za-z"]>[\w.:-]*\Z')
 _LAST_CLOSER = re.compile(r"</([\w:-]++)>\Z")
 _PLAIN_MARKER = re.compile(f"(?:[{BARS}]+DSML)+[{BARS}]+")
 # In a text that is written to a file or compared with one, the last line break matters.
@@ -73,6 +81,8 @@ class Values:
             return value.text
         children, position = [], value.opener.end
         while (tag := self._tags.after(self._text, position)) and tag.start < value.ender.start:
+            if tag.role is not Role.VALUE:
+                break
             child = self.read(tag, tag.name)
             if not child.has_own_closer:
                 break
@@ -96,6 +106,9 @@ class Values:
             elif tag.is_closer and tag.is_marked and self._goes_on_as_markup(tag, read_to):
                 # A call on one line looks the same, if two of its values each have a lone quote mark.
                 yield replace(tag, is_regular=False)
+            elif tag.name and not tag.lead:
+                # Nobody quotes a tag without its bracket.
+                yield replace(tag, is_regular=False)
 
     def _past_quotes(self, position: int, end: int) -> int:
         """Where the last quote that opens before `end` closes. It is not past `end` if none is open there."""
@@ -111,7 +124,9 @@ class Values:
 
     def _cut(self, opener: Tag, key: str | None, with_plain: bool) -> Value | None:
         depth, first_inside = 0, None
-        for tag in self.outside_quotes(opener.end, with_plain):
+        # Another model's special tokens are never data, whatever quote marks stand around them.
+        is_token = opener.dialect.is_marked
+        for tag in self._tags.all(self._text, opener.end) if is_token else self.outside_quotes(opener.end, with_plain):
             if not _matters(tag, opener):
                 continue
             if depth == 0 and not _nests(tag):
@@ -142,6 +157,8 @@ class Values:
             return True
         if tag.role not in (Role.VALUE, Role.OTHER):
             return False
+        if opener.dialect.nests_values:
+            raise Refusal(Reason.AMBIGUOUS, "a value ends in the closer of another", tag)
         return tag.has_slash or self._tags.after(self._text, tag.end) is not None
 
     def _doubt_at_start(self, value: Value) -> str:
@@ -152,11 +169,13 @@ class Values:
             return "may start inside its tag"
         if not (opener.is_regular or _SURE_END_OF_OPENER.search(opener.body)):
             return "may start inside its tag"
-        if opener.body.endswith('"">') and value.text.count('"') % 2:
-            return "may have lost a quote mark to its tag"
+        if opener.body.endswith('"">') and (value.text.count('"') % 2 or value.text.startswith(" ")):
+            return "may have a character too many or too few at its start"
         return "may start with the rest of its tag" if _REST_OF_OPENER.match(value.text) else ""
 
     def _doubt_at_end(self, value: Value) -> str:
+        if not value.ender.is_whole and (not value.ender.word or self._text.startswith("<", value.ender.end)):
+            return "ends at a tag that has lost its own end"
         if value.has_own_closer and not value.ender.marker.startswith("D"):
             return ""
         text, ender = value.text, value.ender
@@ -218,13 +237,15 @@ def _start_alike(tag: Tag, opener: Tag) -> bool:
 
 def _matters(tag: Tag, opener: Tag) -> bool:
     """Whether the tag can be structure inside this value. Another dialect's is data."""
-    if tag.marker or tag.role is Role.END:
+    if tag.role is Role.END:
         return True
-    if tag.is_marked:
-        return tag.dialect in (opener.dialect, V3)
     if opener.dialect.is_marked:
-        return False
-    return tag.word == opener.word or tag.word in opener.dialect.words
+        return tag.dialect is opener.dialect
+    if tag.marker:
+        return opener.dialect is DSML or bool(tag.lead)
+    if tag.is_marked:
+        return tag.dialect is V3
+    return tag.word in (opener.word, "parameter", "invoke", "function")
 
 
 def _nests(tag: Tag) -> bool:
@@ -245,7 +266,7 @@ def _doubt_with_no_closer(value: Value) -> str:
         return "is blank and has no closer"
     if ender.role is Role.END or (ender.role is Role.CALL and not ender.is_closer):
         return "may go on past this tag"
-    if line.endswith(">") and not _ends_in_element(line):
+    if _END_OF_TAG.search(line[-_TAIL:]) and not _ends_in_element(line):
         return "may end in the rest of its closer"
     ends_in_break = "\n" in text[len(line) :]
     if ends_in_break and not value.opener.dialect.frames_values:

@@ -101,7 +101,7 @@ class NativeCall(Channel):
             self.cleared = -1  # Not even the event that opens it may go.
 
     def feed(self, text: str) -> None:
-        self.length += self._buffer.write(text)
+        self._buffer.write(text)
         if not self._is_held:
             self.cleared = self.length
 
