@@ -121,11 +121,9 @@ def test_a_call_may_go_on_in_dsml():
         ("qwen", "<tool_call> <function=bash> <parameter=command>ls</parameter> </function> </tool_call>"),
         ("qwen", "<tool_call>\n    <function=bash>\n\n    <parameter=command>\nls\n    </parameter></function>"),
         ("qwen", "<function=bash>\r\n<parameter=command>\r\nls\r\n</parameter>\r\n</function>\r\n"),
-        ("qwen", "<function=bash>\n<parameter=command>ls\n</parameter>\n</function>"),
         ("hermes", '<tool_call>{"arguments":{"command":"ls"},"name":"bash"}</tool_call>'),
         ("hermes", '<tool_call>\n\n{\n    "name": "bash",\n    "arguments": {\n"command": "ls"}\n}\n</tool_call>\n'),
         ("glm", "<tool_call>bash\n<arg_key>command</arg_key>\n<arg_value>ls</arg_value>\n</tool_call>"),
-        ("glm", "<tool_call> bash <arg_key> command </arg_key> <arg_value>ls</arg_value> </tool_call>"),
         ("minimax", '<invoke name="bash"><parameter name="command">ls</parameter></invoke>'),
         ("minimax", '<invoke name="bash">\n  <parameter name="command">ls</parameter>\n</invoke></minimax:tool_call>'),
         ("kimi", '<|tool_call_begin|>functions.bash:7<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>'),
@@ -185,6 +183,18 @@ def test_the_schema_types_the_values(tagged):
     written = {"text": " true\n", "count": "7", "flag": "True", "items": '["a"]', "code": "007", "since": "None"}
     seen, _ = tagged.run(tagged.write({"name": "set", "arguments": written}), tools=[offered])
     assert seen.calls[0]["arguments"] == written | {"count": 7, "flag": True, "items": ["a"], "since": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("qwen", "<function=bash>\n<parameter=command>ls\n</parameter>\n</function>"),
+        ("glm", "<tool_call> bash <arg_key> command </arg_key> <arg_value>ls</arg_value> </tool_call>"),
+    ],
+)
+def test_white_space_that_may_be_damage_or_a_sentence_is_refused(name, text):
+    seen, report = Speaker(name).run(text)
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
 
 
 def test_a_block_in_a_value_is_data(dialect):

@@ -110,7 +110,7 @@ _OPT_IN = (
             *_pair(f"<parameter={_NAME}>", "</parameter>", VALUE, "parameter"),
             *_TOOL_CALL,
         ),
-        residue=r"function={tool}|={tool}>",
+        residue=r"(?<!<)function={tool}|(?<!<function)={tool}>",
         frames_values=True,
     ),
     Dialect(
@@ -148,7 +148,8 @@ _OPT_IN = (
         models="kimi|moonshot",
         rows=(
             *_pair(
-                r"<\|tool_call_begin\|>\s*(?:functions\.)?(?P<name>[\w.-]+):\d+\s*<\|tool_call_argument_begin\|>",
+                r"<\|tool_call_begin\|>\s*(?:functions\.(?=[\w.-]+:\d)|(?!functions\.))"
+                r"(?P<name>[\w.-]+)(?::\d+)?\s*<\|tool_call_argument_begin\|>",
                 r"<\|tool_call_end\|>",
                 CALL,
                 "call",
