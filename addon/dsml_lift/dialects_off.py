@@ -5,7 +5,7 @@ from copy import copy
 from dsml_lift.exchange import read_text
 from dsml_lift.explain.causes import likely_causes
 from dsml_lift.markup.dialects import DIALECTS, chosen
-from dsml_lift.recoveries import Reason
+from dsml_lift.recoveries import Reason, Recovery
 from dsml_lift.turn.report import LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request
 
@@ -23,7 +23,9 @@ def note_dialects_off(report: Report, request: Request) -> None:
             continue
         reread = _with_every_dialect(turn, request)
         refused = [left for left in reread.left if left.reason.meant_as_call and left.reason is not Reason.UNOFFERED]
-        if reread.dialect in DIALECTS and (reread.calls or (refused and is_expected)):
+        # Some of a dialect's tags are also DSML's without its marker, which is no call from another model.
+        is_dialect = reread.dialect in DIALECTS and Recovery.LOST_MARKER not in reread.recoveries
+        if is_dialect and (reread.calls or (refused and is_expected)):
             _note(turn, reread)
             report.causes = likely_causes(request, report)
 

@@ -339,14 +339,16 @@ def test_kimis_ids_have_its_form_and_do_not_repeat():
 def test_a_new_dialect_is_one_table(monkeypatch):
     rows = (
         Row(r"<\|do (?P<name>\w+)>", Role.CALL, "do"),
-        Row(r"<\|done>", Role.CALL, "do", closes=True),
+        Row(r"<\|end_call>", Role.CALL, "do", closes=True),
         Row(r"<\|in (?P<name>\w+)>", Role.VALUE, "in"),
         Row(r"<\|out>", Role.VALUE, "in", closes=True),
     )
-    new = Dialect("new", "^new", rows, heads=("<|do ", "<|done>", "<|in ", "<|out>"), trace=r"<\|do ", is_marked=True)
+    new = Dialect(
+        "new", "^new", rows, heads=("<|do ", "<|end_call>", "<|in ", "<|out>"), trace=r"<\|do ", is_marked=True
+    )
     monkeypatch.setitem(DIALECTS, "new", new)
     monkeypatch.setattr("dsml_lift.markup.dialects._OPT_IN", (new,))
-    text = "<|do bash><|in command>ls<|out><|done>"
+    text = "<|do bash><|in command>ls<|out><|end_call>"
     assert run(turn(text, model="new-1"), size=1, dialects="auto")[0].calls == [LS]
     assert run(turn(text, user=text), size=1, dialects="new")[1].outcome == "echoed"
     assert run(turn(text.partition("<|out>")[0]), size=1, dialects="new")[1].outcome == "unrecovered"

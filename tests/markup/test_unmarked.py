@@ -54,11 +54,7 @@ def test_a_block_after_unmarked_xml_runs(before):
     [
         ('<§invoke>\n<§tool_method>bash</§tool_method>\n<§parameter name="command">ls</§parameter>\n</§invoke>', [LS]),
         ("<§invoke>\n<§tool_method>bashful</§tool_method>\n</§invoke>", []),
-        (
-            '<§calls>\n<§invoke name="bash">\n<§parameter name="command">ls</§parameter>\n'
-            "<§read_file>\n<§path>a</§path>\n</§read_file>\n</§calls>",
-            [LS, {"name": "read_file", "arguments": {"path": "a"}}],
-        ),
+        ("<§calls>\n<§bash>\n<§command>ls</§command>\n</§bash>\n</§calls>", [LS]),
     ],
 )
 def test_a_tool_is_named_in_the_same_ways_with_no_marker(remnant, markup, calls):

@@ -20,6 +20,7 @@ from dsml_lift.pasted.body import Body
 from dsml_lift.pasted.layout import unfenced
 from dsml_lift.pasted.paste import decoded, read_paste
 from dsml_lift.printable import one_line
+from dsml_lift.recoveries import Recovery
 from dsml_lift.settings import Settings
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request
@@ -159,7 +160,9 @@ def _with_every_dialect(settings: Settings) -> Settings:
 def _assumed_model(written_by: Callable[[str], _Trial], settings: Settings) -> str:
     """DeepSeek, or none if the markup reads at least as well as another model's."""
     other = written_by("").run(_with_every_dialect(settings))[0]
-    is_other = dialect_of(other) in DIALECTS and (other.calls or not written_by(DEFAULT_MODEL).run(settings)[0].calls)
+    if dialect_of(other) not in DIALECTS or Recovery.LOST_MARKER in other.recoveries:
+        return DEFAULT_MODEL
+    is_other = other.calls or not written_by(DEFAULT_MODEL).run(settings)[0].calls
     return "" if is_other else DEFAULT_MODEL
 
 
