@@ -104,7 +104,8 @@ class Prose:
             is_debris = not (tag.is_whole or tag.lead)
             return bool(_BULLET.fullmatch(before)) or (is_in_sentence and (tag.has_slash or is_debris))
         if not before.strip():
-            is_named = bool(tag.word) or tag.dialect is not DSML
+            # A server may put a space after a token with bars, which is only the start of a tag.
+            is_named = bool(tag.word) or (tag.dialect is not DSML and "|" not in tag.body)
             return tag.is_whole and is_named and tag.role is not Role.VALUE and bool(SENTENCE_AFTER.match(after))
         if SENTENCE_AFTER.match(after):
             return is_in_sentence or tag.is_whole
