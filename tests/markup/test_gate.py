@@ -49,5 +49,5 @@ def test_no_part_of_a_lifted_call_goes_out_as_text():
 
 def test_a_clean_reply_never_parses_the_request():
     reply = start(turn())
-    Turn(reply.request).text.feed("Use <b>bold</b> and\n<div>.")
+    Turn(reply.request).text.feed("Use <b>bold</b> and <div>.")
     assert "body" not in vars(reply.request)

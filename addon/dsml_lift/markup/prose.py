@@ -36,7 +36,8 @@ TURN_END = re.compile(
     re.VERBOSE,
 )
 # A tag and the start of what follows it. No more than this decides anything.
-_GLIMPSE = re.compile(r"[^>\n]{0,200}+[>\n]\s{0,32}+[\s\S]{2}|[\s\S]{240}")
+_GLIMPSE = re.compile(r'(?:="[^"\n<]{0,80}+|[^>])*+>\s{0,32}+[\s\S]{2}|[\s\S]{240}')
+_LONGEST_GLIMPSE = 240
 _MORE_MARKUP = re.compile(r"\s*+(?:[<｜{\[\]&]|\\n)")
 _LINE_ENDS = re.compile(r"[ \t]*+(?:[\r\n]|\Z)")
 _BULLET = re.compile(r"\s*+(?:[-*+]|\d++[.)]) ++")
@@ -71,7 +72,7 @@ class Prose:
 
     def passed_length(self, text: str, start: int, is_complete: bool) -> int:
         """How much of what starts here is prose: none if a block may open. Raises Undecided."""
-        glimpse = _GLIMPSE.match(text, start)
+        glimpse = _GLIMPSE.match(text, start, start + _LONGEST_GLIMPSE)
         if not (glimpse or is_complete):
             raise Undecided
         seen = glimpse[0] if glimpse else text[start:]

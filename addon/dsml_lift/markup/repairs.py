@@ -1,6 +1,7 @@
 """Names what was repaired in a call, by comparing its tags with the official form. Naming never steers reading."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.draft import Draft
@@ -46,10 +47,11 @@ def repairs_around(glue: list[Tag], draft: Draft, cut_off: bool) -> Repairs:
     for tag in openers:
         if tag.word not in _OFFICIAL_WRAPPERS:
             yield Recovery.GARBLED_WRAPPER, tag
-    if len(openers) > 1:
-        yield Recovery.REPEATED_WRAPPER, openers[1]
-    if len(closers) > 1:
-        yield Recovery.STRAY_TAG, closers[1]
+    for earlier, tag in pairwise(each for each in glue if each.role is not Role.END):
+        if tag in openers and earlier in openers:
+            yield Recovery.REPEATED_WRAPPER, tag
+        if tag.has_slash and earlier.has_slash:
+            yield Recovery.STRAY_TAG, tag
     is_closed = closers or cut_off or (draft.closer and draft.closer.role is Role.WRAPPER)
     if not (openers and is_closed):
         yield Recovery.MISSING_WRAPPER, draft.first

@@ -1,6 +1,7 @@
 """Resolves a raw call against the offered tools."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from dsml_lift.jsontext import Json, write_value
 from dsml_lift.markup.pieces import RawCall
@@ -28,7 +29,7 @@ class Call:
         """The arguments that the model gave."""
         return {key: value for key, value in self.arguments.items() if key not in self.filled}
 
-    @property
+    @cached_property
     def payload(self) -> str:
         """The arguments as the wire carries them."""
         return str(self.arguments["input"]) if self.tool.kind == "freeform" else write_value(self.arguments)

@@ -1,6 +1,7 @@
 """The markup in a finished turn's text and reasoning: which of it is a call, and what the text is without it."""
 
 import re
+from functools import cached_property
 
 from dsml_lift.markup.pieces import NOWHERE, Block, Framing, Piece, Place, RawCall, Unread, without
 from dsml_lift.markup.reader import Reading, Setting, read
@@ -79,7 +80,7 @@ class Leaks:
         for block in self._blocks:
             has_call = any(id(piece) in self._lifted for piece in block)
             if has_call or (_is_stray(block) and self.drops_stray_tags):
-                dropped += [piece for piece in block if isinstance(piece, Framing) or id(piece) in self._lifted]
+                dropped += [piece for piece in block if self._is_spare(piece) or id(piece) in self._lifted]
         return without(self._text, dropped)
 
     def prose(self) -> str:
@@ -124,6 +125,16 @@ class Leaks:
         markup = "".join(max(self._unread, key=len, default="").split())
         texts = strings_in(list(self._request.outside_input()))
         return len(markup) >= _SHORTEST_ECHO and any(markup in "".join(text.split()) for text in texts)
+
+    def _is_spare(self, piece: Piece) -> bool:
+        """An end token stays if markup follows it, since it shows that the markup is no call."""
+        if not isinstance(piece, Framing):
+            return False
+        return not (piece.is_end_token and piece.end <= self._last_unread_start)
+
+    @cached_property
+    def _last_unread_start(self) -> int:
+        return max((piece.start for block in self._blocks for piece in block if isinstance(piece, Unread)), default=-1)
 
     def _read_text(self) -> Reading:
         gate, text = self._turn.text, self._text

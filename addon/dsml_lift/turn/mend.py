@@ -15,6 +15,7 @@ from dsml_lift.turn.request import Request
 
 # Closers, whole or in part, up to the end of JSON that was left open.
 _CLOSERS = re.compile(r"(?:<|\\u003[cC]) ?\\?/[^\"<]{0,40}?DSML(?:[^\"]|\\n){0,400}\Z")
+_MOST_TAGS = 64
 
 
 def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
@@ -73,9 +74,13 @@ def _split(
     key: str, value: str, tags: list[Tag], members: Json, tool: Tool, request: Request, changes: Changes
 ) -> Json:
     """The value and the declared parameters that it swallowed. With no closer, nothing shows where it ends."""
+    if len(tags) > _MOST_TAGS or not all(tag.marker for tag in tags):
+        return {}
     if not (tags[0].has_slash and any(tag.name for tag in tags)):
         return {}
     closer = "" if tags[-1].is_closer else f"</{MARKER}parameter>"
+    for tag in reversed(tags):  # The server has read the first opener, so its spelling is not known.
+        value = value[: tag.start] + value[tag.start : tag.end].replace(tag.marker, MARKER, 1) + value[tag.end :]
     # A tool with no schema, so that the keys which the server did parse are not missed here.
     body = f'<{MARKER}parameter name="{key}" string="true">{value}{closer}'
     arguments = _arguments_in(body, Tool(name="no_such_tool"), request)
