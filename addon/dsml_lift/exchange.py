@@ -46,11 +46,17 @@ class _Attempt:
 
 
 class Exchange:
-    """`can_ask` says that the driver can send upstream more requests. A signed request can't be changed."""
+    """`can_ask` says that the driver can send upstream more requests. A signed request can't be changed.
 
-    def __init__(self, protocol: Protocol, request: Request, can_ask: bool = False, is_signed: bool = False) -> None:
+    Calls that are remembered for a later request go only to the same `owner`, which `wire.keys.owner_of` gives.
+    """
+
+    def __init__(
+        self, protocol: Protocol, request: Request, can_ask: bool = False, is_signed: bool = False, owner: str = ""
+    ) -> None:
         self.protocol = protocol
         self.request = request
+        request.owner = owner
         # What `request_body` changed in the first request, in words.
         self.notes: list[str] = []
         # The reply's last event has come, and `judge` should be called.

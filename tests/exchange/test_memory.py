@@ -95,3 +95,16 @@ def test_the_memory_is_bounded_in_calls_and_bytes():
     assert [*map(is_remembered, turns)] == [False, True, True, True]
     too_large, large = (lifted(turn(block("bash", command="x" * size)))[1] for size in (2000, 1500))
     assert [*map(is_remembered, [*turns, too_large, large])] == [False, False, False, True, False, True]
+
+
+@pytest.mark.parametrize("fields", [GOES_ON, {"conversation": "conv_1"}, {}], ids=["response", "conversation", "item"])
+def test_a_call_goes_back_only_to_its_owner(fields):
+    request = request_for(LEAK, "responses") | fields
+    sent = sent_by(Pump("responses", request, owner="a"), stream_for(LEAK, "responses"))
+    call, output = [item for item in read(sent, "responses").history if "call_id" in item]
+    items = [output] if fields else [{"type": "item_reference", "id": call["id"]}, output]
+
+    def forwarded_for(owner):
+        return json.loads(Pump("responses", fields | {"input": items}, owner=owner).request_body())["input"]
+
+    assert [*map(forwarded_for, ["b", "", "a"])] == [items, items, [call, output]]

@@ -10,6 +10,7 @@ from dsml_lift.explain.describe import describe
 from dsml_lift.jsontext import write_bytes
 from dsml_lift.keywords import settings_from
 from dsml_lift.turn.report import Outcome
+from dsml_lift.wire.keys import digest
 from dsml_lift.wire.protocols import PROTOCOLS
 
 
@@ -18,6 +19,8 @@ class Pump:
 
     `protocol` is "chat", "responses", "messages" or "ollama", and `request` is the client's JSON body.
     `user_agent` is its User-Agent header. `options` are the `dsml_` options without that prefix.
+    `owner` is any text that tells clients apart, such as the API key: a call that is remembered for
+    `previous_response_id` goes only to the same owner.
     Raises ValueError or TypeError for a bad argument.
 
     Send `request_body()` upstream. Give `feed` each chunk of the decoded reply, call `close` at its end, and send
@@ -31,13 +34,16 @@ class Pump:
         *,
         user_agent: str = "",
         ask_again: bool = False,
+        owner: str = "",
         **options: object,
     ) -> None:
         if protocol not in PROTOCOLS:
             raise ValueError(f"the protocol {protocol!r} is none of {', '.join(PROTOCOLS)}")
+        if not isinstance(owner, str):
+            raise TypeError(f"the owner must be a string, not {type(owner).__name__}")
         settings = settings_from(options)
         parsed = PROTOCOLS[protocol].request(_as_bytes(request), settings, user_agent)
-        self._exchange = Exchange(PROTOCOLS[protocol], parsed, can_ask=ask_again)
+        self._exchange = Exchange(PROTOCOLS[protocol], parsed, can_ask=ask_again, owner=digest(owner))
         self._keepalive = settings.keepalive
         self._quiet_since: float | None = None
 

@@ -20,6 +20,7 @@ from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
+from dsml_lift.wire.signing import signs_header
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +86,7 @@ class DsmlLift:
             if flow.live and request.stream:  # Its headers leave before the `request` hook.
                 watched.request_copy = RequestCopy(request, self.settings.max_request)
                 if self._selects(flow):
-                    request.anticomp()
+                    _ask_for_no_compression(request)
 
     def request(self, flow: http.HTTPFlow) -> None:
         if not (watched := self._watched.get(flow.id)):
@@ -96,7 +97,7 @@ class DsmlLift:
                 watched.request_copy = None
             watched.selected = bool(protocol_of(flow)) and self._selects(flow)
             if watched.selected and flow.live and not flow.request.stream:
-                flow.request.anticomp()
+                _ask_for_no_compression(flow.request)
                 _mend_history(flow, watched.settings)
         with contained(flow):
             if watched.selected and has_client(flow) and not flow.response and self._can_tap:
@@ -190,6 +191,11 @@ def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
         logger.info("dsml: %s [%s]", why, place(flow))
     else:
         warn(flow, _WEBSOCKET)
+
+
+def _ask_for_no_compression(request: http.Request) -> None:
+    if not signs_header(request.headers, request.path, "accept-encoding"):
+        request.anticomp()
 
 
 def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:

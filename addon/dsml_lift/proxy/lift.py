@@ -12,6 +12,7 @@ from dsml_lift.printable import one_line
 from dsml_lift.proxy import record
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
+from dsml_lift.wire.keys import owner_of
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
 from dsml_lift.wire.signing import is_signed
 
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 NO_BODY = (
     "the flow was saved with no body, as mitmproxy does with streamed ones. "
-    "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py -w FILE"
+    "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py --listen-host 127.0.0.1 -w FILE"
 )
 DEAD_TURN_STATUS = 502
 # A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
@@ -66,7 +67,8 @@ def start_reply(flow: http.HTTPFlow, settings: Settings, can_ask: bool = False) 
     if body is None:
         raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
     request = protocol.request(body, settings, user_agent(flow))
-    return Exchange(protocol, request, can_ask=can_ask, is_signed=is_signed(flow.request.headers, flow.request.path))
+    headers, url = flow.request.headers, flow.request.pretty_url
+    return Exchange(protocol, request, can_ask=can_ask, is_signed=is_signed(headers, url), owner=owner_of(headers, url))
 
 
 def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Exchange, bytes, bytes]:

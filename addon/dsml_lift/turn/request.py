@@ -24,6 +24,8 @@ class Request(ABC):
         self.raw = raw
         self.settings = settings
         self.user_agent = user_agent
+        # Whose it is. The exchange sets it.
+        self.owner = ""
         self._declared: dict[tuple[str | None, str], bool | None] = {}
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """The calls that were lifted from responses which a server may have stored.
 
 The server stored the leaked text and not our call. A request that goes on from there by reference would have an
-output for a call that the server never made.
+output for a call that the server never made. A call goes back only into a request of the same owner.
 """
 
 from collections import OrderedDict
@@ -13,8 +13,8 @@ from dsml_lift.turn.request import Request
 
 # A request goes on from what the server has stored only with one of these.
 _REFERENCES = (b'"previous_response_id"', b'"conversation"', b'"item_reference"')
-# The id of a response or conversation, and a call's id: some models' call ids are the same in every conversation.
-_Key = tuple[str, str]
+# The owner, the id of a response or conversation, and a call's id, which some models repeat in every conversation.
+_Key = tuple[str, str, str]
 # In place of an item: the server has the call, but under this id.
 STORED_AS = "stored_as"
 
@@ -26,7 +26,7 @@ class CallMemory:
         self._max_calls, self._max_bytes = max_calls, max_bytes
         self._size = 0
         self._calls: OrderedDict[_Key, tuple[str, bytes]] = OrderedDict()
-        self._by_item_id: dict[str, _Key] = {}
+        self._by_item_id: dict[tuple[str, str], _Key] = {}
         self._lock = Lock()  # A gateway may run pumps in several threads.
 
     def remember(self, request: Request, response_id: str, items: list[Json]) -> None:
@@ -35,10 +35,12 @@ class CallMemory:
             return
         with self._lock:
             for item in items:
-                key, written = (_conversation(request) or response_id, item["call_id"]), write_bytes(item)
+                key = request.owner, _conversation(request) or response_id, item["call_id"]
+                written = write_bytes(item)
                 self._forget(key)
                 if len(written) <= self._max_bytes:
-                    self._calls[key], self._by_item_id[item["id"]] = (item["id"], written), key
+                    self._calls[key] = item["id"], written
+                    self._by_item_id[request.owner, item["id"]] = key
                     self._size += len(written)
             while self._size > self._max_bytes or len(self._calls) > self._max_calls:
                 self._forget(next(iter(self._calls)))
@@ -50,22 +52,23 @@ class CallMemory:
         given = as_list(request.body.get("input"))
         earlier = _conversation(request) or as_text(request.body.get("previous_response_id"))
         with self._lock:
-            items = self._with_calls([self._referred_to(as_object(item)) or item for item in given], earlier)
+            items = [self._referred_to(as_object(item), request.owner) or item for item in given]
+            items = self._with_calls(items, request.owner, earlier)
         if is_changed := items != given:
             request.body["input"] = items
         return is_changed
 
-    def _referred_to(self, item: Json) -> Json | None:
-        key = self._by_item_id.get(as_text(item.get("id"))) if item.get("type") == "item_reference" else None
+    def _referred_to(self, item: Json, owner: str) -> Json | None:
+        key = self._by_item_id.get((owner, as_text(item.get("id")))) if item.get("type") == "item_reference" else None
         call = self._recall(key) if key else None
         return None if call and STORED_AS in call else call
 
-    def _with_calls(self, items: list[Any], earlier: str) -> list[Any]:
+    def _with_calls(self, items: list[Any], owner: str, earlier: str) -> list[Any]:
         """The calls stay together, before the first of their outputs: DeepSeek refuses a turn that is split."""
         outputs: dict[_Key, int] = {}
         present = set()
         for position, item in enumerate(map(as_object, items)):
-            key = earlier, as_text(item.get("call_id"))
+            key = owner, earlier, as_text(item.get("call_id"))
             if not as_text(item.get("type")).endswith("_output"):
                 present.add(key)
             elif earlier and key in self._calls and key not in present:
@@ -87,7 +90,7 @@ class CallMemory:
     def _forget(self, key: _Key) -> None:
         if key in self._calls:
             item_id, written = self._calls.pop(key)
-            self._by_item_id.pop(item_id, None)
+            self._by_item_id.pop((key[0], item_id), None)
             self._size -= len(written)
 
 
