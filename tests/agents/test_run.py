@@ -24,7 +24,7 @@ every_agent = pytest.mark.parametrize(
 
 @pytest.fixture
 def outer():
-    with mitmdump(None, scripts=[ROOT / "tests" / "cli" / "outer_proxy.py"], ignore_hosts=".") as proxy:
+    with mitmdump(None, scripts=[ROOT / "tests" / "support" / "outer_proxy.py"], ignore_hosts=".") as proxy:
         yield proxy
 
 

@@ -9,9 +9,9 @@ from ipaddress import ip_address
 from urllib.parse import SplitResult, urlsplit
 
 from dsml_lift.printable import one_line
+from dsml_lift.proxy.addresses import bracketed
 from dsml_lift.proxy.launch import SCRIPTS, launch
 from dsml_lift.proxy.metrics import Metrics
-from dsml_lift.proxy.routes import bracketed
 from dsml_lift.proxy.served import SERVED
 from dsml_lift.proxy.totals import listed
 

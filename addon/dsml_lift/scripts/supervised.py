@@ -1,5 +1,5 @@
 """The second script of the proxy that `dsml-lift run` starts."""
 
-from dsml_lift.proxy.supervised import Supervised
+from dsml_lift.run.supervised import Supervised
 
 addons = [Supervised()]

@@ -8,7 +8,7 @@ from dsml_lift.proxy.totals import Totals
 
 FOLDER_VARIABLE = "DSML_LIFT_RUN"
 ROUTES_FILE = "routes.json"
-NEWS_FILE = "news.json"
+TRAFFIC_FILE = "traffic.json"
 
 
 class Missed(StrEnum):
@@ -23,7 +23,7 @@ class Missed(StrEnum):
     TUNNELLED = auto()
 
 
-class News(BaseModel):
+class Traffic(BaseModel):
     port: int = 0
     totals: Totals = Totals()
     missed: dict[Missed, list[str]] = {}

@@ -1,8 +1,5 @@
 """Makes the proxy of `dsml-lift run` take the way that the agent would have taken, and stay out of other traffic."""
 
-from base64 import b64encode
-from urllib.parse import unquote, urlsplit
-
 from mitmproxy import http
 from mitmproxy.connection import Client, Server
 from mitmproxy.flow import Error
@@ -11,10 +8,11 @@ from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layer import NextLayer
 
 from dsml_lift.proxy.lift import protocol_of
-from dsml_lift.proxy.routes import Routes, without_password
+from dsml_lift.proxy.outer_proxy import authorization, without_password
+from dsml_lift.run.routes import Routes
 
 
-class Routing:
+class Forwarding:
     """With an outer proxy mitmproxy sends everything there, so each exception is taken out here."""
 
     def __init__(self, routes: Routes) -> None:
@@ -32,11 +30,11 @@ class Routing:
         context = layer.context
         if context.server.via and context.server.address and not context.client.tls:
             scheme = "https" if starts_like_tls_record(layer.data_client()) else "http"
-            if len(layer.data_client()) > 2 and not self._routes.outer_proxy(scheme, *context.server.address):
+            if len(layer.data_client()) > 2 and not self._routes.outer.url_for(scheme, *context.server.address):
                 context.server = Server(address=context.server.address)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        _authorize(flow.request, self._routes.outer["https"])
+        _authorize(flow.request, self._routes.outer.urls["https"])
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
@@ -62,7 +60,7 @@ class Routing:
     def _route(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         flow.server_conn = Server(address=(request.host, request.port))
-        if outer := self._routes.outer_proxy(request.scheme, request.host, request.port):
+        if outer := self._routes.outer.url_for(request.scheme, request.host, request.port):
             flow.server_conn.via = server_spec.parse(without_password(outer), "http")
             if request.scheme == "http":
                 _authorize(request, outer)
@@ -72,7 +70,5 @@ class Routing:
 
 
 def _authorize(request: http.Request, proxy: str) -> None:
-    url = urlsplit(proxy)
-    if url.username:
-        pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
-        request.headers["Proxy-Authorization"] = b"Basic " + b64encode(pair.encode())
+    if value := authorization(proxy):
+        request.headers["Proxy-Authorization"] = value

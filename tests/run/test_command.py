@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.cli.environment import certificate_variables, proxy_variables, routes_for
-from dsml_lift.cli.hosts import known_hosts
-from dsml_lift.proxy.routes import Host
+from dsml_lift.proxy.addresses import Host
+from dsml_lift.proxy.outer_proxy import OuterProxy
+from dsml_lift.run.agent_settings import known_hosts
+from dsml_lift.run.environment import certificate_variables, proxy_variables
+from dsml_lift.run.routes import Routes
 from tests.support.cases import LEAK, LS, PATHS, request_for, turn
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until
 from tests.support.reading import read
@@ -59,7 +61,7 @@ def run(tmp_path, tls):
 @pytest.fixture
 def outer():
     with mitmdump(
-        None, scripts=[Path(__file__).with_name("outer_proxy.py")], proxyauth="me:p@ss", ignore_hosts="."
+        None, scripts=[ROOT / "tests" / "support" / "outer_proxy.py"], proxyauth="me:p@ss", ignore_hosts="."
     ) as proxy:
         yield proxy, proxy.url.replace("//", "//me:p%40ss@")
 
@@ -166,13 +168,13 @@ def test_a_proxy_that_cannot_be_chained_is_named_and_not_gone_around(run, variab
 
 
 def test_a_socks_proxy_beside_an_http_proxy_is_no_obstacle():
-    routes = routes_for([], {"https_proxy": "proxy:1", "all_proxy": "socks5://proxy:1"})
-    assert routes.outer == {"https": "http://proxy:1", "http": "http://proxy:1"}
+    outer = OuterProxy.from_variables({"https_proxy": "proxy:1", "all_proxy": "socks5://proxy:1"})
+    assert outer.urls == {"https": "http://proxy:1", "http": "http://proxy:1"}
 
 
 def test_each_scheme_keeps_its_own_proxy():
     for name in ("ALL_PROXY", "HTTP_PROXY"):
-        assert routes_for([], {"https_proxy": "a:1", name: "b:2"}).outer == {
+        assert OuterProxy.from_variables({"https_proxy": "a:1", name: "b:2"}).urls == {
             "https": "http://a:1",
             "http": "http://b:2",
         }
@@ -288,8 +290,10 @@ def test_the_agent_keeps_the_users_authorities(tmp_path):
 )
 def test_an_exemption_that_hides_a_model_host_moves_into_the_proxy(host, no_proxy, left):
     own = [Host.parse(host)] if host else []
-    routes = routes_for(own + known_hosts(), {"no_proxy": no_proxy, "https_proxy": "outer:1"})
+    routes = Routes(
+        hosts=own + known_hosts(), outer=OuterProxy.from_variables({"no_proxy": no_proxy, "https_proxy": "outer:1"})
+    )
     variables = proxy_variables(routes, 1, bool(own), False)
     assert (variables["NO_PROXY"], "HTTP_PROXY" in variables) == (left, bool(own))
-    assert all(routes.outer_proxy("https", each.name, 8000) is None for each in own)
-    assert routes.outer_proxy("https", "example.org", 443) == (None if no_proxy == "*" else "http://outer:1")
+    assert all(routes.outer.url_for("https", each.name, 8000) is None for each in own)
+    assert routes.outer.url_for("https", "example.org", 443) == (None if no_proxy == "*" else "http://outer:1")

@@ -1,16 +1,12 @@
-"""Which hosts `dsml-lift run` reads, and which way leads to each. The command decides, and its proxy obeys."""
+"""Host names and ports: reading them, and telling whether one stands for another."""
 
 import re
-from functools import cached_property
-from ipaddress import ip_address, ip_network
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel
-
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # A server that listens on every interface is often given to its clients by that address too.
-_THIS_MACHINE = (*LOOPBACK, "0.0.0.0", "::")
+THIS_MACHINE = (*LOOPBACK, "0.0.0.0", "::")
 _SCHEME_PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"[\w.:%*-]+")
 
@@ -18,11 +14,6 @@ _NAME = re.compile(r"[\w.:%*-]+")
 def bracketed(name: str) -> str:
     """As it stands in a URL."""
     return f"[{name}]" if ":" in name else name
-
-
-def without_password(proxy: str) -> str:
-    url = urlsplit(proxy)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 
 
 class Host(NamedTuple):
@@ -50,7 +41,7 @@ class Host(NamedTuple):
 
     @property
     def names(self) -> tuple[str, ...]:
-        return _THIS_MACHINE if self.name in _THIS_MACHINE else (self.name,)
+        return THIS_MACHINE if self.name in THIS_MACHINE else (self.name,)
 
     @property
     def pattern(self) -> str:
@@ -70,41 +61,3 @@ class Host(NamedTuple):
     def _name_pattern(self) -> str:
         names = "|".join(re.escape(name).replace(r"\*", r"[\w-]+") for name in self.names)
         return r"(?:[\w.-]+\.)?" * self.subdomains + rf"\[?(?:{names})\]?"
-
-
-class Exemption(NamedTuple):
-    """One entry of NO_PROXY: `*`, a network, or a name with its subdomains and perhaps a port."""
-
-    text: str
-
-    def includes(self, name: str, port: int | None = None) -> bool:
-        """With no port, whether it includes any."""
-        if self.text == "*":
-            return True
-        try:
-            if "/" in self.text:
-                return ip_address(name) in ip_network(self.text, strict=False)
-            host = Host.parse(self.text.lstrip("*."))
-        except ValueError:
-            return False
-        return host.includes(name, port or host.port or 1)
-
-
-class Routes(BaseModel):
-    hosts: list[Host]
-    # The user's own proxy for each scheme that has one, as a URL with its password, and the user's NO_PROXY.
-    outer: dict[str, str] = {}
-    exemptions: list[Exemption] = []
-
-    @cached_property
-    def pattern(self) -> str:
-        """Matches the `name:port` of a model host."""
-        return "|".join(host.pattern for host in self.hosts)
-
-    def is_model_host(self, name: str, port: int) -> bool:
-        return re.match(self.pattern, f"{name}:{port}", re.IGNORECASE) is not None
-
-    def outer_proxy(self, scheme: str, name: str, port: int) -> str | None:
-        """None means directly. What an outer proxy calls localhost is not this machine."""
-        is_direct = name.lower() in _THIS_MACHINE or any(each.includes(name, port) for each in self.exemptions)
-        return None if is_direct else self.outer.get(scheme)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from dsml_lift.proxy.routes import Host, bracketed
+from dsml_lift.proxy.addresses import Host, bracketed
 
 Environ = Mapping[str, str]
 

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from dsml_lift.cli.hosts import known_hosts, own_hosts
-from dsml_lift.proxy.routes import Host, Routes
+from dsml_lift.proxy.addresses import Host
+from dsml_lift.run.agent_settings import known_hosts, own_hosts
+from dsml_lift.run.routes import Routes
 from tests.support.proxy import ROOT
 from tests.support.upstream import Answer
 

@@ -3,36 +3,21 @@
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import certifi
 
-from dsml_lift.proxy.routes import LOOPBACK, Exemption, Host, Routes, without_password
+from dsml_lift.proxy.addresses import LOOPBACK, Host
+from dsml_lift.proxy.outer_proxy import Exemption, without_password
+from dsml_lift.run.routes import Routes
 
 # Each of these replaces a program's trusted roots, so it must hold the usual ones as well as ours.
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
 _NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
 
 
-class CannotChain(Exception):
-    """Going around the user's proxy could send prompts where they must not go."""
-
-
-def routes_for(hosts: list[Host], environ: Mapping[str, str]) -> Routes:
-    stated = [name for name in ("https_proxy", "all_proxy", "http_proxy") if _variable(environ, name)]
-    outer = {"https": _proxy_url(environ, stated[0])} if stated else {}
-    if "http_proxy" in stated:
-        outer["http"] = _proxy_url(environ, "http_proxy")
-    elif "all_proxy" in stated:
-        # Desktop proxies offer SOCKS beside an HTTP port that leads to the same place.
-        outer["http"] = outer["https"] if _is_socks(environ, "all_proxy") else _proxy_url(environ, "all_proxy")
-    entries = _variable(environ, "no_proxy").replace(",", " ").split()
-    return Routes(hosts=hosts, outer=outer, exemptions=list(map(Exemption, entries)))
-
-
 def proxy_settings(routes: Routes, environ: Mapping[str, str], folder: Path) -> dict[str, object]:
     trusted = _bundle(folder / "upstream.pem", [_usual_roots(environ), *map(environ.get, (*_BUNDLES, _NODE_EXTRA))])
-    mode = f"upstream:{without_password(routes.outer['https'])}" if routes.outer else "regular"
+    mode = f"upstream:{without_password(routes.outer.urls['https'])}" if routes.outer.urls else "regular"
     return {
         "allow_hosts": [routes.pattern],
         "ssl_verify_upstream_trusted_ca": trusted,
@@ -51,42 +36,17 @@ def certificate_variables(environ: Mapping[str, str], folder: Path) -> dict[str,
 
 def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_case: bool) -> dict[str, str]:
     # An exemption that would hide a model host from us is obeyed by the proxy in the agent's place.
-    entries = dict.fromkeys([*routes.exemptions, *map(Exemption, LOOPBACK)])
+    entries = dict.fromkeys([*routes.outer.exemptions, *map(Exemption, LOOPBACK)])
     direct = [entry.text for entry in entries if not any(_overlap(entry, host) for host in routes.hosts)]
     proxies = {"https_proxy": f"http://127.0.0.1:{port}", "no_proxy": ",".join(direct)}
     # Only a host of the user's own can speak plain HTTP.
-    if has_own_hosts or "http" in routes.outer:
+    if has_own_hosts or "http" in routes.outer.urls:
         proxies["http_proxy"] = proxies["https_proxy"]
     variables = proxies | {name.upper(): value for name, value in proxies.items()}
     # curl and wget read only the lower-case name. Without it, they reach a dev server with no proxy in the way.
-    if reads_upper_case and "http" not in routes.outer:
+    if reads_upper_case and "http" not in routes.outer.urls:
         variables.pop("http_proxy", None)
     return variables | {"NODE_USE_ENV_PROXY": "1"}
-
-
-def _variable(environ: Mapping[str, str], name: str) -> str:
-    return (environ.get(name) or environ.get(name.upper()) or "").strip()
-
-
-def _is_socks(environ: Mapping[str, str], name: str) -> bool:
-    return _variable(environ, name).lower().startswith("socks")
-
-
-def _proxy_url(environ: Mapping[str, str], name: str) -> str:
-    # No message repeats the URL, which may hold a password.
-    text = _variable(environ, name)
-    text = text if "://" in text else f"http://{text}"
-    try:
-        Host.parse(text)
-    except ValueError:
-        raise CannotChain(f"{name.upper()} is not a URL with a host name and a valid port") from None
-    if urlsplit(text).scheme not in ("http", "https"):
-        kind = "a SOCKS proxy" if _is_socks(environ, name) else "neither an http:// nor an https:// URL"
-        raise CannotChain(
-            f"{name.upper()} is {kind}, and mitmproxy can go on only through an HTTP proxy. "
-            f"Give that proxy's HTTP port, or unset {name.upper()} and {name} to connect directly"
-        )
-    return text
 
 
 def _overlap(entry: Exemption, host: Host) -> bool:

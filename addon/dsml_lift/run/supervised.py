@@ -10,13 +10,14 @@ from mitmproxy import ctx, http
 from mitmproxy.tls import TlsData
 
 from dsml_lift.printable import one_line
+from dsml_lift.proxy.addresses import bracketed
 from dsml_lift.proxy.credentials import masked_url
 from dsml_lift.proxy.lift import has_turn, protocol_of
-from dsml_lift.proxy.news import FOLDER_VARIABLE, NEWS_FILE, ROUTES_FILE, Missed, News
-from dsml_lift.proxy.routes import Routes, bracketed
-from dsml_lift.proxy.routing import Routing
 from dsml_lift.proxy.saving import Masking
 from dsml_lift.proxy.turns import TurnWatch
+from dsml_lift.run.forwarding import Forwarding
+from dsml_lift.run.routes import Routes
+from dsml_lift.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Traffic
 from dsml_lift.turn.report import Report
 
 _MOST_PLACES = 8
@@ -28,9 +29,9 @@ class Supervised:
     def __init__(self) -> None:
         self._folder = Path(os.environ[FOLDER_VARIABLE])
         self._routes = Routes.model_validate_json((self._folder / ROUTES_FILE).read_bytes())
-        self._news = News()
+        self._traffic = Traffic()
         self._watch = TurnWatch(self._count)
-        self.addons = [self._watch, Routing(self._routes), Masking(at_model_paths=False)]
+        self.addons = [self._watch, Forwarding(self._routes), Masking(at_model_paths=False)]
 
     def running(self) -> None:
         master: Any = ctx.master
@@ -39,7 +40,7 @@ class Supervised:
         for option in ("dsml_filter", "save_stream_filter"):
             users = getattr(ctx.options, option)
             setattr(ctx.options, option, f'~u "(?i){urls}"' + f" & ( {users} )" * bool(users))
-        self._news.port = master.addons.get("proxyserver").listen_addrs()[0][1]
+        self._traffic.port = master.addons.get("proxyserver").listen_addrs()[0][1]
         self._publish()
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
@@ -70,20 +71,20 @@ class Supervised:
     error = response
 
     def _count(self, _: http.HTTPFlow, report: Report) -> None:
-        self._news.totals.add(report)
+        self._traffic.totals.add(report)
         self._publish()
 
     def _miss(self, why: Missed, place: str) -> None:
-        places, place = self._news.missed.setdefault(why, []), one_line(place)
+        places, place = self._traffic.missed.setdefault(why, []), one_line(place)
         if place not in places and len(places) <= _MOST_PLACES:
             places.append(place if len(places) < _MOST_PLACES else "others")
             self._publish()
 
     def _publish(self) -> None:
         """At once and whole, so the command can read it at any time, and even if the proxy is killed."""
-        draft = self._folder / f"{NEWS_FILE}.new"
-        draft.write_text(self._news.model_dump_json(), "utf-8")
-        draft.replace(self._folder / NEWS_FILE)
+        draft = self._folder / f"{TRAFFIC_FILE}.new"
+        draft.write_text(self._traffic.model_dump_json(), "utf-8")
+        draft.replace(self._folder / TRAFFIC_FILE)
 
 
 def _address(request: http.Request) -> str:

@@ -1,0 +1,103 @@
+"""The user's own proxy, as HTTPS_PROXY and its like give it. `run` and `serve` go on through it."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from ipaddress import ip_address, ip_network
+from typing import NamedTuple, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import BaseModel
+
+from dsml_lift.proxy.addresses import THIS_MACHINE, Host
+
+
+class CannotChain(Exception):
+    """Going around the user's proxy could send prompts where they must not go."""
+
+
+class Exemption(NamedTuple):
+    """One entry of NO_PROXY: `*`, a network, or a name with its subdomains and perhaps a port."""
+
+    text: str
+
+    def includes(self, name: str, port: int | None = None) -> bool:
+        """With no port, whether it includes any."""
+        if self.text == "*":
+            return True
+        try:
+            if "/" in self.text:
+                return ip_address(name) in ip_network(self.text, strict=False)
+            host = Host.parse(self.text.lstrip("*."))
+        except ValueError:
+            return False
+        return host.includes(name, port or host.port or 1)
+
+
+class OuterProxy(BaseModel):
+    # For each scheme that has a proxy, its URL with the password.
+    urls: dict[str, str] = {}
+    exemptions: list[Exemption] = []
+
+    @classmethod
+    def from_variables(cls, environ: Mapping[str, str]) -> Self:
+        """Raises CannotChain."""
+        stated = [name for name in ("https_proxy", "all_proxy", "http_proxy") if _variable(environ, name)]
+        urls = {"https": _proxy_url(environ, stated[0])} if stated else {}
+        if "http_proxy" in stated:
+            urls["http"] = _proxy_url(environ, "http_proxy")
+        elif "all_proxy" in stated:
+            # Desktop proxies offer SOCKS beside an HTTP port that leads to the same place.
+            urls["http"] = urls["https"] if _is_socks(environ, "all_proxy") else _proxy_url(environ, "all_proxy")
+        return cls(urls=urls, exemptions=_exemptions(environ))
+
+    def url_for(self, scheme: str, name: str, port: int) -> str | None:
+        """None means directly."""
+        return None if _is_direct(self.exemptions, name, port) else self.urls.get(scheme)
+
+
+def without_password(proxy: str) -> str:
+    url = urlsplit(proxy)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+
+
+def authorization(proxy: str) -> bytes | None:
+    """The value of Proxy-Authorization, if the URL has a user."""
+    url = urlsplit(proxy)
+    if not url.username:
+        return None
+    pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
+    return b"Basic " + b64encode(pair.encode())
+
+
+def _is_direct(exemptions: list[Exemption], name: str, port: int) -> bool:
+    # What an outer proxy calls localhost is not this machine.
+    return name.lower() in THIS_MACHINE or any(each.includes(name, port) for each in exemptions)
+
+
+def _exemptions(environ: Mapping[str, str]) -> list[Exemption]:
+    return [Exemption(entry) for entry in _variable(environ, "no_proxy").replace(",", " ").split()]
+
+
+def _variable(environ: Mapping[str, str], name: str) -> str:
+    return (environ.get(name) or environ.get(name.upper()) or "").strip()
+
+
+def _is_socks(environ: Mapping[str, str], name: str) -> bool:
+    return _variable(environ, name).lower().startswith("socks")
+
+
+def _proxy_url(environ: Mapping[str, str], name: str) -> str:
+    # No message repeats the URL, which may hold a password.
+    text = _variable(environ, name)
+    text = text if "://" in text else f"http://{text}"
+    try:
+        Host.parse(text)
+    except ValueError:
+        raise CannotChain(f"{name.upper()} is not a URL with a host name and a valid port") from None
+    if urlsplit(text).scheme not in ("http", "https"):
+        kind = "a SOCKS proxy" if _is_socks(environ, name) else "neither an http:// nor an https:// URL"
+        raise CannotChain(
+            f"{name.upper()} is {kind}, and mitmproxy can go on only through an HTTP proxy. "
+            f"Give that proxy's HTTP port, or unset {name.upper()} and {name} to connect directly"
+        )
+    return text

@@ -1,0 +1,96 @@
+"""Starts the proxy, then the agent behind it, and ends the proxy when the agent has ended."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from dsml_lift.proxy import launch
+from dsml_lift.proxy.addresses import Host
+from dsml_lift.proxy.outer_proxy import OuterProxy
+from dsml_lift.run.agent_settings import SETTINGS_FILES, known_hosts, own_hosts, program_name
+from dsml_lift.run.environment import certificate_variables, proxy_settings, proxy_variables
+from dsml_lift.run.routes import Routes
+from dsml_lift.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Traffic
+
+
+class ProxyFailed(Exception):
+    """It did not start. The message is its log."""
+
+
+class AgentFailed(Exception):
+    """It did not start. The cause is the system's error."""
+
+
+class Finished(NamedTuple):
+    # The agent's exit status, or minus the signal that ended it.
+    status: int
+    traffic: Traffic
+    unread_settings: list[str]
+    proxy_ended_early: bool
+
+
+def run_behind_proxy(agent: list[str], named_hosts: list[Host], mitmproxy_arguments: list[str]) -> Finished:
+    """Raises CannotChain, ProxyFailed or AgentFailed."""
+    found = own_hosts(agent, os.environ, Path(os.path.expanduser("~")), Path.cwd())
+    hosts = [*named_hosts, *found.hosts]
+    routes = Routes(hosts=[*hosts, *known_hosts()], outer=OuterProxy.from_variables(os.environ))
+    # The certificate authority lives in here, so nothing trusts it once the agent has ended.
+    with TemporaryDirectory(prefix="dsml-lift-") as name:
+        folder = Path(name)
+        with _start_proxy(folder, routes, mitmproxy_arguments) as proxy:
+            port = _wait_for_port(proxy, folder)
+            variables = proxy_variables(routes, port, bool(hosts), program_name(agent) in SETTINGS_FILES)
+            variables |= certificate_variables(os.environ, folder)
+            status = _run_agent(agent, os.environ | variables)
+            ended_early = proxy.poll() is not None
+        return Finished(status, _traffic(folder), found.problems, ended_early)
+
+
+def _wait_for_port(proxy: "subprocess.Popen[bytes]", folder: Path) -> int:
+    while not (folder / TRAFFIC_FILE).exists():
+        if proxy.poll() is not None:
+            raise ProxyFailed((folder / "log").read_text(errors="replace").strip())
+        time.sleep(0.02)
+    return _traffic(folder).port
+
+
+def _start_proxy(folder: Path, routes: Routes, arguments: list[str]) -> "subprocess.Popen[bytes]":
+    """It ends when its standard input is closed. Its own session keeps the terminal's signals from it."""
+    # Files and not arguments, which other users can see: an outer proxy's password may be among them.
+    (folder / ROUTES_FILE).write_text(routes.model_dump_json(), "utf-8")
+    (folder / "config.yaml").write_text(json.dumps(proxy_settings(routes, os.environ, folder)))
+    command = [sys.executable, "-P", "-m", launch.__name__, "-s", str(launch.SCRIPTS / "supervised.py")]
+    with (folder / "log").open("wb") as log:
+        return subprocess.Popen(
+            [*command, "--set", f"confdir={folder}", "--flow-detail", "0", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=os.environ | {FOLDER_VARIABLE: str(folder)},
+            start_new_session=True,
+            umask=0o077,
+        )
+
+
+def _run_agent(agent: list[str], environment: dict[str, str]) -> int:
+    # On Windows only `which` finds npm's .cmd files. When it finds nothing, Popen says why.
+    try:
+        process = subprocess.Popen([shutil.which(agent[0]) or agent[0], *agent[1:]], env=environment)
+    except OSError as error:
+        raise AgentFailed(error.strerror) from error
+    # The terminal sends the first two to the agent itself.
+    for name, passed_on in (("SIGINT", False), ("SIGQUIT", False), ("SIGTERM", True), ("SIGHUP", True)):
+        if number := getattr(signal, name, None):
+            signal.signal(number, (lambda number, _: process.send_signal(number)) if passed_on else signal.SIG_IGN)
+    return process.wait()
+
+
+def _traffic(folder: Path) -> Traffic:
+    return Traffic.model_validate_json((folder / TRAFFIC_FILE).read_bytes())
