@@ -84,7 +84,7 @@ class Settings(BaseModel):
         "3600", gt=0, allow_inf_nan=False, help="Seconds that upstream may stay silent before we stop waiting for it."
     )
     keep_credentials: bool = _option(
-        "false", help="Save credentials in headers and URLs with -w, for client replay: true or false."
+        "false", help="Leave credentials in saved and exported flows, for client replay: true or false."
     )
     max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
     max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")

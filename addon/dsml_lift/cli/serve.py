@@ -1,7 +1,6 @@
 """dsml-lift serve"""
 
 import io
-import os
 import socket
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -49,8 +48,6 @@ def main(options: Namespace, arguments: list[str]) -> int:
         print(f"Prometheus counters: http://{_LOOPBACK}:{metrics_port}/metrics")
     if not ip_address(address).is_loopback:
         _say(f"other machines can reach the provider through {bracketed(address)}, and their keys travel in clear")
-    # For flows that are saved by hand from the console or mitmweb.
-    os.umask(0o077)
     mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{host}:{free_port}"
     # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
     own = ["-s", str(SCRIPTS / "served.py"), "--mode", mode, "--set", "connection_strategy=lazy"]

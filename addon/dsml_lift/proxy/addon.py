@@ -13,8 +13,8 @@ from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.lift import contained, has_client, lift, place, protocol_of, start_reply, user_agent, warn
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.outgoing import is_compressed
-from dsml_lift.proxy.replay import SpentReplay
-from dsml_lift.proxy.saving import Masking, PrivateFiles
+from dsml_lift.proxy.replay import ServerReplay
+from dsml_lift.proxy.saving import Saving
 from dsml_lift.proxy.slots import RequestCopy, SlotLink
 from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
@@ -51,7 +51,7 @@ class _Watched:
 class DsmlLift:
     def __init__(self) -> None:
         self.settings = Settings.model_validate({})
-        self.addons = [Commands(lambda: self.settings), SpentReplay(), Masking(at_model_paths=True), PrivateFiles()]
+        self.addons = [Commands(lambda: self.settings), ServerReplay(), Saving(lambda: self.settings)]
         self._filter: flowfilter.TFilter | None = None
         self._watched: dict[str, _Watched] = {}
         self._can_tap = True

@@ -1,46 +1,41 @@
-"""Knows credentials in a flow's headers and URL, and masks them until they are put back."""
+"""Masks the credentials of flows while they are saved or printed, and those in a line of the log."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from mitmproxy import http
+from mitmproxy.flow import Flow
+
+from dsml_lift.wire import keys
 
 MASK = b"[masked by dsml-lift]"
 URL_MASK = b"masked-by-dsml-lift"
-_CREDENTIAL = re.compile(
-    # No letter may follow, because a count of tokens is no credential. Azure Functions calls its key `code`.
-    rb"authorization|cookie|api[-_]?key|^code$"
-    rb"|(?:key|token|secret|password|signature|credential|(?<![a-z])(?:auth|jwt|sig|pass|pwd))(?![a-z])",
-    re.IGNORECASE,
-)
-# A key in a path has no name, so it is known by how providers begin theirs.
-_BARE_KEY = re.compile(rb"(?<![\w-])(?:sk[-_]|hf_|gsk_|nvapi-|AIza)[\w-]{12,}")
-_PARAMETER = re.compile(rb"(?<=[?&;])([^=?&;]+)=([^&]+)")
+_BARE_KEY = re.compile(keys.BARE_KEY.pattern.encode())
+_PARAMETER = re.compile(rb"(?<=[?&;])([^=?&;\s]+)=([^&\s]+)")
+_USER_AND_PASSWORD = re.compile(rb"(?<=://)[^/@\s]+(?=@)")
+# mitmproxy quotes a request that it can't read as Python writes bytes, so a line ends in a backslash and a letter.
+_QUOTED_HEADER = re.compile(r"(?<![\w-])([\w-]+)(:? +|:)((?:[^\\\r\n]|\\[^rn])*)")
+_QUOTE_START = re.compile(r"""\bb['"]""")
 _URL_HEADERS = (b"referer", b"location")
+# A shorter value, such as the dummy key "ollama", may well be a word of the text.
+_SHORTEST_KEY = 12
 
 Fields = tuple[tuple[bytes, bytes], ...]
 
 
-def mask(flow: http.HTTPFlow) -> Callable[[], None]:
-    """Returns the function that puts them back."""
-    messages = [(message, message.headers.fields) for message in (flow.request, flow.response) if message]
-    path = flow.request.data.path
-    # Client replay keeps a whole copy of the flow, which is saved with it.
-    backup: Any = flow._backup
-    for message, fields in messages:
-        message.headers.fields = _masked(fields)
-    flow.request.data.path = masked_url(path)
-    flow._backup = _masked_state(backup)
-
-    def unmask() -> None:
-        for message, fields in messages:
-            message.headers.fields = fields
-        flow.request.data.path = path
-        flow._backup = backup
-
-    return unmask
+@contextmanager
+def masked(flows: Iterable[Flow]) -> Iterator[None]:
+    """The flows themselves are changed and then put right, so nothing inside may yield to the event loop."""
+    with ExitStack() as undo:
+        for flow in flows:
+            for holder, name, value in list(_replacements(flow)):
+                undo.callback(setattr, holder, name, getattr(holder, name))
+                setattr(holder, name, value)
+        yield
 
 
 def is_masked(request: http.Request) -> bool:
@@ -48,28 +43,77 @@ def is_masked(request: http.Request) -> bool:
 
 
 def masked_url(url: bytes) -> bytes:
-    named = _PARAMETER.sub(lambda pair: pair[1] + b"=" + URL_MASK if _is_credential(pair[1]) else pair[0], url)
-    return _BARE_KEY.sub(URL_MASK, named)
+    url = _PARAMETER.sub(lambda pair: pair[1] + b"=" + URL_MASK if _is_credential(pair[1]) else pair[0], url)
+    return _BARE_KEY.sub(URL_MASK, _USER_AND_PASSWORD.sub(URL_MASK, url))
 
 
-def _is_credential(name: bytes) -> bool:
-    return _CREDENTIAL.search(unquote_to_bytes(name)) is not None
+def masked_line(line: str) -> str:
+    """For mitmproxy's words about a connection, which may quote a request."""
+    line = masked_url(line.encode("utf-8", "backslashreplace")).decode(errors="replace")
+    if not (quote := _QUOTE_START.search(line)):
+        return line
+    return line[: quote.end()] + "\\n".join(map(_masked_quoted_header, line[quote.end() :].split("\\n")))
 
 
-def _masked(fields: Fields) -> Fields:
-    return tuple(
-        (name, MASK if _is_credential(name) else masked_url(value) if name.lower() in _URL_HEADERS else value)
-        for name, value in fields
-    )
+def _masked_quoted_header(line: str) -> str:
+    header = _QUOTED_HEADER.match(line)
+    if header and keys.is_credential(header[1], header[3]):
+        return header[1] + header[2] + MASK.decode() + line[header.end() :]
+    return line
+
+
+def _replacements(flow: Flow) -> Iterator[tuple[object, str, object]]:
+    """Each attribute that may hold a credential: whose it is, its name, and its masked value."""
+    if flow.error:
+        yield flow.error, "msg", masked_line(flow.error.msg)
+    if not isinstance(flow, http.HTTPFlow):
+        return
+    for message in filter(None, (flow.request, flow.response)):
+        for headers in filter(None, (message.headers, message.trailers)):
+            yield headers, "fields", _masked_fields(headers.fields)
+    yield flow.request.data, "path", masked_url(flow.request.data.path)
+    yield flow, "metadata", _masked_metadata(flow.metadata)
+    # Client replay keeps a whole copy of the flow, which is saved with it.
+    yield flow, "_backup", _masked_state(flow._backup)
+    if flow.response and flow.response.status_code in (401, 403) and flow.response.raw_content:
+        yield flow.response.data, "content", _without_keys_of(flow.request, flow.response.raw_content)
+
+
+def _without_keys_of(request: http.Request, refusal: bytes) -> bytes:
+    """A provider may quote the key that it refuses. The length stays, because a header gives it."""
+    for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
+        key = value.rpartition(" ")[2].encode("utf-8", "surrogateescape")
+        if keys.is_credential(name, value) and len(key) >= _SHORTEST_KEY:
+            refusal = refusal.replace(key, b"*" * len(key))
+    return refusal
+
+
+def _is_credential(name: bytes, value: bytes = b"") -> bool:
+    return keys.is_credential(unquote_to_bytes(name).decode("latin-1"), value.decode("latin-1"))
+
+
+def _masked_fields(fields: Fields) -> Fields:
+    return tuple((name, _masked_value(name, value)) for name, value in fields)
+
+
+def _masked_value(name: bytes, value: bytes) -> bytes:
+    if _is_credential(name, value):
+        return MASK
+    if name.lower() in _URL_HEADERS:
+        return masked_url(value)
+    return _BARE_KEY.sub(URL_MASK, value)
+
+
+def _masked_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    """With the option `proxyauth`, mitmproxy notes the client's user and password here."""
+    if "proxyauth" not in metadata:
+        return metadata
+    return metadata | {"proxyauth": (metadata["proxyauth"][0], MASK.decode())}
 
 
 def _masked_state(state: Any) -> Any:
     if not state:
         return state
-    sides = {
-        side: state[side] | {"headers": _masked(state[side]["headers"])}
-        for side in ("request", "response")
-        if state.get(side)
-    }
-    sides["request"]["path"] = masked_url(sides["request"]["path"])
-    return state | sides | {"backup": _masked_state(state.get("backup"))}
+    flow = Flow.from_state(deepcopy(state))
+    with masked([flow]):
+        return flow.get_state()

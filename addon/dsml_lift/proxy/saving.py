@@ -1,109 +1,184 @@
-"""Keeps what mitmproxy saves with -w private: only its owner can read the file, and it holds no credential."""
+"""Stands around each way in which mitmproxy saves or prints a flow: no credential leaves, and files are private.
+
+Every flow is masked, because a request may be saved before anything shows that its host serves models. mitmproxy
+has no hook for saving, so its own functions are wrapped.
+"""
 
 import logging
 import os
-from collections.abc import Callable, Sequence
-from datetime import datetime
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial, wraps
 from pathlib import Path
-from urllib.parse import parse_qsl
+from typing import Any
 
-from mitmproxy import ctx, http
+from mitmproxy import ctx
+from mitmproxy.addons.save import Save
 from mitmproxy.flow import Flow
 
-from dsml_lift.proxy import credentials, options
-from dsml_lift.wire.protocols import protocol_at
+from dsml_lift.printable import one_line
+from dsml_lift.proxy import credentials
+from dsml_lift.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _OWNER_ONLY = 0o600
+# The last argument of each is a path.
+_FILE_COMMANDS = ("save.file", "save.har", "export.file", "cut.save")
+_TEXT_COMMANDS = ("export", "export.clip", "cut", "cut.clip")
+_CONNECTION_LOG = "mitmproxy.proxy.server"
 
 
-class Masking:
-    """Masks a flow for as long as it takes mitmproxy to save it.
+class Saving:
+    name = "dsml_saving"
 
-    The addon masks flows at model paths, and leaves other traffic alone. Behind `serve` and `run` the rest goes to
-    the provider too, with the same key, so they add one of these for it.
-    """
+    def __init__(self, settings: Callable[[], Settings]) -> None:
+        self._settings = settings
+        self._undo = ExitStack()
 
-    def __init__(self, at_model_paths: bool) -> None:
-        self.name = f"dsml_masking_{'model' if at_model_paths else 'other'}"
-        self._at_model_paths = at_model_paths
-        self._under_way: dict[str, http.HTTPFlow] = {}
-        self._unmask: dict[str, Callable[[], None]] = {}
-
-    def request(self, flow: http.HTTPFlow) -> None:
-        if self._is_ours(flow):
-            self._under_way[flow.id] = flow
-            if ctx.options.server_replay:
-                _replay_without_keys(flow.request)
-
-    def response(self, flow: http.HTTPFlow) -> None:
-        if not flow.websocket:
-            self.error(flow)
-
-    def error(self, flow: http.HTTPFlow) -> None:
-        self._under_way.pop(flow.id, None)
-        saves = ctx.options.save_stream_file and not options.read().keep_credentials
-        if saves and self._is_ours(flow) and flow.id not in self._unmask:
-            self._unmask[flow.id] = credentials.mask(flow)
-
-    websocket_end = error
-
-    def update(self, flows: Sequence[Flow]) -> None:
-        """Runs after each hook has been through every addon, mitmproxy's own saving included."""
-        for flow in flows:
-            if unmask := self._unmask.pop(flow.id, None):
-                unmask()
+    def load(self, _: object) -> None:
+        addons, commands = ctx.master.addons, ctx.master.commands.commands
+        for name in commands.keys() & _FILE_COMMANDS:
+            self._surround(commands[name], "func", self._writing_file)
+        for name in commands.keys() & _TEXT_COMMANDS:
+            self._surround(commands[name], "func", self._masked_arguments)
+        if save := addons.get("save"):
+            self._replace(save, "save_flow", partial(self._append, save))
+            self._surround(save, "maybe_rotate_to_new_file", partial(_opening_stream, save))
+            self._surround(save, "done", partial(self._closing_stream, save))
+            if save.current_path:  # It was opened before we were loaded.
+                _make_private(save.current_path)
+        if har := addons.get("savehar"):
+            self._surround(har, "done", partial(self._dumping_har, har))
+        if dumper := addons.get("dumper"):
+            # A log is masked even if files are not.
+            for name in ("echo_flow", "websocket_message"):
+                self._surround(dumper, name, lambda flow: credentials.masked([flow]))
+        if web := sys.modules.get("mitmproxy.tools.web.app"):
+            self._surround(web.DumpFlows, "get", lambda download: self._masked(download.view))
+        logging.getLogger(_CONNECTION_LOG).addFilter(_mask_record)
 
     def done(self) -> None:
-        # mitmproxy is about to save the flows that are under way. When the script only reloads, they go on.
-        if ctx.master.should_exit.is_set():
-            for flow in list(self._under_way.values()):
-                self.error(flow)
+        # At exit mitmproxy has yet to save. When the script only reloads, the next one of us wraps it all again.
+        if not ctx.master.should_exit.is_set():
+            self._undo.close()
 
-    def _is_ours(self, flow: http.HTTPFlow) -> bool:
-        return bool(protocol_at(flow.request.path)) == self._at_model_paths
+    def _replace(self, holder: object, name: str, function: object) -> None:
+        self._undo.callback(setattr, holder, name, getattr(holder, name))
+        setattr(holder, name, function)
 
+    def _surround(self, holder: object, name: str, context: Callable[..., AbstractContextManager[None]]) -> None:
+        """`context` is given the function's arguments."""
+        function = getattr(holder, name)
 
-def _replay_without_keys(request: http.Request) -> None:
-    """Server replay compares queries, and the saved one has a mask where this one has its key."""
-    ignored = ctx.options.server_replay_ignore_params
-    pairs = parse_qsl(credentials.masked_url(request.data.path).partition(b"?")[2].decode(errors="replace"))
-    if names := {name for name, value in pairs if credentials.URL_MASK.decode() in value}.difference(ignored):
-        ctx.options.server_replay_ignore_params = [*ignored, *sorted(names)]
+        @wraps(function)
+        def surrounded(*arguments: Any) -> Any:
+            with context(*arguments):
+                return function(*arguments)
 
+        self._replace(holder, name, surrounded)
 
-class PrivateFiles:
-    """mitmproxy makes its files as the umask allows, which is usually for all to read."""
+    def _masked(self, flows: Sequence[Flow]) -> AbstractContextManager[None]:
+        return nullcontext() if self._settings().keep_credentials else credentials.masked(flows)
 
-    def __init__(self) -> None:
-        self._done_for = ""
+    def _masked_arguments(self, *arguments: Any) -> AbstractContextManager[None]:
+        """A command takes one flow or a sequence of them."""
+        given: list[Any] = []
+        for argument in arguments:
+            is_many = isinstance(argument, Sequence) and not isinstance(argument, str)
+            given += argument if is_many else [argument]
+        return self._masked([each for each in given if isinstance(each, Flow)])
 
-    def configure(self, updated: set[str]) -> None:
-        if "save_stream_file" in updated:
-            self._done_for = ""
-            self.response(None)
-        if "hardump" in updated and ctx.options.hardump not in ("", "-"):
+    @contextmanager
+    def _writing_file(self, *arguments: Any) -> Iterator[None]:
+        _make_private(arguments[-1].removeprefix("+"))
+        with _private_new_files(), self._masked_arguments(*arguments):
+            yield
+
+    @contextmanager
+    def _dumping_har(self, har: Any) -> Iterator[None]:
+        if ctx.options.hardump not in ("", "-"):
             _make_private(ctx.options.hardump)
+        with _private_new_files(), self._masked(har.flows):
+            yield
 
-    def response(self, _: object) -> None:
-        """A name with a date in it leads to a new file from time to time."""
-        name = datetime.now().strftime((ctx.options.save_stream_file or "").removeprefix("+"))
-        if name and name != self._done_for:
-            self._done_for = name
-            _make_private(name)
+    @contextmanager
+    def _closing_stream(self, save: Save) -> Iterator[None]:
+        """The flows that are under way are saved too."""
+        for flow in list(save.active_flows):
+            self._append(save, flow, may_rotate=False)
+        yield
 
-    # `update` covers a date that changes between this hook and mitmproxy's.
-    error = websocket_end = update = response
+    def _append(self, save: Save, flow: Flow, may_rotate: bool = True) -> None:
+        """Saves a flow for -w. mitmproxy's own function ends the program if it can't."""
+        if not save.stream:
+            return
+        whole_size = None
+        try:
+            if may_rotate:
+                save.maybe_rotate_to_new_file()
+            if save.stream.fo.seekable():
+                whole_size = save.stream.fo.tell()
+            with self._masked([flow]):
+                save.stream.add(flow)
+        except OSError as error:
+            _stop_saving(save, error, whole_size)
+        save.active_flows.discard(flow)
+
+
+def _stop_saving(save: Save, error: OSError, whole_size: int | None) -> None:
+    path = save.current_path
+    if save.stream:
+        with suppress(OSError):  # It closes even though it can't write what is left.
+            save.stream.fo.close()
+    if path and whole_size is not None:
+        with suppress(OSError):  # Half a flow would hide all that is appended later.
+            os.truncate(path, whole_size)
+    save.stream = save.current_path = None
+    save.active_flows.clear()
+    problem = one_line(f"{error.filename or path} can't be written: {error.strerror}", 1000)
+    if _only_works_through_files():
+        sys.exit(f"dsml: {problem}")
+    logger.warning("dsml: saving has stopped, and serving goes on. %s", problem)
+    ctx.options.update(save_stream_file=None)
+
+
+def _only_works_through_files() -> bool:
+    """Then the saved file is the whole result, and the exit status must say that it is incomplete."""
+    if not ctx.master.addons.get("keepserving") or ctx.options.keepserving:
+        return False
+    return bool(ctx.options.rfile or ctx.options.client_replay)
+
+
+@contextmanager
+def _opening_stream(save: Save) -> Iterator[None]:
+    """A name with a date in it leads to a new file from time to time."""
+    before = save.current_path
+    with _private_new_files():
+        yield
+    if save.current_path and save.current_path != before:
+        _make_private(save.current_path)
+
+
+@contextmanager
+def _private_new_files() -> Iterator[None]:
+    before = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(before)
 
 
 def _make_private(name: str) -> None:
     path = Path(os.path.expanduser(name))
     try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(_OWNER_ONLY)
-        elif path.is_file():  # Not a pipe or a device.
+        if path.is_file():  # Not a pipe or a device.
             path.chmod(_OWNER_ONLY)
     except OSError as error:
         logger.warning("dsml: %s can't be made private: %s", path, error.strerror)
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = credentials.masked_line(record.getMessage()), None
+    return True

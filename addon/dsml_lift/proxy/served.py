@@ -6,7 +6,6 @@ from mitmproxy import http
 
 from dsml_lift.jsontext import as_text, read_object
 from dsml_lift.proxy.metrics import Metrics
-from dsml_lift.proxy.saving import Masking
 from dsml_lift.proxy.totals import Totals
 from dsml_lift.proxy.turns import TurnWatch
 from dsml_lift.turn.report import Report
@@ -17,7 +16,7 @@ class Served:
         self.totals = Totals()
         self.causes = Counter[str]()
         self.metrics: Metrics | None = None
-        self.addons = [TurnWatch(self._count), Masking(at_model_paths=False)]
+        self.addons = [TurnWatch(self._count)]
 
     def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self.totals.add(report)

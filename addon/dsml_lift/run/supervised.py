@@ -13,7 +13,6 @@ from dsml_lift.printable import one_line
 from dsml_lift.proxy.addresses import bracketed
 from dsml_lift.proxy.credentials import masked_url
 from dsml_lift.proxy.lift import has_turn, protocol_of
-from dsml_lift.proxy.saving import Masking
 from dsml_lift.proxy.turns import TurnWatch
 from dsml_lift.run.forwarding import Forwarding
 from dsml_lift.run.routes import Routes
@@ -31,7 +30,7 @@ class Supervised:
         self._routes = Routes.model_validate_json((self._folder / ROUTES_FILE).read_bytes())
         self._traffic = Traffic()
         self._watch = TurnWatch(self._count)
-        self.addons = [self._watch, Forwarding(self._routes), Masking(at_model_paths=False)]
+        self.addons = [self._watch, Forwarding(self._routes)]
 
     def running(self) -> None:
         master: Any = ctx.master

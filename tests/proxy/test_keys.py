@@ -1,0 +1,174 @@
+"""No key leaves the proxy in a file or a log, and a full disk does not end it."""
+
+import json
+import os
+import resource
+import shutil
+import socket
+import stat
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+
+from dsml_lift.proxy.credentials import masked_line
+from tests.proxy.web import browser, mitmweb
+from tests.support.cases import LEAK, LS, PATHS, request_for
+from tests.support.proxy import (
+    BIN,
+    CONFDIR,
+    FLOWS,
+    SCRIPT,
+    ask,
+    free_port,
+    mitmdump,
+    offline,
+    post,
+    running,
+    save_flows,
+    saved_flows,
+    sending,
+    wait_until,
+)
+from tests.support.reading import read
+from tests.support.upstream import Answer, Script, Silence, answer_for
+
+SECRET = "hidden-0123456789"
+NAMES = ["Authorization", "Authentication", "X-Credentials", "X-Auth", "x-goog-api-key", "X-Passwd", "Cookie"]
+HEADERS = {name.lower(): SECRET for name in NAMES} | {"x-odd": f"Bearer {SECRET}", "x-other": f"a, sk-{SECRET}"}
+BY_HAND = Path(__file__).parent / "saves_by_hand.py"
+
+
+def assert_private(path):
+    assert b"masked" in path.read_bytes(), path
+    assert SECRET.encode() not in path.read_bytes(), path
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
+
+
+def through(proxy, target):
+    with closing(HTTPConnection("127.0.0.1", proxy.port, timeout=30)) as connection:
+        connection.request("POST", target, json.dumps(request_for(LEAK, "chat")), HEADERS)
+        return connection.getresponse().read()
+
+
+@pytest.mark.parametrize("is_reverse", [True, False])
+def test_no_file_or_log_holds_a_key_that_came_before_any_model_request(upstream, tmp_path, is_reverse):
+    refusal = Answer([f"Wrong key: {SECRET}".encode()], "text/plain", status=401, with_length=True)
+    flows, har = tmp_path / "out", tmp_path / "out.har"
+    target = upstream.url if is_reverse else None
+    with mitmdump(target, "-w", flows, hardump=har, flow_detail=4, popen={"umask": 0}) as proxy:
+        for answer, path in ((refusal, "/v1/models"), (answer_for(LEAK, "chat"), PATHS["chat"])):
+            url = f"{'' if is_reverse else upstream.url}{upstream.serve(answer)}{path}?key={SECRET}"
+            sent = through(proxy, url)
+            assert HEADERS.items() <= dict(upstream.received[-1].headers).items()
+            assert (SECRET.encode() in sent) == (answer is refusal)
+        wait_until(lambda: proxy.log.count("<< ") == 2)
+        assert SECRET not in proxy.log
+    assert_private(flows)
+    assert_private(har)
+
+
+def test_a_flow_that_is_under_way_at_exit_is_masked(upstream, tmp_path):
+    script = Script(Answer([b": wait\n\n", Silence()]))
+    with (
+        mitmdump(upstream.url, "-w", tmp_path / "out") as proxy,
+        sending(f"{proxy.url}{upstream.serve(script)}/events", {}, HEADERS),
+    ):
+        proxy.process.terminate()
+        proxy.process.wait(30)
+    assert_private(tmp_path / "out")
+
+
+@pytest.mark.parametrize("keep", ["false", "true"])
+def test_every_command_that_saves(upstream, tmp_path, keep):
+    (tmp_path / "appended").touch(0o644)
+    popen = {"cwd": tmp_path, "umask": 0}
+    with mitmdump(
+        upstream.url, scripts=[SCRIPT, BY_HAND], popen=popen, flow_detail=2, dsml_keep_credentials=keep
+    ) as proxy:
+        post(f"{proxy.url}{upstream.serve(answer_for(LEAK, 'chat'))}/v1/models?key={SECRET}", {}, HEADERS)
+        wait_until(lambda: "<< " in proxy.log)
+        assert "The flow is as it was: True" in proxy.log
+        assert SECRET not in proxy.log
+    files = list(tmp_path.iterdir())
+    assert len(files) == 9
+    for file in files:
+        if keep == "true":
+            assert SECRET.encode() in file.read_bytes()
+        else:
+            assert_private(file)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_saving_from_mitmweb(tmp_path):
+    (flow,) = saved_flows(FLOWS / "well-formed.flow")
+    flow.request.headers.update(HEADERS)
+    with browser() as chromium, mitmweb(chromium, save_flows(tmp_path / "in", [flow])) as web:
+        web.select(1)
+        download = web.page.evaluate("fetch('/flows/dump').then(reply => reply.text())")
+        web.command(f"save.file @all {tmp_path / 'out'}")
+    assert "masked by dsml-lift" in download
+    assert SECRET not in download
+    assert_private(tmp_path / "out")
+
+
+def test_the_log_of_serve_holds_no_key_even_from_a_request_that_cannot_be_read(upstream):
+    port = free_port()
+    with running([BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR], port) as proxy:
+        post(f"{proxy.url}{upstream.serve(answer_for(LEAK, 'chat'))}/m?key={SECRET[:6]}", {})
+        for request in (
+            f"GET /?key={SECRET} HTTP/1.1\r\nHost: a\r\nX-Api-Key: {SECRET}\r\n",
+            f"GET /?key={SECRET} HTTP/one\r\n\r\n",
+            f"GET / HTTP/1.1\r\nAuthorization Bearer {SECRET}\r\n\r\n",
+        ):
+            with socket.create_connection(("127.0.0.1", port)) as client:
+                client.sendall(request.encode())
+                client.shutdown(socket.SHUT_WR)
+                client.recv(1000)
+        wait_until(lambda: all(words in proxy.log for words in ("before completing", "request line", "header line")))
+        assert SECRET[:6] not in proxy.log
+
+
+def test_the_rest_of_a_log_line_stays():
+    line = r"Client closed connection: b'GET /?v=1 HTTP/1.1\r\nHost: a\r\napi-key: {}\r\nAccept: */*'"
+    assert masked_line(line.format("a b")) == line.format("[masked by dsml-lift]")
+
+
+def test_a_full_disk_stops_the_saving_and_not_the_serving(upstream, tmp_path):
+    def fill_the_disk_soon():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    with mitmdump(upstream.url, "-w", tmp_path / "out", popen={"preexec_fn": fill_the_disk_soon}) as proxy:
+        for _ in range(20):
+            assert read(ask(proxy, upstream, LEAK, "chat", answer_for(LEAK, "chat")), "chat").calls == [LS]
+        assert len(proxy.said("saving has stopped")) == 1
+        assert "Traceback" not in proxy.log
+    assert proxy.process.returncode == 0
+    assert 0 < len(saved_flows(tmp_path / "out")) < 20
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_rewriting_a_file_onto_a_full_disk_fails():
+    result = offline("-r", FLOWS / "well-formed.flow", "-w", "/dev/full")
+    assert result.returncode == 1
+    assert "/dev/full can't be written" in result.stderr
+
+
+@pytest.mark.parametrize("signed, sent", [("accept-encoding;host", "gzip"), ("host", "identity")])
+def test_a_signed_accept_encoding_stays(proxy, upstream, signed, sent):
+    headers = {"authorization": f"AWS4-HMAC-SHA256 Credential=a/b, SignedHeaders={signed}, Signature=c"}
+    url = proxy.url + upstream.serve(answer_for(LEAK, "chat")) + PATHS["chat"]
+    assert read(post(url, request_for(LEAK, "chat"), headers), "chat").calls == [LS]
+    assert upstream.received[-1].headers["accept-encoding"] == sent
+
+
+def test_a_remembered_call_goes_only_to_its_key(proxy, upstream):
+    url = proxy.url + upstream.serve(answer_for(LEAK, "responses")) + PATHS["responses"]
+    sent = post(url, request_for(LEAK, "responses"), {"authorization": "Bearer a"})
+    _, output = [item for item in read(sent, "responses").history if "call_id" in item]
+    for key, is_put_back in (("b", False), ("a", True)):
+        post(
+            url, {"model": "m", "previous_response_id": "resp_7", "input": [output]}, {"authorization": f"Bearer {key}"}
+        )
+        assert (b'"arguments"' in upstream.received[-1].body) == is_put_back
