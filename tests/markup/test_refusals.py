@@ -170,3 +170,21 @@ def test_no_file_of_this_repository_is_written_wrongly():
     verdicts = list(measure().values())
     assert set(verdicts) <= {"exact", "refused"}
     assert verdicts.count("exact") >= 0.95 * len(verdicts)
+
+
+_LS_OPEN = f'<§invoke name="bash">\n{_COMMAND}ls</§parameter>\n'
+_READ = '<§parameter name="path" string="true">a</§parameter>\n</§invoke>\n'
+# In each, a lost stretch may have taken a parameter or a line break with it.
+_SPLICED = {
+    "opener with no bracket after an open call": f'{_LS_OPEN}§invoke name="read_file">\n{_READ}',
+    "opener with no marker after an open call": f'{_LS_OPEN}<invoke name="read_file">\n{_READ}',
+    "parameter after a JSON body": f'<§invoke name="bash">{{"command": "ls"}}\n{_TIMEOUT}</§invoke>\n',
+    "nameless closer on its own line": f'<§invoke name="bash">\n{_COMMAND}ls\n</§>\n',
+    "no name after a broken opener": f"<§inv\n{_COMMAND}ls</§parameter>\n</§invoke>\n",
+}
+
+
+@pytest.mark.parametrize("body", _SPLICED.values(), ids=_SPLICED)
+def test_what_a_lost_stretch_leaves_is_refused(body):
+    seen, report = run(turn(f"<§tool_calls>\n{body}</§tool_calls>"))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")

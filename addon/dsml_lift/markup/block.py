@@ -83,6 +83,8 @@ class BlockReader:
 
     def _read_tool(self, tag: Tag, name: str) -> None:
         earlier, noted = self.draft, {}
+        if earlier and not _is_sure_opener(tag, earlier):
+            raise Refusal(Reason.AMBIGUOUS, "a damaged opener stands where the call before it should end", tag)
         if earlier and self._is_false_start(earlier, name):
             self.glue.append(earlier.first)
             noted[Recovery.FALSE_START] = earlier.first
@@ -113,6 +115,8 @@ class BlockReader:
 
     def _read_key(self, tag: Tag, key: str) -> None:
         draft = self.draft or self._start_without_name(tag)
+        if draft.has_body:
+            raise Refusal(Reason.AMBIGUOUS, "a parameter follows a JSON body", tag)
         if tag.is_empty or "value" in tag.attributes:
             self._read_attribute_value(draft, tag, key)
             return
@@ -320,11 +324,21 @@ class BlockReader:
     def _guess_name(self, draft: Draft) -> None:
         first = draft.first
         has_sure_start = first.marker and first.lead and first.role is Role.VALUE
-        if self._may_guess_name and not self.calls and has_sure_start:
+        has_whole_glue = all(tag.is_whole and tag.lead for tag in self.glue)
+        if self._may_guess_name and not self.calls and has_sure_start and has_whole_glue:
             draft.name = self._evidence.only_tool_for(list(draft.arguments.values()))
             draft.noted[Recovery.NAME_FROM_KEYS] = draft.first
         if not draft.name:
             raise Refusal(Reason.NO_NAME, "the call names no tool", draft.first)
+
+
+def _is_sure_opener(tag: Tag, earlier: Draft) -> bool:
+    """Whether it may end a call that has no closer. Damage to it may have taken that call's last parameters."""
+    if not (tag.is_regular and tag.is_whole and tag.word and tag.lead == "<"):
+        return False
+    if not earlier.opener:
+        return True
+    return tag.marker == earlier.opener.marker and bool(tag.name) == bool(earlier.opener.name)
 
 
 def _text_in_call(text: str, position: int) -> tuple[Reason, str]:

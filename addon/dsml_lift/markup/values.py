@@ -185,9 +185,20 @@ class Values:
             return "ends at a tag that has no sure start"
         if not value.is_closed:
             return _doubt_with_no_closer(value)
+        if text.endswith("\n") and ender.word != value.opener.word and self._may_close_call(ender):
+            return "may or may not end in a line break"
         if value.opener.is_marked and not ender.is_marked:
             return self._doubt_at_plain_closer(value)
         return ""
+
+    def _may_close_call(self, closer: Tag) -> bool:
+        """Whether it may be the call's closer, on a line of its own after a value that lost its closer."""
+        if closer.role is Role.VALUE:
+            return False
+        following = self._tags.after(self._text, closer.end)
+        if not following or following.role is Role.WRAPPER:
+            return True
+        return following.role is Role.CALL and following.is_opener
 
     def _starts_whole(self, ender: Tag, value: Value) -> bool:
         """Whether no part of the tag's start can be the value's, nor the other way round."""
