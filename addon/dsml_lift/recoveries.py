@@ -67,6 +67,7 @@ class Reason(StrEnum):
     NO_NAME = "no-name"
     BAD_ARGUMENTS = "bad-arguments"
     UNOFFERED = "unoffered"
+    HOSTED = "hosted"
     TOOL_CHOICE = "tool-choice"
     BAD_REQUEST = "bad-request"
     UPSTREAM_FAILED = "upstream-failed"
@@ -108,6 +109,7 @@ _DAMAGE = {
     Reason.MALFORMED,
     Reason.NO_NAME,
     Reason.BAD_ARGUMENTS,
+    Reason.HOSTED,
     Reason.QUOTE_NOT_CLOSED,
     Reason.AFTER_LOST,
     Reason.UNCHECKED,

@@ -137,3 +137,14 @@ def test_an_optional_value_that_the_model_adds_hides_no_echo():
 )
 def test_another_tool_or_another_value_is_no_echo(page, reply):
     assert run(turn(reply, user=page))[1].outcome == "lifted"
+
+
+@pytest.mark.parametrize(
+    "padding", [" " * 50_000, "\n" * 9000, dsml("</§parameter>") * 400], ids=["spaces", "lines", "glue"]
+)
+def test_padding_between_the_values_hides_no_echo(padding):
+    call = block("write_file", path="notes/todo.txt", content="some other words")
+    page = call.replace("parameter>\n", "parameter>\n" + padding)
+    seen, report = run(turn(call, user=page))
+    assert seen.calls == []
+    assert report.turns[0].left[0].reason in ("echoed", "unchecked")

@@ -118,3 +118,21 @@ def test_codexs_title_is_known_by_its_metadata(source, mode):
 @pytest.mark.parametrize("user_agent", ["", "OpenAI/Python 2.54", "pip/25.1", "my-pi/1", "codexy/1", "x opencode/1"])
 def test_other_programs_are_not_taken_for_an_agent(user_agent):
     assert run(SUMMARY, user_agent=user_agent)[0].calls == [LS]
+
+
+_PROSE = "## Next\n\nThe tests pass, and the release notes are still to be written.\n\nThen tag <b>v2</b>."
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_prose_after_a_broken_tag_stays_wherever_the_markup_stops(gap):
+    for end in range(len("<｜DSML｜"), len(CALL) + 1):
+        seen, _ = run(SUMMARY | {"content": f"So far:\n\n{CALL[:end]}{gap}{_PROSE}"}, size=20, user_agent=PI)
+        assert seen.text.startswith("So far:") and seen.text.endswith(_PROSE), CALL[:end]
+
+
+def test_prose_between_damaged_calls_stays():
+    rng = random.Random(2)
+    for _ in range(300):
+        first = CALL[: rng.randrange(len("<｜DSML｜"), len(CALL))]
+        content = f"So far:\n\n{first}\n\n{_PROSE}\n\n{blind.damaged_dsml([LS], rng)}"
+        assert _PROSE in run(SUMMARY | {"content": content}, user_agent=PI)[0].text, content

@@ -146,3 +146,9 @@ def test_text_on_ollamas_last_line_comes_before_the_error():
     seen = read(sent_by(start(DEAD, "ollama", dead_turn="error"), framed([*lines, last], "ollama")), "ollama")
     assert seen.text == DEAD["content"] + "!"
     assert seen.error
+
+
+@pytest.mark.parametrize("reason", ["end", "END", "eos", "COMPLETE", "tool_call", "tool-calls", "normal"])
+def test_other_words_for_a_finished_turn(reason):
+    events = [chat_chunk({"content": LEAK["content"]}), chat_chunk({}, reason)]
+    assert read(sent_by(start(LEAK, "chat"), map(sse, events)), "chat").calls == [LS]

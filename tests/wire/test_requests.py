@@ -1,10 +1,12 @@
-"""What a request asks of the reply: one call at most, or the legacy form of calls."""
+"""What a request asks of the reply: which tools, one call at most, the legacy form of calls, or a prefix."""
 
 import json
 
 import pytest
 
-from tests.support.cases import BASH, LEAK, LS, READ, block, turn
+from tests.support.asking import play
+from tests.support.cases import BASH, LEAK, LS, READ, block, tool, turn
+from tests.support.inprocess import run
 from tests.support.reading import events_in, read
 from tests.support.replies import DONE, body_for, chat_chunk, sse, stream_for
 from tests.support.wire import sent_by, start
@@ -60,3 +62,59 @@ def test_a_native_function_call_is_the_twin():
     deltas = [{"content": LEAK["content"]}, {"function_call": {"name": "bash", "arguments": ""}}]
     events = [*map(chat_chunk, deltas), chat_chunk({}, "function_call")]
     assert legacy_answer(sent_by(start(LEAK, "chat", LEGACY), map(sse, events))) == (LS, "function_call")
+
+
+HOSTED = [
+    ("messages", "web_search", {"type": "web_search_20250305", "name": "web_search"}),
+    ("messages", "code_execution", {"type": "code_execution_20260120", "name": "code_execution"}),
+    ("responses", "web_search", {"type": "web_search_preview"}),
+    ("responses", "file_search", {"type": "file_search", "vector_store_ids": ["a"]}),
+    ("responses", "tool_search", {"type": "tool_search"}),
+    ("chat", "web_search", {"type": "openrouter:web_search"}),
+]
+
+
+@pytest.mark.parametrize(("protocol", "name", "hosted"), HOSTED)
+def test_a_tool_that_the_server_runs_is_asked_for_again_and_never_lifted(protocol, name, hosted):
+    leak = turn(block(name, query="dsml"), wire_tools=[hosted])
+    played = play([leak], protocol)
+    assert (played.seen.calls, len(played.requests)) == ([], 4)
+    assert [left.reason for left in played.report.unrecovered] == ["hosted"]
+
+
+def test_the_clients_own_tools_are_lifted_beside_the_servers():
+    own = {"type": "function", **tool("web_search", query="string!")}
+    for tools in ([own, {"type": "web_search"}], [{"type": "web_search"}, own]):
+        seen, _ = run(turn(block("web_search", query="a"), wire_tools=tools), "responses")
+        assert seen.calls == [{"name": "web_search", "arguments": {"query": "a"}}]
+    assert run(LEAK | {"wire_tools": [{"type": "bash_20250124", "name": "bash"}]}, "messages")[0].calls == [LS]
+
+
+ADDED = {
+    "type": "tool_addition",
+    "tool": {"type": "tool_definition", "definition": {"name": "bash", "input_schema": BASH["parameters"]}},
+}
+REMOVED = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "bash"}}
+RESTORED = REMOVED | {"type": "tool_addition"}
+
+
+@pytest.mark.parametrize(
+    ("parts", "calls"),
+    [
+        ([], []),
+        ([ADDED], [LS]),
+        ([ADDED, REMOVED], []),
+        ([ADDED, REMOVED, RESTORED], [LS]),
+        ([{"type": "compaction", "content": "So far.", "tool_changes": [ADDED]}], [LS]),
+    ],
+)
+def test_a_later_message_changes_the_offer(parts, calls):
+    case = turn(block("shell", cmd="ls"), tools=[READ], history=[{"role": "system", "content": parts}])
+    assert run(case, "messages", unoffered="text")[0].calls == calls
+
+
+@pytest.mark.parametrize("size", [0, 3])
+@pytest.mark.parametrize(("prefix", "calls"), [("Like so:\n```xml\n", []), ("```\na\n```\n", [LS])])
+def test_a_prefix_can_open_a_quote(protocol, size, prefix, calls):
+    case = turn(block("bash", command="ls") + "\n```", history=[{"role": "assistant", "content": prefix}])
+    assert run(case, protocol, size)[0].calls == calls

@@ -67,6 +67,7 @@ REASONS = {
     "no-name": "Nothing in the markup names the tool.",
     "bad-arguments": "The arguments can't be read without a guess.",
     "unoffered": "The tool was not offered. Such a call stays text if the options say so, or if it is not DSML.",
+    "hosted": "The server runs this tool itself, so the agent could do nothing with the call.",
     "no-tools": "The request wants text and no call, and the reply holds a call.",
     "tool-choice": "The request's tool_choice does not allow this call.",
     "not-parallel": "The request allows one call in a turn, and this is a further one.",

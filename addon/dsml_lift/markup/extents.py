@@ -1,6 +1,8 @@
 """Cuts a block that has been read into pieces of the text: its calls, its spare tags and what was refused."""
 
 import re
+from collections.abc import Iterator
+from itertools import zip_longest
 
 from dsml_lift.markup.block import BlockReader
 from dsml_lift.markup.dialects import DSML, Role
@@ -13,6 +15,23 @@ from dsml_lift.recoveries import Reason
 # No start of a tag is longer than this.
 _NEARBY = 512
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+
+
+def sure_markup(text: str, unread: Unread, tags: Tags) -> Iterator[Framing]:
+    """The parts of refused markup that can't be prose: its tags, and the values between them."""
+    found = tags.all(text[unread.start : unread.end], with_plain=True)
+    ours = [tag for tag in found if tag.is_marked or tag.role is not Role.OTHER]
+    for tag, following in zip_longest(ours, ours[1:]):
+        start, end = unread.start + tag.start, unread.start + tag.end
+        limit = unread.start + following.start if following else unread.end
+        gap = text[end:limit]
+        opens_value = tag.is_opener and (tag.role is Role.VALUE or gap.lstrip().startswith("{"))
+        is_closed = following is not None and following.has_slash
+        if not gap.strip() or (opens_value and is_closed):
+            end = limit
+        elif opens_value:
+            end += len(gap.partition("\n")[0])
+        yield Framing(start, end, opens=False)
 
 
 class Extents:

@@ -51,7 +51,7 @@ def find_tool(name: str, offer: Offer, settings: Settings) -> Match | str:
         how = Recovery.NAME_SHELL
     else:
         how = Recovery.NAME_SUBSTRING
-        candidates = [tool for tool in offer.tools if settings.substring and _overlap(name, tool.full_name)]
+        candidates = _alike(name, offer) if settings.substring else []
     if not candidates:
         return "no offered tool matches"
     if len(candidates) > 1:
@@ -66,6 +66,10 @@ def _shells(name: str, offer: Offer, settings: Settings) -> list[Tool]:
     if not (is_shell(name, settings) or is_shell(spelling(name), settings)):
         return []
     return [tool for tool in offer.tools if tool.kind != "freeform" and is_shell(tool.name, settings)]
+
+
+def _alike(name: str, offer: Offer) -> list[Tool]:
+    return [tool for tool in offer.tools if not tool.is_hosted and _overlap(name, tool.full_name)]
 
 
 def _overlap(name: str, other: str) -> bool:

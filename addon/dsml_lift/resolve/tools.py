@@ -27,6 +27,8 @@ class Tool(BaseModel):
     namespace: Annotated[str, BeforeValidator(as_text)] = ""
     kind: Kind = "function"
     parameters: Any = None
+    # The server runs it itself, so the client has nothing to run.
+    is_hosted: bool = False
 
     @cached_property
     def shape(self) -> Schema:
@@ -39,7 +41,9 @@ class Tool(BaseModel):
 
 class Offer:
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self._by_name = {tool.full_name: tool for tool in tools if tool.name}
+        # Of two with one name, the later one counts, and the client's own before a hosted one.
+        hosted_first = sorted(tools, key=lambda tool: not tool.is_hosted)
+        self._by_name = {tool.full_name: tool for tool in hosted_first if tool.name}
         self.tools = list(self._by_name.values())
         self._by_spelling = defaultdict(list)
         self._by_local_name = defaultdict(list)

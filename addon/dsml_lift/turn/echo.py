@@ -44,6 +44,7 @@ _MOST_SWELLING = 16
 _MOST_WORK = 10_000
 _WORK_PER_TAG = 4
 _SEARCHED_PER_UNIT = 100_000
+_READ_PER_UNIT = 100
 
 
 class Echoes:
@@ -59,18 +60,43 @@ class Echoes:
             return
         markup = _plain(raw.markup)
         self._work -= _MOST_SWELLING * self._work_of(raw.markup)
-        for stretch in self._places(raw, call):
-            readings = list(_readings(stretch)) if _may_hold_call(stretch) else []
-            self._spend(1 + sum(map(self._work_of, readings)))
-            for reading in readings:
-                if markup in _plain(reading) or any(self._is_copy(each, call) for each in self._calls_in(reading)):
-                    raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
+        with_a_part: set[str] = set()
+        for text, stretch in self._places(raw, call):
+            copies = self._check(stretch, markup, call)
+            if stretch != text and any(self._is_part(each, call) for each in copies):
+                with_a_part.add(text)
+        # Padding may have put the rest of the call out of the stretch.
+        for text in sorted(with_a_part):
+            self._spend(len(text) // _READ_PER_UNIT)
+            self._check(text, markup, call)
+
+    def _check(self, text: str, markup: str, call: Call) -> list[RawCall]:
+        """Raises NotACall if the text holds the call. Returns the calls that it does hold."""
+        readings = list(_readings(text)) if _may_hold_call(text) else []
+        self._spend(1 + sum(map(self._work_of, readings)))
+        copies = [copy for reading in readings for copy in self._calls_in(reading)]
+        is_verbatim = any(markup in _plain(reading) for reading in readings)
+        if is_verbatim or any(self._is_copy(each, call) for each in copies):
+            raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
+        return copies
+
+    def _is_part(self, copy: RawCall, call: Call) -> bool:
+        """Whether it has some of the call's values, and no other."""
+        theirs = self._resolved(copy, call.tool.full_name)
+        return theirs is not None and set() < _values(theirs) < _values(call)
+
+    def _resolved(self, copy: RawCall, name: str) -> Call | None:
+        try:
+            return resolve(RawCall(0, 0, name, copy.arguments), self._request.offer, self._request.settings)
+        except NotACall:
+            return None
 
     @cached_property
     def _texts(self) -> list[str]:
         return list(filter(_may_hold_call, strings_in(list(self._request.outside_input()))))
 
-    def _places(self, raw: RawCall, call: Call) -> Iterator[str]:
+    def _places(self, raw: RawCall, call: Call) -> Iterator[tuple[str, str]]:
+        """Each stretch that has the call's words, after the text that it is in."""
         # The same call holds no more blocks in its values than this one does.
         reach = raw.markup.count("call") + raw.markup.count(_CALL_WORD) + 2
         span, seen = _MOST_SWELLING * len(raw.markup), set()
@@ -81,7 +107,7 @@ class Echoes:
                     self._spend(1)
                     if stretch not in seen:
                         seen.add(stretch)
-                        yield stretch
+                        yield text, stretch
 
     def _spend(self, work: int) -> None:
         self._work += work
@@ -99,13 +125,11 @@ class Echoes:
 
     def _is_copy(self, copy: RawCall, call: Call) -> bool:
         """Whether the copy names no other tool, and either call has all the values of the other."""
-        offer, settings = self._request.offer, self._request.settings
-        try:
-            as_named = resolve(copy, offer, settings) if copy.name else None
-            if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
-                return False
-            theirs = resolve(RawCall(0, 0, call.tool.full_name, copy.arguments), offer, settings)
-        except NotACall:
+        as_named = self._resolved(copy, copy.name) if copy.name else None
+        if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
+            return False
+        theirs = self._resolved(copy, call.tool.full_name)
+        if theirs is None:
             return False
         their_values, our_values = _values(theirs), _values(call)
         if not (their_values and our_values):

@@ -3,8 +3,10 @@
 import re
 from functools import cached_property
 
+from dsml_lift.markup.extents import sure_markup
 from dsml_lift.markup.pieces import NOWHERE, Block, Framing, Piece, Place, RawCall, Unread, without
 from dsml_lift.markup.reader import Reading, Setting, read
+from dsml_lift.markup.tags import tags_for
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve
 from dsml_lift.turn.agents import wants_only_text
@@ -87,11 +89,20 @@ class Leaks:
         """The text less all that was meant as a call, and less stray tags."""
         markup = [block for block in self._blocks if _is_stray(block) or _is_meant(block)]
         pieces = [piece for block in markup for piece in block]
-        runs_on = bool(pieces) and isinstance(pieces[-1], Unread) and pieces[-1].may_run_on
-        # In a summary, what follows an unclosed value is more likely its prose. Elsewhere it is the value.
-        if runs_on and not wants_only_text(self._request):
-            return without(self._text[: pieces[-1].end], pieces)
+        if not pieces:
+            return self._text
+        if wants_only_text(self._request):
+            return without(self._text, [part for piece in pieces for part in self._sure_markup(piece)])
+        last = pieces[-1]
+        if isinstance(last, Unread) and last.may_run_on:  # What follows is the rest of its value.
+            return without(self._text[: last.end], pieces)
         return without(self._text, pieces)
+
+    def _sure_markup(self, piece: Piece) -> list[Piece]:
+        """A summary must lose no prose, and a refused call may have taken some in."""
+        if isinstance(piece, Unread):
+            return list(sure_markup(self._text, piece, tags_for(self._request.dialects)))
+        return [piece]
 
     @property
     def has_markup_in_text(self) -> bool:
@@ -191,6 +202,8 @@ class Leaks:
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
             raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
+        if call.tool.is_hosted:
+            raise NotACall(Reason.HOSTED, "only the server can run this tool")
         if not call.offered and request.settings.unoffered == "text":
             raise NotACall(Reason.UNOFFERED, "it was not offered, and dsml_unoffered is text")
         return call

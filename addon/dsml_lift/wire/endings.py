@@ -7,7 +7,10 @@ from dsml_lift.turn.turn import Ending
 
 # From the best ending to the worst.
 _REASONS = {
-    Ending.STOP: ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "tool_use", "completed"),
+    Ending.STOP: (
+        *("stop", "end", "end_turn", "eos", "eos_token", "complete", "completed", "normal"),
+        *("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call"),
+    ),
     # A stop sequence may stand in the middle of a value.
     Ending.UNSURE: ("stop_sequence",),
     Ending.LENGTH: ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),

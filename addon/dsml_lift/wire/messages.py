@@ -18,12 +18,32 @@ _DELTAS = {
     "thinking": ("thinking_delta", "thinking"),
     "tool_use": ("input_json_delta", "partial_json"),
 }
+# The types of tool that a client runs. Anthropic's own have a version after these words.
+_CLIENT_TYPES = ("custom", "function", "bash", "text_editor", "computer", "browser", "memory", "wait")
 
 
 class MessagesRequest(Request):
     def tools(self) -> Iterable[Tool]:
-        for tool in objects_in(self.body.get("tools")):
-            yield Tool(name=as_text(tool.get("name")), parameters=tool.get("input_schema"))
+        defined = {tool.name: tool for tool in map(_read_tool, objects_in(self.body.get("tools")))}
+        withdrawn: set[str] = set()
+        for change in self._tool_changes():
+            given = as_object(change.get("tool"))
+            tool = _read_tool(as_object(given.get("definition")) or given)
+            if given.get("type") == "tool_definition":
+                defined[tool.name] = tool
+            if change.get("type") == "tool_addition":
+                withdrawn.discard(tool.name)
+            else:
+                withdrawn.add(tool.name)
+        return [tool for tool in defined.values() if tool.name not in withdrawn]
+
+    def _tool_changes(self) -> Iterator[Json]:
+        for message in self.history:
+            for part in objects_in(message.get("content")):
+                if part.get("type") in ("tool_addition", "tool_removal"):
+                    yield part
+                elif part.get("type") == "compaction":
+                    yield from objects_in(part.get("tool_changes"))
 
     def allowed_names(self) -> set[str] | None:
         choice = as_object(self.body.get("tool_choice"))
@@ -155,6 +175,12 @@ class MessagesReader(BlockReader):
         self.close_blocks()
         self._finishes.append((entry, reason))
         self.finish(self.turn(), ending_of(reason, Ending.DROPPED), entry)
+
+
+def _read_tool(tool: Json) -> Tool:
+    kind = as_text(tool.get("type")) or "custom"
+    is_clients = "input_schema" in tool or kind.startswith(_CLIENT_TYPES)
+    return Tool(name=as_text(tool.get("name")), parameters=tool.get("input_schema"), is_hosted=not is_clients)
 
 
 def _delta(block: Block, kind: str, text: str) -> Json:

@@ -1,10 +1,14 @@
 """Tools and `tool_choice` as both of OpenAI's protocols write them. Only Chat nests each under its type."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from dsml_lift.jsontext import Json, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
+
+# A gateway may put its own name before the type, and a version may follow it.
+_HOSTED = re.compile(r"(?:\w+:)?(web_search|web_fetch|x_search|file_search|code_interpreter|image_generation)")
 
 
 def read_tools(listed: Any, namespace: str = "") -> Iterator[Tool]:
@@ -18,7 +22,10 @@ def read_tools(listed: Any, namespace: str = "") -> Iterator[Tool]:
         elif kind == "custom":
             yield Tool(name=name, namespace=namespace, kind="freeform")
         elif kind == "tool_search":
-            yield Tool(name="tool_search", kind="tool_search", parameters=parameters)
+            is_hosted = tool.get("execution") != "client"
+            yield Tool(name="tool_search", kind="tool_search", parameters=parameters, is_hosted=is_hosted)
+        elif hosted := _HOSTED.match(as_text(kind)):
+            yield Tool(name=hosted[1], is_hosted=True)
 
 
 def allowed_names(choice: Any) -> set[str] | None:
