@@ -33,6 +33,8 @@ _SDK_HOSTS = {
     "venice": ["api.venice.ai"],
     "vercel": ["ai-gateway.vercel.sh"],
 }
+# These serve the models too, but the catalogue lacks them.
+_UNLISTED_HOSTS = ["token-plan.maas.qianwenaiapi.com", "token-plan.maas.qwencloudapi.com"]
 # These write no DSML. Hosts that serve nothing newer, such as a cloud's general API, are better left alone.
 _OLDER_MODELS = re.compile(r"r1|distill|coder|math|ocr|prover|vl")
 _PUBLIC_NAME = re.compile(r"[\w.*-]*[\w-]\.[a-z]{2,}")
@@ -73,7 +75,7 @@ def main() -> None:
         sys.exit(f"{options.source} lists no provider of DeepSeek's models")
     # A host that has left the catalogue stays, since an installed agent may still use it.
     listed = options.output.read_text("utf-8").splitlines() if options.output.exists() else []
-    hosts = sorted({line for line in listed if not line.startswith("#")}.union(*providers.values()))
+    hosts = sorted({line for line in listed if not line.startswith("#")}.union(_UNLISTED_HOSTS, *providers.values()))
     options.output.write_text(_HEAD + "".join(f"{host}\n" for host in hosts))
     print(f"{len(hosts)} hosts, for {sum(map(bool, providers.values()))} of the catalogue's {len(providers)} providers")
     for name in (name for name, found in providers.items() if not found):

@@ -42,7 +42,8 @@ def _claude_compacts(body: Json) -> bool:
 AGENTS = (
     Agent(
         "Codex",
-        re.compile("(codex_exec|codex-tui|codex_cli_rs|codex_vscode)/"),
+        # Each front end gives its own name, such as codex_exec, codex-tui or Codex Desktop.
+        re.compile("codex([-_ ][^/]*)?/", re.IGNORECASE),
         falls_back_to_http=True,
         wants_text=_codex_asks_for_title,
     ),
