@@ -1,21 +1,29 @@
 """dsml-lift serve"""
 
 import io
+import os
+import re
 import socket
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from ipaddress import ip_address
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import SplitResult, urlsplit
 
 from dsml_lift.printable import one_line
-from dsml_lift.proxy.addresses import bracketed
+from dsml_lift.proxy.addresses import Host, bracketed
+from dsml_lift.proxy.chaining import CHAINING
 from dsml_lift.proxy.launch import SCRIPTS, launch
 from dsml_lift.proxy.metrics import Metrics
+from dsml_lift.proxy.outer_proxy import CannotChain, proxy_for
 from dsml_lift.proxy.served import SERVED
 from dsml_lift.proxy.totals import listed
+from dsml_lift.proxy.trusted_roots import ROOT_VARIABLES, all_roots, write_bundle
 
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 8080
+_TRUSTED_OPTION = "ssl_verify_upstream_trusted_ca"
 
 
 class _CannotListen(Exception):
@@ -32,11 +40,16 @@ def declare(parser: ArgumentParser) -> None:
 
 def main(options: Namespace, arguments: list[str]) -> int:
     upstream, arguments = options.upstream, [each for each in arguments if each != "--"]
+    # mitmproxy would take it for a filter.
+    if any(re.match("https?://", each, re.IGNORECASE) for each in arguments):
+        _say("serve takes one URL. For each further provider, start another serve with its own --port")
+        return 2
     try:
+        CHAINING.outer = proxy_for(upstream.geturl(), os.environ)
         host, wanted_port = _wanted_address(options, arguments)
         address, free_port = _probe(host, wanted_port)
         metrics_port = None if options.metrics_port is None else _start_metrics(options.metrics_port)
-    except _CannotListen as reason:
+    except (_CannotListen, CannotChain) as reason:
         _say(str(reason))
         return 1
     if isinstance(sys.stdout, io.TextIOWrapper):  # A service's output is no terminal, and would lag.
@@ -51,7 +64,8 @@ def main(options: Namespace, arguments: list[str]) -> int:
     mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{host}:{free_port}"
     # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
     own = ["-s", str(SCRIPTS / "served.py"), "--mode", mode, "--set", "connection_strategy=lazy"]
-    status = launch(options.ui, [*own, *arguments])
+    with TemporaryDirectory(prefix="dsml-lift-") as folder:
+        status = launch(options.ui, [*own, *_trust_arguments(Path(folder), arguments), *arguments])
     _say(str(SERVED.totals) + f". Likeliest causes: {listed(SERVED.causes)}" * bool(SERVED.causes))
     return status
 
@@ -60,7 +74,7 @@ def upstream_url(text: str) -> SplitResult:
     # No message repeats the URL, which may hold a key.
     try:
         url = urlsplit(text.strip())
-        is_valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_valid = url.scheme in ("http", "https") and Host.serving(url.geturl()) and url.port != 0
     except ValueError:
         is_valid = False
     if not is_valid:
@@ -85,6 +99,13 @@ def _wanted_address(options: Namespace, arguments: list[str]) -> tuple[str, int]
     except ArgumentTypeError as error:
         raise _CannotListen(f"listen_port: {error}") from None
     return host.strip("[]"), fallback if options.port is None else options.port
+
+
+def _trust_arguments(folder: Path, arguments: list[str]) -> list[str]:
+    """mitmproxy reads none of the variables that name the user's authorities. Its own option wins over them."""
+    if any(_TRUSTED_OPTION in each for each in arguments) or not any(map(os.environ.get, ROOT_VARIABLES)):
+        return []
+    return ["--set", f"{_TRUSTED_OPTION}={write_bundle(folder / 'roots.pem', all_roots(os.environ))}"]
 
 
 def _probe(host: str, wanted_port: int) -> tuple[str, int]:

@@ -10,6 +10,10 @@ from pydantic import BaseModel
 
 from dsml_lift.proxy.addresses import THIS_MACHINE, Host
 
+# In the order in which HTTPS takes them.
+_URL_VARIABLES = ("https_proxy", "all_proxy", "http_proxy")
+PROXY_VARIABLES = (*_URL_VARIABLES, "no_proxy")
+
 
 class CannotChain(Exception):
     """Going around the user's proxy could send prompts where they must not go."""
@@ -41,18 +45,34 @@ class OuterProxy(BaseModel):
     @classmethod
     def from_variables(cls, environ: Mapping[str, str]) -> Self:
         """Raises CannotChain."""
-        stated = [name for name in ("https_proxy", "all_proxy", "http_proxy") if _variable(environ, name)]
+        stated = [name for name in _URL_VARIABLES if _variable(environ, name)]
         urls = {"https": _proxy_url(environ, stated[0])} if stated else {}
         if "http_proxy" in stated:
             urls["http"] = _proxy_url(environ, "http_proxy")
         elif "all_proxy" in stated:
             # Desktop proxies offer SOCKS beside an HTTP port that leads to the same place.
             urls["http"] = urls["https"] if _is_socks(environ, "all_proxy") else _proxy_url(environ, "all_proxy")
-        return cls(urls=urls, exemptions=_exemptions(environ))
+        return cls(urls=urls, exemptions=exemptions_in(environ))
 
     def url_for(self, scheme: str, name: str, port: int) -> str | None:
         """None means directly."""
         return None if _is_direct(self.exemptions, name, port) else self.urls.get(scheme)
+
+
+def names_a_proxy(environ: Mapping[str, str]) -> bool:
+    return any(_variable(environ, name) for name in _URL_VARIABLES)
+
+
+def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
+    """The proxy that leads to one server, or None for directly. Raises CannotChain only if one is needed."""
+    name, port, _ = Host.serving(url)
+    scheme = urlsplit(url).scheme
+    if _is_direct(exemptions_in(environ), name, port or 0):
+        return None
+    has_plain_proxy = _variable(environ, "http_proxy") or _variable(environ, "all_proxy")
+    if scheme == "http" and not has_plain_proxy:
+        return None
+    return OuterProxy.from_variables(environ).urls.get(scheme)
 
 
 def without_password(proxy: str) -> str:
@@ -74,7 +94,7 @@ def _is_direct(exemptions: list[Exemption], name: str, port: int) -> bool:
     return name.lower() in THIS_MACHINE or any(each.includes(name, port) for each in exemptions)
 
 
-def _exemptions(environ: Mapping[str, str]) -> list[Exemption]:
+def exemptions_in(environ: Mapping[str, str]) -> list[Exemption]:
     return [Exemption(entry) for entry in _variable(environ, "no_proxy").replace(",", " ").split()]
 
 
