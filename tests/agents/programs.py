@@ -61,6 +61,14 @@ def codex(home, url, protocol, idle_ms=300_000, websockets=False):
     return ["codex", "exec", "--skip-git-repo-check", "-s", "workspace-write", "go"], {"DEEPSEEK_API_KEY": KEY}
 
 
+def codex_with_daemon(home, url, protocol):
+    """As it is by default."""
+    started = codex(home, url, protocol)
+    file = home / ".codex" / "config.toml"
+    file.write_text(file.read_text().replace("daemon_auto_start = false, ", ""))
+    return started
+
+
 def _opencode_or_fork(name, home, url, protocol):
     """Writes its settings, and returns its variables."""
     package = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}[protocol]
@@ -161,6 +169,7 @@ SHELLS = dict.fromkeys((opencode, kilo, pi, pi_behind_litellm, openai_agents), (
 SHELLS |= {codex: ("exec_command", "cmd"), claude: ("Bash", "command"), qwen: ("run_shell_command", "command")}
 _INTERACTIVE = {
     codex: ["go"],
+    codex_with_daemon: ["go"],
     opencode: ["--pure", "--prompt", "go"],
     pi: ["--provider", "lift", "--model", MODEL, "go"],
     claude: ["go"],
@@ -192,7 +201,7 @@ def run_agent(agent, folder, url, protocol, wrapper=(), **variables):
 
 
 @contextmanager
-def on_screen(agent, folder, url, protocol):
+def on_screen(agent, folder, url, protocol, wrapper=()):
     """Runs the interactive front end in a terminal of its own. Yields a function that takes a tmux command."""
     (program, *_), work, environment = _set_up(agent, folder, url, protocol)
     answers = {"hasCompletedOnboarding": True, "projects": {str(work): {"hasTrustDialogAccepted": True}}}
@@ -202,7 +211,7 @@ def on_screen(agent, folder, url, protocol):
         command = ["tmux", "-S", folder / "tmux", *words]
         return subprocess.run(command, cwd=work, env=environment, capture_output=True, text=True).stdout
 
-    tmux("new-session", "-d", "-x", "150", "-y", "50", program, *_INTERACTIVE[agent])
+    tmux("new-session", "-d", "-x", "150", "-y", "50", *wrapper, program, *_INTERACTIVE[agent])
     try:
         yield tmux
     finally:

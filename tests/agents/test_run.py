@@ -1,12 +1,15 @@
 """`dsml-lift run` with no arguments: each real agent's own settings lead to its model, and its tools work as before."""
 
+import json
+import shutil
 import socket
 
 import pytest
 
-from tests.agents.programs import claude, codex, opencode, pi, run_agent
+from tests.agents.model import Model, leaked, proof_in
+from tests.agents.programs import claude, codex, codex_with_daemon, on_screen, opencode, pi, run_agent
 from tests.support.cases import PATHS, block, turn
-from tests.support.proxy import BIN, ROOT, mitmdump
+from tests.support.proxy import BIN, ROOT, mitmdump, wait_until
 from tests.support.upstream import Answer, Upstream, answer_for
 
 COULD_NOT_CONNECT = 7
@@ -60,3 +63,39 @@ def test_a_server_behind_a_lone_http_proxy_is_reached(upstream, outer, tmp_path,
     printed = leak_through_run(agent, protocol, tmp_path, upstream, "model.test", "echo ran", HTTP_PROXY=outer.url)
     assert printed == "ran\n"
     assert f"outer got model.test:{upstream.port}" in outer.log
+
+
+@pytest.mark.parametrize(
+    ("agent", "protocol", "file", "text"),
+    [
+        (pi, "chat", ".pi/agent/settings.json", json.dumps({"httpProxy": "URL"})),
+        (claude, "messages", ".claude/settings.json", json.dumps({"env": {"HTTP_PROXY": "URL"}})),
+        (
+            claude,
+            "messages",
+            "../work/.claude/settings.local.json",
+            json.dumps({"env": {"https_proxy": "URL", "http_proxy": "URL"}}),
+        ),
+        (codex, "responses", ".codex/.env", "http_proxy=URL\nhttps_proxy=URL\n"),
+    ],
+    ids=["pi", "claude", "claude's project", "codex"],
+)
+def test_the_proxy_in_an_agents_settings_comes_after_ours(upstream, outer, tmp_path, agent, protocol, file, text):
+    def with_proxy(home, *setup):
+        started = agent(home, *setup)
+        (home / file).parent.mkdir(exist_ok=True)
+        (home / file).write_text(text.replace("URL", outer.url))
+        return started
+
+    assert leak_through_run(with_proxy, protocol, tmp_path, upstream, "model.test", "echo ran") == "ran\n"
+    assert f"outer got model.test:{upstream.port}" in outer.log
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+def test_interactive_codex_starts_no_daemon_even_inside_a_script(upstream, tmp_path):
+    model = Model(upstream, "responses", turn(leaked(codex, "echo ran > proof.txt")))
+    script = [BIN / "dsml-lift", "run", "--", "sh", "-c", '"$0" -s danger-full-access "$@"']
+    with on_screen(codex_with_daemon, tmp_path, upstream.url + model.prefix, "responses", script) as tmux:
+        wait_until(lambda: "All done." in tmux("capture-pane", "-p"), 120)
+    assert proof_in(tmp_path) == "ran\n"
+    assert not list((tmp_path / "home" / ".codex").glob("app-server-*/*"))

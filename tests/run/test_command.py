@@ -10,8 +10,8 @@ import pytest
 
 from dsml_lift.proxy.addresses import Host
 from dsml_lift.proxy.outer_proxy import OuterProxy
-from dsml_lift.run.agent_settings import known_hosts
 from dsml_lift.run.environment import certificate_variables, proxy_variables
+from dsml_lift.run.hosts import known_hosts
 from dsml_lift.run.routes import Routes
 from tests.support.cases import LEAK, LS, PATHS, request_for, turn
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until
@@ -270,11 +270,30 @@ def test_the_proxy_ends_with_the_command(how):
 
 
 def test_the_agent_keeps_the_users_authorities(tmp_path):
-    (tmp_path / "mitmproxy-ca-cert.pem").write_text("ours")
-    (tmp_path / "corporate.pem").write_text("theirs")
-    variables = certificate_variables({"NODE_EXTRA_CA_CERTS": str(tmp_path / "corporate.pem")}, tmp_path)
-    assert Path(variables["NODE_EXTRA_CA_CERTS"]).read_text() == "theirs\nours"
-    assert Path(variables["SSL_CERT_FILE"]).read_text("utf-8").count("BEGIN CERTIFICATE") > 50
+    pem = "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n".format
+    (tmp_path / "mitmproxy-ca-cert.pem").write_text(pem("ours"))
+    (tmp_path / "corporate.pem").write_text(pem("theirs"))
+    (tmp_path / "roots").mkdir()
+    (tmp_path / "roots" / "a.0").write_text("a private key\n" + pem("listed"))
+    theirs = {"NODE_EXTRA_CA_CERTS": str(tmp_path / "corporate.pem"), "SSL_CERT_DIR": str(tmp_path / "roots")}
+    bundles = {name: Path(file).read_text() for name, file in certificate_variables(theirs, tmp_path).items()}
+    assert bundles.pop("NODE_EXTRA_CA_CERTS") == pem("theirs") + pem("ours")
+    for text in bundles.values():
+        assert text.endswith(pem("listed") + pem("ours"))
+        assert text.count("BEGIN CERTIFICATE") > 50
+        assert "private key" not in text
+
+
+def test_a_model_host_is_trusted_by_the_users_folder_of_authorities(run, secure, tls):
+    folders = f"missing{os.pathsep}{tls[1].parent}"
+    result = run("--host", secure.url, *curls(leak_at(secure)), SSL_CERT_FILE="", SSL_CERT_DIR=folders)
+    assert calls_in(result) == [[LS]]
+
+
+def test_a_script_goes_on_through_the_proxy_in_an_agents_settings(run, upstream, outer, tmp_path):
+    (tmp_path / "settings.json").write_text(json.dumps({"httpProxy": outer[1]}))
+    result = run("--host", "model.test", *curls(leak_at(upstream, "model.test")), PI_CODING_AGENT_DIR=str(tmp_path))
+    assert calls_in(result) == [[LS]]
 
 
 @pytest.mark.parametrize(

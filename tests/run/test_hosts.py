@@ -8,8 +8,10 @@ import sys
 import pytest
 
 from dsml_lift.proxy.addresses import Host
-from dsml_lift.run.agent_settings import known_hosts, own_hosts
+from dsml_lift.run.agent_settings import AgentCommand
+from dsml_lift.run.hosts import known_hosts, own_hosts
 from dsml_lift.run.routes import Routes
+from dsml_lift.run.settings_files import Surroundings
 from tests.support.proxy import ROOT
 from tests.support.upstream import Answer
 
@@ -29,8 +31,10 @@ def find(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text, "utf-8")
         variables = {name: value.replace("$ROOT", str(tmp_path)) for name, value in variables.items()}
-        found = own_hosts(command.split(), variables, tmp_path / "home", tmp_path / "project" / "src")
-        return [f"{host.name}:{host.port}" for host in found.hosts] + found.problems
+        around = Surroundings(variables, tmp_path / "home", tmp_path / "project" / "src")
+        hosts = own_hosts(AgentCommand.parse(command.split()), around)
+        problems = [f"{file} ({cause})" for file, cause in around.problems.items()]
+        return [f"{host.name}:{host.port}" for host in hosts] + problems
 
     return find
 
@@ -52,6 +56,8 @@ def find(tmp_path):
         ("claude", "home/.claude/settings.json", CLAUDE, {}),
         ("claude", "project/.claude/settings.local.json", CLAUDE, {}),
         ("claude --settings gpu.json", "project/src/gpu.json", CLAUDE, {}),
+        ("codex", "home/.codex/.env", 'BOX=gpu\nexport OPENAI_BASE_URL="http://${BOX}:8000" # ours', {}),
+        ("./start.sh", "home/.pi/agent/models.json", PI, {}),
         ("npx pi", "home/.pi/agent/models.json", PI, {}),
     ],
 )
@@ -112,6 +118,8 @@ def test_a_local_server_may_be_given_by_name(find):
     ("url", "is_model_host"),
     [
         ("https://api.deepseek.com/", True),
+        ("https://token-plan.maas.qwencloudapi.com/", True),
+        ("https://token-plan.maas.qianwenaiapi.com/", True),
         ("https://eu.openrouter.ai/", True),
         ("https://bedrock-mantle.us-east-1.api.aws/", True),
         ("https://us-central1-aiplatform.googleapis.com/", True),
@@ -156,7 +164,8 @@ def test_the_list_is_built_from_a_catalogue(upstream, tmp_path):
     result = update_hosts(url, tmp_path / "hosts")
     written = (tmp_path / "hosts").read_text()
     hosts = [line for line in written.splitlines() if not line.startswith("#")]
-    assert hosts == ["api.deepinfra.com", "api.plain.example", "earlier.example", "llm.*.a.example"]
+    unlisted = ["token-plan.maas.qianwenaiapi.com", "token-plan.maas.qwencloudapi.com"]
+    assert hosts == ["api.deepinfra.com", "api.plain.example", "earlier.example", "llm.*.a.example", *unlisted]
     assert [line.split()[0] for line in result.stderr.splitlines()] == ["local", "anywhere"]
     for wrong in ("<html>", "{}", '{"a": 1}'):
         (tmp_path / "wrong").write_text(wrong)

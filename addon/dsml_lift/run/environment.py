@@ -1,22 +1,17 @@
 """The proxy's settings and the agent's variables for `dsml-lift run`."""
 
-import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
-import certifi
-
 from dsml_lift.proxy.addresses import LOOPBACK, Host
-from dsml_lift.proxy.outer_proxy import Exemption, without_password
+from dsml_lift.proxy.outer_proxy import CannotChain, Exemption, exemptions_in, without_password
+from dsml_lift.proxy.trusted_roots import NODE_EXTRA, REPLACING, all_roots, usual_roots, write_bundle
+from dsml_lift.run.own_proxy import OwnProxy
 from dsml_lift.run.routes import Routes
-
-# Each of these replaces a program's trusted roots, so it must hold the usual ones as well as ours.
-_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CODEX_CA_CERTIFICATE")
-_NODE_EXTRA = "NODE_EXTRA_CA_CERTS"
 
 
 def proxy_settings(routes: Routes, environ: Mapping[str, str], folder: Path) -> dict[str, object]:
-    trusted = _bundle(folder / "upstream.pem", [_usual_roots(environ), *map(environ.get, (*_BUNDLES, _NODE_EXTRA))])
+    trusted = write_bundle(folder / "upstream.pem", all_roots(environ))
     mode = f"upstream:{without_password(routes.outer.urls['https'])}" if routes.outer.urls else "regular"
     return {
         "allow_hosts": [routes.pattern],
@@ -28,10 +23,19 @@ def proxy_settings(routes: Routes, environ: Mapping[str, str], folder: Path) -> 
 
 def certificate_variables(environ: Mapping[str, str], folder: Path) -> dict[str, str]:
     ours = str(folder / "mitmproxy-ca-cert.pem")
-    added = {
-        name: _bundle(folder / f"{name}.pem", [environ.get(name) or _usual_roots(environ), ours]) for name in _BUNDLES
+    return {
+        name: write_bundle(folder / f"{name}.pem", [*_roots_behind(name, environ), ours])
+        for name in (*REPLACING, NODE_EXTRA)
     }
-    return added | {_NODE_EXTRA: _bundle(folder / "node.pem", [environ.get(_NODE_EXTRA), ours])}
+
+
+def check_agent_can_be_led(own: OwnProxy, routes: Routes) -> None:
+    """Raises CannotChain if settings that we can't undo would lead the agent past our proxy."""
+    names = [name for name in own.fixed if name.lower() in ("https_proxy", "http_proxy")]
+    if any(_overlap(entry, host) for entry in exemptions_in(own.fixed) for host in routes.hosts):
+        names += [name for name in own.fixed if name.lower() == "no_proxy"]
+    if names:
+        raise CannotChain(f"the agent's own {' and '.join(names)} would lead it past dsml-lift. {own.advice}")
 
 
 def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_case: bool) -> dict[str, str]:
@@ -55,11 +59,8 @@ def _overlap(entry: Exemption, host: Host) -> bool:
     return inside or any(entry.includes(name.replace("*", "x")) for name in host.names)
 
 
-def _usual_roots(environ: Mapping[str, str]) -> str:
-    return environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile or certifi.where()
-
-
-def _bundle(target: Path, sources: list[str | None]) -> str:
-    files = [Path(source) for source in dict.fromkeys(sources) if source]
-    target.write_bytes(b"\n".join(file.read_bytes() for file in files if file.is_file()))
-    return str(target)
+def _roots_behind(variable: str, environ: Mapping[str, str]) -> list[str]:
+    """What a program that reads this variable trusted before we set it."""
+    if environ.get(variable) and variable != "SSL_CERT_FILE":
+        return [environ[variable]]
+    return [] if variable == NODE_EXTRA else usual_roots(environ)

@@ -14,9 +14,11 @@ from typing import NamedTuple
 from dsml_lift.proxy import launch
 from dsml_lift.proxy.addresses import Host
 from dsml_lift.proxy.outer_proxy import OuterProxy
-from dsml_lift.run.agent_settings import SETTINGS_FILES, known_hosts, own_hosts, program_name
-from dsml_lift.run.environment import certificate_variables, proxy_settings, proxy_variables
+from dsml_lift.run.agent_settings import PROGRAMS, AgentCommand
+from dsml_lift.run.environment import certificate_variables, check_agent_can_be_led, proxy_settings, proxy_variables
+from dsml_lift.run.hosts import known_hosts, own_hosts
 from dsml_lift.run.routes import Routes
+from dsml_lift.run.settings_files import Surroundings
 from dsml_lift.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Traffic
 
 
@@ -38,19 +40,27 @@ class Finished(NamedTuple):
 
 def run_behind_proxy(agent: list[str], named_hosts: list[Host], mitmproxy_arguments: list[str]) -> Finished:
     """Raises CannotChain, ProxyFailed or AgentFailed."""
-    found = own_hosts(agent, os.environ, Path(os.path.expanduser("~")), Path.cwd())
-    hosts = [*named_hosts, *found.hosts]
-    routes = Routes(hosts=[*hosts, *known_hosts()], outer=OuterProxy.from_variables(os.environ))
+    command = AgentCommand.parse(agent)
+    around = Surroundings(os.environ, Path(os.path.expanduser("~")), Path.cwd())
+    hosts = [*named_hosts, *own_hosts(command, around)]
+    own = command.read_proxy(around)
+    environ = own.applied_to(os.environ)
+    routes = Routes(hosts=[*hosts, *known_hosts()], outer=OuterProxy.from_variables(environ))
+    check_agent_can_be_led(own, routes)
     # The certificate authority lives in here, so nothing trusts it once the agent has ended.
     with TemporaryDirectory(prefix="dsml-lift-") as name:
         folder = Path(name)
-        with _start_proxy(folder, routes, mitmproxy_arguments) as proxy:
+        with _start_proxy(folder, routes, environ, mitmproxy_arguments) as proxy:
             port = _wait_for_port(proxy, folder)
-            variables = proxy_variables(routes, port, bool(hosts), program_name(agent) in SETTINGS_FILES)
-            variables |= certificate_variables(os.environ, folder)
-            status = _run_agent(agent, os.environ | variables)
+            variables = proxy_variables(routes, port, bool(hosts), command.program is not None)
+            variables |= certificate_variables(environ, folder)
+            if own.overrides and command.program and command.program.impose:
+                agent = command.start + command.program.impose(around, command.arguments, variables, folder)
+            needed = {name: value for program in PROGRAMS for name, value in program.needs.items()}
+            status = _run_agent(agent, needed | dict(os.environ) | variables)
             ended_early = proxy.poll() is not None
-        return Finished(status, _traffic(folder), found.problems, ended_early)
+        problems = [f"{file} ({cause})" for file, cause in around.problems.items()]
+        return Finished(status, _traffic(folder), problems, ended_early)
 
 
 def _wait_for_port(proxy: "subprocess.Popen[bytes]", folder: Path) -> int:
@@ -61,11 +71,13 @@ def _wait_for_port(proxy: "subprocess.Popen[bytes]", folder: Path) -> int:
     return _traffic(folder).port
 
 
-def _start_proxy(folder: Path, routes: Routes, arguments: list[str]) -> "subprocess.Popen[bytes]":
+def _start_proxy(
+    folder: Path, routes: Routes, environ: dict[str, str], arguments: list[str]
+) -> "subprocess.Popen[bytes]":
     """It ends when its standard input is closed. Its own session keeps the terminal's signals from it."""
     # Files and not arguments, which other users can see: an outer proxy's password may be among them.
     (folder / ROUTES_FILE).write_text(routes.model_dump_json(), "utf-8")
-    (folder / "config.yaml").write_text(json.dumps(proxy_settings(routes, os.environ, folder)))
+    (folder / "config.yaml").write_text(json.dumps(proxy_settings(routes, environ, folder)))
     command = [sys.executable, "-P", "-m", launch.__name__, "-s", str(launch.SCRIPTS / "supervised.py")]
     with (folder / "log").open("wb") as log:
         return subprocess.Popen(
