@@ -37,7 +37,7 @@ def test_without_those_names_we_say_so_once_and_still_lift(upstream):
 
 
 def test_a_flows_backup_is_its_state_in_a_private_attribute_and_is_saved_from_there():
-    flow, why = tflow.tflow(), "see mask in proxy/credentials.py"
+    flow, why = tflow.tflow(), "see masked in proxy/credentials.py"
     flow.request.headers["authorization"] = KEY
     assert flow._backup is None, why
     flow.backup()

@@ -11,8 +11,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
+from mitmproxy import http
+from mitmproxy.test import tflow
 
-from dsml_lift.proxy.credentials import masked_line
+from dsml_lift.proxy.credentials import masked, masked_line
 from tests.proxy.web import browser, mitmweb
 from tests.support.cases import LEAK, LS, PATHS, request_for
 from tests.support.proxy import (
@@ -133,6 +135,71 @@ def test_the_log_of_serve_holds_no_key_even_from_a_request_that_cannot_be_read(u
 def test_the_rest_of_a_log_line_stays():
     line = r"Client closed connection: b'GET /?v=1 HTTP/1.1\r\nHost: a\r\napi-key: {}\r\nAccept: */*'"
     assert masked_line(line.format("a b")) == line.format("[masked by dsml-lift]")
+
+
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+@pytest.mark.parametrize(
+    "path, asked, status, answered",
+    [
+        ("/oauth/token", "grant_type=a&refresh_token=@", 200, '{"access_token": "@", "expires_in": 5}'),
+        ("/login", '{"user": "a", "password": "@"}', 200, '{"apiKey":"@"}'),
+        (PATHS["chat"], "{}", 400, '{"error": "@ is not valid"}'),
+    ],
+)
+def test_a_key_in_a_login_or_a_refusal_is_masked(path, asked, status, answered, coding):
+    headers = {"content-encoding": coding, "x-api-key": SECRET}
+    flow = tflow.tflow(
+        req=http.Request.make("POST", f"http://a{path}", asked.replace("@", SECRET), headers),
+        resp=http.Response.make(status, answered.replace("@", SECRET), headers),
+    )
+    before = flow.get_state()
+    with masked([flow]):
+        for message, text in ((flow.request, asked), (flow.response, answered)):
+            assert message.text == text.replace("@", "masked-by-dsml-lift")
+            assert message.headers["content-length"] == str(len(message.raw_content))
+    assert flow.get_state() == before
+
+
+def test_a_prompt_a_reply_and_harmless_headers_are_saved_whole():
+    body, headers = b'{"password": "a"}', {"access-control-allow-credentials": "true"}
+    flow = tflow.tflow(
+        req=http.Request.make("POST", f"http://a{PATHS['chat']}", body),
+        resp=http.Response.make(200, body, headers),
+    )
+    before = flow.get_state()
+    with masked([flow]):
+        assert flow.get_state() == before
+
+
+def test_masked_flows_are_replayed_with_no_mask_sent_and_no_key_logged(upstream, tmp_path):
+    prefix, file = upstream.serve(answer_for(LEAK, "chat")), tmp_path / "out"
+    paths = [f"{prefix}{PATHS['chat']}?key={SECRET}&v=1", f"{prefix}/sk-{SECRET}{PATHS['chat']}"]
+    with mitmdump(upstream.url, "-w", file) as proxy:
+        replies = [through(proxy, path) for path in paths]
+    asked = len(upstream.received)
+    with mitmdump(upstream.url, "--server-replay", file, server_replay_extra="404") as proxy:
+        through(proxy, f"/missing?key={SECRET}")
+        assert [through(proxy, path) for path in paths] == replies
+        assert "non-replay request" in proxy.log
+        assert SECRET not in proxy.log
+    said = offline("--client-replay", file).stdout
+    assert "sent without them" in said
+    assert "not sent" in said
+    (request,) = upstream.received[asked:]
+    assert request.path == f"{prefix}{PATHS['chat']}?v=1"
+    assert not HEADERS.keys() & dict(request.headers)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_log_on_the_full_disk_does_not_stop_the_serving(upstream):
+    def log_to_the_full_disk():
+        os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
+
+    # A line that mitmproxy can't print before it has loaded us would end it.
+    popen = {"preexec_fn": log_to_the_full_disk}
+    with mitmdump(upstream.url, "-w", "/dev/full", popen=popen, termlog_verbosity="warn") as proxy:
+        for _ in range(3):
+            assert read(ask(proxy, upstream, LEAK, "chat", answer_for(LEAK, "chat")), "chat").calls == [LS]
 
 
 def test_a_full_disk_stops_the_saving_and_not_the_serving(upstream, tmp_path):

@@ -112,6 +112,7 @@ def test_every_kind_of_replay_gives_what_the_live_path_gave(live, upstream, tmp_
     result = offline("--client-replay", path, "-w", tmp_path / "again")
     assert bodies(tmp_path / "again") == received
     assert "credentials were masked" in result.stdout
+    assert "authorization" not in upstream.received[-1].headers
     assert {flow.comment for flow in saved_flows(tmp_path / "again")} == {"dsml: lifted bash"}
 
 

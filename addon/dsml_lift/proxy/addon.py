@@ -8,12 +8,13 @@ from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.flow import Flow
 
-from dsml_lift.proxy import credentials, options, record, tap, view
+from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.lift import contained, has_client, lift, place, protocol_of, start_reply, user_agent, warn
 from dsml_lift.proxy.live import LiveReply
+from dsml_lift.proxy.log import Log
 from dsml_lift.proxy.outgoing import is_compressed
-from dsml_lift.proxy.replay import ServerReplay
+from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.saving import Saving
 from dsml_lift.proxy.slots import RequestCopy, SlotLink
 from dsml_lift.settings import Settings
@@ -51,7 +52,13 @@ class _Watched:
 class DsmlLift:
     def __init__(self) -> None:
         self.settings = Settings.model_validate({})
-        self.addons = [Commands(lambda: self.settings), ServerReplay(), Saving(lambda: self.settings)]
+        self.addons = [
+            Commands(lambda: self.settings),
+            ClientReplay(),
+            ServerReplay(),
+            Saving(lambda: self.settings),
+            Log(),
+        ]
         self._filter: flowfilter.TFilter | None = None
         self._watched: dict[str, _Watched] = {}
         self._can_tap = True
@@ -75,10 +82,6 @@ class DsmlLift:
             return
         if flow.is_replay == "request" and flow.live:
             record.clear(flow)
-            if credentials.is_masked(request):
-                warn(
-                    flow, "this flow's credentials were masked when it was saved. Save with dsml_keep_credentials=true"
-                )
         if request.headers.get("upgrade", "").lower() == "websocket" and self._selects(flow):
             _meet_websocket(flow, self.settings)
         if request.method == "POST":

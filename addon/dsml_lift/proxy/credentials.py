@@ -11,6 +11,7 @@ from mitmproxy import http
 from mitmproxy.flow import Flow
 
 from dsml_lift.wire import keys
+from dsml_lift.wire.protocols import protocol_at
 
 MASK = b"[masked by dsml-lift]"
 URL_MASK = b"masked-by-dsml-lift"
@@ -20,6 +21,12 @@ _USER_AND_PASSWORD = re.compile(rb"(?<=://)[^/@\s]+(?=@)")
 # mitmproxy quotes a request that it can't read as Python writes bytes, so a line ends in a backslash and a letter.
 _QUOTED_HEADER = re.compile(r"(?<![\w-])([\w-]+)(:? +|:)((?:[^\\\r\n]|\\[^rn])*)")
 _QUOTE_START = re.compile(r"""\bb['"]""")
+# What a login or a renewal of a token sends and gets, in JSON or in a form.
+_LOGIN_NAMES = rb"(?:access|refresh|id|subject)_?token|client_?secret|api_?key|password"
+_LOGIN_IN_JSON = re.compile(rb'("(?:%s)"\s*:\s*")(?:[^"\\]|\\.)+' % _LOGIN_NAMES, re.IGNORECASE)
+_LOGIN_IN_FORM = re.compile(rb"((?:^|&)(?:%s)=)[^&]+" % _LOGIN_NAMES, re.IGNORECASE)
+# Logins and refusals are short, and searching a download would hold up other streams.
+_LONGEST_SEARCHED_BODY = 2**16
 _URL_HEADERS = (b"referer", b"location")
 # A shorter value, such as the dummy key "ollama", may well be a word of the text.
 _SHORTEST_KEY = 12
@@ -39,7 +46,23 @@ def masked(flows: Iterable[Flow]) -> Iterator[None]:
 
 
 def is_masked(request: http.Request) -> bool:
-    return URL_MASK in request.data.path or any(value == MASK for _, value in request.headers.fields)
+    parts = [request.data.path, *(value for _, value in request.headers.fields)]
+    if not protocol_at(request.path):
+        parts.append(_short_body(request))
+    return any(map(_has_mask, parts))
+
+
+def drop_masked_fields(request: http.Request) -> None:
+    """Removes the headers and query parameters that hold a mask."""
+    request.headers.fields = tuple((name, value) for name, value in request.headers.fields if not _has_mask(value))
+    path, _, query = request.data.path.partition(b"?")
+    if _has_mask(query):
+        query = b"&".join(pair for pair in query.split(b"&") if not _has_mask(pair))
+        request.data.path = path + b"?" + query if query else path
+
+
+def _has_mask(text: bytes) -> bool:
+    return MASK in text or URL_MASK in text
 
 
 def masked_url(url: bytes) -> bytes:
@@ -69,23 +92,51 @@ def _replacements(flow: Flow) -> Iterator[tuple[object, str, object]]:
     if not isinstance(flow, http.HTTPFlow):
         return
     for message in filter(None, (flow.request, flow.response)):
-        for headers in filter(None, (message.headers, message.trailers)):
-            yield headers, "fields", _masked_fields(headers.fields)
+        saved = _with_masked_body(message, flow)
+        yield message.data, "content", saved.raw_content
+        yield message.headers, "fields", _masked_fields(saved.headers.fields)
+        if message.trailers:
+            yield message.trailers, "fields", _masked_fields(message.trailers.fields)
     yield flow.request.data, "path", masked_url(flow.request.data.path)
     yield flow, "metadata", _masked_metadata(flow.metadata)
     # Client replay keeps a whole copy of the flow, which is saved with it.
     yield flow, "_backup", _masked_state(flow._backup)
-    if flow.response and flow.response.status_code in (401, 403) and flow.response.raw_content:
-        yield flow.response.data, "content", _without_keys_of(flow.request, flow.response.raw_content)
+
+
+def _with_masked_body(message: http.Message, flow: http.HTTPFlow) -> http.Message:
+    """A copy, if its body holds a credential. A model's prompt and reply stay whole: they are what is being saved."""
+    is_refusal = isinstance(message, http.Response) and message.status_code >= 400
+    is_for_model = bool(protocol_at(flow.request.path))
+    if is_for_model and not is_refusal:
+        return message
+    body = safe = _short_body(message)
+    if is_refusal:
+        safe = _without_keys_of(flow.request, safe)
+    if not is_for_model:
+        for pattern in (_LOGIN_IN_JSON, _LOGIN_IN_FORM):
+            safe = pattern.sub(rb"\1" + URL_MASK, safe)
+    if safe == body:
+        return message
+    copy = message.copy()
+    copy.content = safe
+    return copy
+
+
+def _short_body(message: http.Message) -> bytes:
+    """Empty if it is long."""
+    if len(message.raw_content or b"") > _LONGEST_SEARCHED_BODY:
+        return b""
+    body = message.get_content(strict=False) or b""
+    return body if len(body) <= _LONGEST_SEARCHED_BODY else b""
 
 
 def _without_keys_of(request: http.Request, refusal: bytes) -> bytes:
-    """A provider may quote the key that it refuses. The length stays, because a header gives it."""
+    """A provider may quote the key that it refuses."""
     for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
         key = value.rpartition(" ")[2].encode("utf-8", "surrogateescape")
         if keys.is_credential(name, value) and len(key) >= _SHORTEST_KEY:
-            refusal = refusal.replace(key, b"*" * len(key))
-    return refusal
+            refusal = refusal.replace(key, URL_MASK)
+    return _BARE_KEY.sub(URL_MASK, refusal)
 
 
 def _is_credential(name: bytes, value: bytes = b"") -> bool:

@@ -1,19 +1,46 @@
-"""Keeps server replay offline to the end, and lets it match flows whose keys were masked."""
+"""Replays flows whose credentials were masked, and keeps server replay offline to the end."""
 
-from urllib.parse import parse_qsl
+from collections.abc import Callable
+from functools import partial
 
 from mitmproxy import ctx, http
 
-from dsml_lift.proxy.credentials import URL_MASK, masked_url
+from dsml_lift.proxy import credentials
 from dsml_lift.proxy.lift import warn
+from dsml_lift.proxy.patches import Patches
+
+_MASKED = "this flow's credentials were masked when it was saved, so it is {}. Save with dsml_keep_credentials=true"
+
+_Finder = Callable[[http.HTTPFlow], http.HTTPFlow | None]
+
+
+class ClientReplay:
+    """A mask is never sent in the place of a key. A server that needs no key still answers."""
+
+    def requestheaders(self, flow: http.HTTPFlow) -> None:
+        if not (flow.is_replay == "request" and flow.live and credentials.is_masked(flow.request)):
+            return
+        credentials.drop_masked_fields(flow.request)
+        if credentials.is_masked(flow.request):
+            warn(flow, _MASKED.format("not sent"))
+            flow.kill()
+        else:
+            warn(flow, _MASKED.format("sent without them"))
 
 
 class ServerReplay:
-    """Once its last saved flow is served, mitmproxy forwards every request, whatever `server_replay_extra` says."""
+    def __init__(self) -> None:
+        self._patches = Patches()
+
+    def load(self, _: object) -> None:
+        if playback := ctx.master.addons.get("serverplayback"):
+            self._patches.replace(playback, "next_flow", partial(_find_saved, playback.next_flow))
+
+    def done(self) -> None:
+        self._patches.undo_unless_exiting()
 
     def request(self, flow: http.HTTPFlow) -> None:
-        if ctx.options.server_replay:
-            _ignore_keys_in_query(flow.request)
+        """Once its last saved flow is served, mitmproxy forwards every request, whatever `server_replay_extra` says."""
         extra = ctx.options.server_replay_extra
         is_open = flow.live and not (flow.response or flow.error or flow.is_replay)
         if not (ctx.options.server_replay and extra != "forward" and is_open):
@@ -27,9 +54,9 @@ class ServerReplay:
                 flow.is_replay = "response"
 
 
-def _ignore_keys_in_query(request: http.Request) -> None:
-    """Server replay compares queries, and the saved one has a mask where this one has its key."""
-    ignored = ctx.options.server_replay_ignore_params
-    pairs = parse_qsl(masked_url(request.data.path).partition(b"?")[2].decode(errors="replace"))
-    if names := {name for name, value in pairs if URL_MASK.decode() in value}.difference(ignored):
-        ctx.options.server_replay_ignore_params = [*ignored, *sorted(names)]
+def _find_saved(find: _Finder, flow: http.HTTPFlow) -> http.HTTPFlow | None:
+    """The saved request may have a mask where this one has its key."""
+    if saved := find(flow):
+        return saved
+    with credentials.masked([flow]):
+        return find(flow)

@@ -1,4 +1,4 @@
-"""Stands around each way in which mitmproxy saves or prints a flow: no credential leaves, and files are private.
+"""Stands around each way in which mitmproxy saves a flow: no credential leaves, and files are private.
 
 Every flow is masked, because a request may be saved before anything shows that its host serves models. mitmproxy
 has no hook for saving, so its own functions are wrapped.
@@ -8,8 +8,8 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from functools import partial, wraps
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mitmproxy.flow import Flow
 
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import credentials
+from dsml_lift.proxy.patches import Patches
 from dsml_lift.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,6 @@ _OWNER_ONLY = 0o600
 # The last argument of each is a path.
 _FILE_COMMANDS = ("save.file", "save.har", "export.file", "cut.save")
 _TEXT_COMMANDS = ("export", "export.clip", "cut", "cut.clip")
-_CONNECTION_LOG = "mitmproxy.proxy.server"
 
 
 class Saving:
@@ -35,49 +35,27 @@ class Saving:
 
     def __init__(self, settings: Callable[[], Settings]) -> None:
         self._settings = settings
-        self._undo = ExitStack()
+        self._patches = Patches()
 
     def load(self, _: object) -> None:
         addons, commands = ctx.master.addons, ctx.master.commands.commands
         for name in commands.keys() & _FILE_COMMANDS:
-            self._surround(commands[name], "func", self._writing_file)
+            self._patches.surround(commands[name], "func", self._writing_file)
         for name in commands.keys() & _TEXT_COMMANDS:
-            self._surround(commands[name], "func", self._masked_arguments)
+            self._patches.surround(commands[name], "func", self._masked_arguments)
         if save := addons.get("save"):
-            self._replace(save, "save_flow", partial(self._append, save))
-            self._surround(save, "maybe_rotate_to_new_file", partial(_opening_stream, save))
-            self._surround(save, "done", partial(self._closing_stream, save))
+            self._patches.replace(save, "save_flow", partial(self._append, save))
+            self._patches.surround(save, "maybe_rotate_to_new_file", partial(_opening_stream, save))
+            self._patches.surround(save, "done", partial(self._closing_stream, save))
             if save.current_path:  # It was opened before we were loaded.
                 _make_private(save.current_path)
         if har := addons.get("savehar"):
-            self._surround(har, "done", partial(self._dumping_har, har))
-        if dumper := addons.get("dumper"):
-            # A log is masked even if files are not.
-            for name in ("echo_flow", "websocket_message"):
-                self._surround(dumper, name, lambda flow: credentials.masked([flow]))
+            self._patches.surround(har, "done", partial(self._dumping_har, har))
         if web := sys.modules.get("mitmproxy.tools.web.app"):
-            self._surround(web.DumpFlows, "get", lambda download: self._masked(download.view))
-        logging.getLogger(_CONNECTION_LOG).addFilter(_mask_record)
+            self._patches.surround(web.DumpFlows, "get", lambda download: self._masked(download.view))
 
     def done(self) -> None:
-        # At exit mitmproxy has yet to save. When the script only reloads, the next one of us wraps it all again.
-        if not ctx.master.should_exit.is_set():
-            self._undo.close()
-
-    def _replace(self, holder: object, name: str, function: object) -> None:
-        self._undo.callback(setattr, holder, name, getattr(holder, name))
-        setattr(holder, name, function)
-
-    def _surround(self, holder: object, name: str, context: Callable[..., AbstractContextManager[None]]) -> None:
-        """`context` is given the function's arguments."""
-        function = getattr(holder, name)
-
-        @wraps(function)
-        def surrounded(*arguments: Any) -> Any:
-            with context(*arguments):
-                return function(*arguments)
-
-        self._replace(holder, name, surrounded)
+        self._patches.undo_unless_exiting()
 
     def _masked(self, flows: Sequence[Flow]) -> AbstractContextManager[None]:
         return nullcontext() if self._settings().keep_credentials else credentials.masked(flows)
@@ -177,8 +155,3 @@ def _make_private(name: str) -> None:
             path.chmod(_OWNER_ONLY)
     except OSError as error:
         logger.warning("dsml: %s can't be made private: %s", path, error.strerror)
-
-
-def _mask_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = credentials.masked_line(record.getMessage()), None
-    return True

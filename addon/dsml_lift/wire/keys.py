@@ -24,6 +24,8 @@ _SCHEMES = ("bearer ", "basic ")
 
 def is_credential(name: str, value: str = "") -> bool:
     """For a header or a query parameter."""
+    if name.lower() == "access-control-allow-credentials":  # It is only "true", and a browser needs it.
+        return False
     return bool(_CREDENTIAL.search(name)) or value.lower().startswith(_SCHEMES)
 
 

@@ -1,0 +1,50 @@
+"""Keeps credentials out of what mitmproxy prints, and keeps a log on a full disk from ending it."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mitmproxy import ctx
+
+from dsml_lift.proxy import credentials
+from dsml_lift.proxy.patches import Patches
+
+# These quote requests. Server replay writes to the root. mitmweb's is left out: its link needs its token.
+_QUOTING_LOGGERS = ("", "mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Log:
+    name = "dsml_log"
+
+    def __init__(self) -> None:
+        self._patches = Patches()
+
+    def load(self, _: object) -> None:
+        for name in _QUOTING_LOGGERS:
+            logging.getLogger(name).addFilter(_mask_record)
+        if dumper := ctx.master.addons.get("dumper"):
+            for name in ("echo_flow", "websocket_message"):
+                self._patches.surround(dumper, name, lambda flow: credentials.masked([flow]))
+        if terminal := ctx.master.addons.get("termlog"):
+            self._patches.surround(terminal.logger, "emit", _dropped_if_no_room)
+
+    def done(self) -> None:
+        self._patches.undo_unless_exiting()
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = credentials.masked_line(record.getMessage()), None
+    return True
+
+
+@contextmanager
+def _dropped_if_no_room(_: logging.LogRecord) -> Iterator[None]:
+    """mitmproxy exits if it can't print a line, which is right only when its reader has gone."""
+    try:
+        yield
+    except SystemExit as leaving:
+        cause = leaving.__context__
+        if not (isinstance(cause, OSError) and cause.errno in _NO_ROOM):
+            raise
