@@ -147,10 +147,9 @@ def test_the_rest_of_a_log_line_stays():
     ],
 )
 def test_a_key_in_a_login_or_a_refusal_is_masked(path, asked, status, answered, coding):
-    headers = {"content-encoding": coding, "x-api-key": SECRET}
     flow = tflow.tflow(
-        req=http.Request.make("POST", f"http://a{path}", asked.replace("@", SECRET), headers),
-        resp=http.Response.make(status, answered.replace("@", SECRET), headers),
+        req=http.Request.make("POST", f"http://a{path}", asked.replace("@", SECRET), {"x-api-key": SECRET}),
+        resp=http.Response.make(status, answered.replace("@", SECRET), {"content-encoding": coding}),
     )
     before = flow.get_state()
     with masked([flow]):
@@ -177,7 +176,7 @@ def test_masked_flows_are_replayed_with_no_mask_sent_and_no_key_logged(upstream,
     with mitmdump(upstream.url, "-w", file) as proxy:
         replies = [through(proxy, path) for path in paths]
     asked = len(upstream.received)
-    with mitmdump(upstream.url, "--server-replay", file, server_replay_extra="404") as proxy:
+    with mitmdump(upstream.url, "--server-replay", file, server_replay_extra="404", keepserving="true") as proxy:
         through(proxy, f"/missing?key={SECRET}")
         assert [through(proxy, path) for path in paths] == replies
         assert "non-replay request" in proxy.log

@@ -123,7 +123,9 @@ def _with_masked_body(message: http.Message, flow: http.HTTPFlow) -> http.Messag
 
 
 def _short_body(message: http.Message) -> bytes:
-    """Empty if it is long."""
+    """Empty if it is long. No client compresses a login, so such a request is not unpacked."""
+    if isinstance(message, http.Request) and "content-encoding" in message.headers:
+        return b""
     if len(message.raw_content or b"") > _LONGEST_SEARCHED_BODY:
         return b""
     body = message.get_content(strict=False) or b""
