@@ -137,7 +137,6 @@ def test_what_fits(writer, arguments, fits):
     ("node", "root"),
     [
         ({"anyOf": [{"not": {}}, INTEGER]}, {}),
-        ({"anyOf": [{"description": "Lines"}, INTEGER]}, {}),
         ({"allOf": [INTEGER, {"minimum": 1}]}, {}),
         ({"allOf": [{"type": ["string", "number"]}, INTEGER]}, {}),
         (INTEGER | {"oneOf": [{"minimum": 1}, {"maximum": -1}]}, {}),
@@ -176,3 +175,24 @@ def test_nothing_is_fetched(tmp_path):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+@pytest.mark.parametrize("anything", [{}, True, {"description": "Any value"}])
+@pytest.mark.parametrize("value", [5, "5", [5], None])
+def test_a_branch_with_no_type_allows_any_value(anything, value):
+    schema = {"properties": {"x": {"anyOf": [{"type": "string"}, anything]}}}
+    assert sent(schema, x=value) == {"x": value}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "key", "expected"),
+    [
+        ("^([a-z]+_?)+$", "max_lines", {"integer"}),
+        # A matcher that backtracks would never be done with this one.
+        ("^([a-z]+_?)+$", "a" * 60 + ".b", set()),
+        (r"^\u00e9\p{L}$", "éa", {"integer"}),
+        ("((a{999}){999}){999}", "a", set()),
+    ],
+)
+def test_patterns(pattern, key, expected):
+    assert Schema({"patternProperties": {pattern: INTEGER}}).types(key) == expected

@@ -1,13 +1,10 @@
 """Asks a tool's JSON Schema which keys and types it takes. Any shape is tolerated, and nothing is ever fetched."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012, specification_with
-
 from dsml_lift.jsontext import Json, as_list, as_object, as_text
+from dsml_lift.resolve.document import Document
 
 # bool stands before int, of which it is a kind.
 _TYPES = {
@@ -27,14 +24,27 @@ def has_type(value: Any, types: set[str]) -> bool:
     return not types or _type_of(value) in _widened(types)
 
 
+class _Shared:
+    """What is worked out once for a whole schema. A node is known by its `id`."""
+
+    def __init__(self, root: Json) -> None:
+        self.document = Document(root)
+        self.types: dict[int, set[str]] = {}
+        self.parts: dict[tuple[int, ...], Schema] = {}
+
+
 class Schema:
-    def __init__(self, root: Json, nodes: list[Any] | None = None) -> None:
+    def __init__(self, root: Json, nodes: list[Any] | None = None, shared: _Shared | None = None) -> None:
         """`nodes` are the parts of the root that it stands for, if not the whole."""
         self._root = root
         self._nodes = [root] if nodes is None else nodes
-        self._targets: dict[str, Any] = {}
+        self._shared = shared or _Shared(root)
+        self._document = self._shared.document
+        self._declared: dict[str, list[Any]] = {}
+        self._key_types: dict[str, set[str]] = {}
         objects = list(self._reachable(("allOf", *_CHOICES)))
         self.properties = _members(objects, "properties")
+        self._items = [node["items"] for node in objects if "items" in node]
         self._patterns = _members(objects, "patternProperties")
         # `true` and `{}` give no type. They say that other keys are tolerated, not that the tool obeys them.
         self._other_types = self._types_of_any([node.get("additionalProperties") for node in objects])
@@ -53,19 +63,21 @@ class Schema:
         return bool(self._other_types) or self.declares(key)
 
     def types(self, key: str) -> set[str]:
-        declarations = self._declarations(key)
-        return self._types_of_any(declarations) if declarations else set(self._other_types)
+        if key not in self._key_types:
+            declarations = self._declarations(key)
+            self._key_types[key] = self._types_of_any(declarations) if declarations else self._other_types
+        return set(self._key_types[key])
 
     def own_types(self) -> set[str]:
         return self._types_of_any(self._nodes)
 
     def part(self, key: str) -> "Schema":
         """The schema of this key's value."""
-        return Schema(self._root, self._declarations(key))
+        return self._part_for(self._declarations(key))
 
     def items(self) -> "Schema":
         """The schema of an array's items."""
-        return Schema(self._root, [node.get("items") for node in self._reachable(("allOf", *_CHOICES))])
+        return self._part_for(self._items)
 
     def only_required_string(self) -> str | None:
         strings = [key for key in self.required if has_type("", self.types(key))]
@@ -76,29 +88,38 @@ class Schema:
             return False
         return all(has_type(value, self.types(key)) for key, value in arguments.items())
 
+    def _part_for(self, nodes: list[Any]) -> "Schema":
+        parts, name = self._shared.parts, tuple(map(id, nodes))
+        if name not in parts:
+            parts[name] = Schema(self._root, nodes, self._shared)
+        return parts[name]
+
     def _declarations(self, key: str) -> list[Any]:
-        return self.properties.get(key) or [
-            node for pattern, nodes in self._patterns.items() if _matches(pattern, key) for node in nodes
-        ]
+        if key in self.properties:
+            return self.properties[key]
+        if key not in self._declared:
+            matching = [nodes for pattern, nodes in self._patterns.items() if self._document.matches(pattern, key)]
+            self._declared[key] = [node for nodes in matching for node in nodes]
+        return self._declared[key]
 
     def _types_of_any(self, nodes: list[Any]) -> set[str]:
-        known: dict[int, set[str]] = {}
         try:
-            types = set[str]().union(*(self._types_of(node, known) for node in nodes))
+            types = set[str]().union(*map(self._types_of, nodes))
         except RecursionError:
             return set()
         return types - {"integer"} if "number" in types else types
 
-    def _types_of(self, node: Any, known: dict[int, set[str]]) -> set[str]:
+    def _types_of(self, node: Any) -> set[str]:
         """What all of the node's parts allow. A part that names no type has no say."""
         if not isinstance(node, dict):
             return set()
+        known = self._shared.types
         if id(node) not in known:
             known[id(node)] = set()  # A cycle of references ends here.
             parts = [
                 _widened(_own_types(node)),
-                *(self._types_of(part, known) for part in [self._target(node), *as_list(node.get("allOf"))]),
-                *(_either([self._types_of(each, known) for each in as_list(node.get(word))]) for word in _CHOICES),
+                *(self._types_of(part) for part in [self._document.target(node), *as_list(node.get("allOf"))]),
+                *(_either([self._types_of(each) for each in _branches(node, word)]) for word in _CHOICES),
             ]
             if stated := [part for part in parts if part]:
                 known[id(node)] = set.intersection(*stated) | ({"null"} if node.get("nullable") is True else set())
@@ -112,22 +133,10 @@ class Schema:
             if isinstance(node, dict) and id(node) not in seen:
                 seen.add(id(node))
                 yield node
-                waiting += [self._target(node), *(child for word in through for child in as_list(node.get(word)))]
-
-    def _target(self, node: Json) -> Any:
-        reference = as_text(node.get("$ref"))
-        if reference and reference not in self._targets:
-            self._targets[reference] = _look_up(reference, self._root)
-        return self._targets.get(reference)
-
-
-def _look_up(reference: str, root: Json) -> Any:
-    draft = specification_with(as_text(root.get("$schema")), default=DRAFT202012)
-    try:
-        # An empty registry has no way to retrieve anything.
-        return Registry[Any]().resolver_with_root(draft.create_resource(root)).lookup(reference).contents
-    except Exception:  # The library expects a valid schema, and raises all kinds for others.
-        return None
+                waiting += [
+                    self._document.target(node),
+                    *(child for word in through for child in as_list(node.get(word))),
+                ]
 
 
 def _members(nodes: Iterable[Json], keyword: str) -> dict[str, list[Any]]:
@@ -136,13 +145,6 @@ def _members(nodes: Iterable[Json], keyword: str) -> dict[str, list[Any]]:
         for key, child in as_object(node.get(keyword)).items():
             members.setdefault(key, []).append(child)
     return members
-
-
-def _matches(pattern: str, key: str) -> bool:
-    try:
-        return re.search(pattern, key) is not None
-    except (re.error, OverflowError, RecursionError):
-        return False
 
 
 def _type_of(value: Any) -> str:
@@ -161,7 +163,16 @@ def _own_types(node: Json) -> set[str]:
     return {"object"} if "properties" in node else set()
 
 
+def _branches(node: Json, word: str) -> list[Any]:
+    return [each for each in as_list(node.get(word)) if _allows_something(each)]
+
+
+def _allows_something(node: Any) -> bool:
+    """Zod writes `undefined` as a branch that only says "not anything"."""
+    return node.keys() != {"not"} if isinstance(node, dict) else node is True
+
+
 def _either(branches: list[set[str]]) -> set[str]:
     types = set[str]().union(*branches)
-    # An optional value of any type is written as a branch with no type, beside null.
-    return set(_TYPES.values()) if types == {"null"} and not all(branches) else types
+    # Beside branches that have a type, one with none allows all the others.
+    return set(_TYPES.values()) if types and not all(branches) else types
