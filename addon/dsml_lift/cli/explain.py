@@ -5,8 +5,8 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from dsml_lift.dialects_off import note_dialects_off
 from dsml_lift.exchange import Exchange, read_text
@@ -21,7 +21,7 @@ from dsml_lift.pasted.layout import unfenced
 from dsml_lift.pasted.paste import decoded, read_paste
 from dsml_lift.printable import one_line
 from dsml_lift.recoveries import Recovery
-from dsml_lift.settings import Settings
+from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.any_request import DEFAULT_MODEL, body_for, request_of
@@ -89,9 +89,9 @@ def main(options: argparse.Namespace) -> int:
         return _refuse(str(error), 2)
     source = options.tools
     try:
-        given = _request_in(_read(source)) if source else {}
+        given = _request_in(_read(source, settings, "max_request")) if source else {}
         source = options.file
-        paste = read_paste(_read(source))
+        paste = read_paste(_read(source, settings, "max_event"))
         named = paste.content.model if isinstance(paste.content, Body) else ""
         model = options.model or as_text(given.get("model")) or named
 
@@ -102,7 +102,7 @@ def main(options: argparse.Namespace) -> int:
         assumed = model or _assumed_model(written_by, settings)
         report, request = written_by(assumed).run(settings)
         note_dialects_off(report, request)
-    except (ValueError, OSError, RecursionError) as error:
+    except (ValueError, OSError, RecursionError, LimitExceeded) as error:
         return _refuse(f"{'standard input' if source == '-' else source}: {_cause(error)}", 1)
     is_text = isinstance(paste.content, str)
     caveats = {
@@ -130,12 +130,15 @@ def _refuse(message: str, status: int) -> int:
     return status
 
 
-def _read(source: str) -> bytes:
-    if source != "-":
-        return Path(source).read_bytes()
-    if sys.stdin.isatty():
+def _read(source: str, settings: Settings, limit_name: str) -> bytes:
+    limit = getattr(settings, limit_name)
+    if source == "-" and sys.stdin.isatty():
         print("Paste the text, then press Ctrl-D on a line of its own.", file=sys.stderr)
-    return sys.stdin.buffer.read()
+    with nullcontext(sys.stdin.buffer) if source == "-" else open(source, "rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise LimitExceeded(limit_name, limit)
+    return data
 
 
 def _request_in(data: bytes) -> Json:

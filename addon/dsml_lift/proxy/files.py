@@ -1,10 +1,11 @@
 """Reads the turns in a flow or HAR file, as many as can be read."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -42,10 +43,31 @@ class FileProblem(Exception):
     pass
 
 
+class _LimitedFile(BufferedReader):
+    """A flow is read in one piece, and so is a HAR file. Neither may be longer than the limits let one turn be."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        super().__init__(FileIO(path))
+        self._limit = settings.max_request + settings.max_record
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size >= 0:
+            self._check(size, "a flow in it")
+            return super().read(size)
+        self._check(os.fstat(self.fileno()).st_size, "it")
+        data = super().read(self._limit + 1)
+        self._check(len(data), "it")  # A pipe has no size to go by.
+        return data
+
+    def _check(self, size: int, what: str) -> None:
+        if size > self._limit:
+            raise FileProblem(f"{what} is over the limit of {self._limit} bytes, dsml_max_request plus dsml_max_record")
+
+
 def read_turns(path: Path, settings: Settings, progress: Callable[[float], None]) -> Iterator[SavedTurn | FileProblem]:
     seen = set()
     try:
-        with path.open("rb") as file:
+        with _LimitedFile(path, settings) as file:
             for number, flow in enumerate(_flows(file, path.stat().st_size, progress), 1):
                 if isinstance(flow, FileProblem):
                     yield flow
@@ -89,6 +111,8 @@ def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -
             count, position = count + 1, file.tell() if file.seekable() else 0
             progress(position / max(1, size))
             yield flow
+    except FileProblem:
+        raise
     except Exception as error:  # mitmproxy's reader raises all kinds.
         raise FileProblem(_diagnose(file, position, size, count, error)) from error
 
