@@ -6,7 +6,7 @@ sends the client whatever its methods return. None of them raises: after a fault
 
 from dataclasses import dataclass, field
 
-from dsml_lift.jsontext import write_bytes
+from dsml_lift.jsontext import write_bytes, write_long
 from dsml_lift.recoveries import Problem, Reason
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.asking import is_asked_for, is_worth_asking, note_for
@@ -96,6 +96,16 @@ class Exchange:
         """What the client got, for each choice."""
         return self._sent or [Verdict.unchanged(turn) for turn in self.turns.values()]
 
+    @property
+    def is_behind(self) -> bool:
+        """`feed` has postponed its work. `catch_up` must come before any other call."""
+        return self._reply.is_behind
+
+    @property
+    def is_short_prose(self) -> bool:
+        """If so, no way of ending the exchange can take long."""
+        return self._reply is self._first and not self.asks_again and self._first.is_short_prose
+
     def request_body(self) -> bytes:
         """The request as upstream should get it. While `asks_again`, this starts the next attempt."""
         if self._body is None:
@@ -104,10 +114,19 @@ class Exchange:
             self._body = self._start_attempt()
         return self._body
 
-    def feed(self, chunk: bytes) -> bytes:
-        """Take the next decoded bytes of the current attempt's reply, cut anywhere."""
+    def feed(self, chunk: bytes, may_postpone: bool = False) -> bytes:
+        """Take the next decoded bytes of the current attempt's reply, cut anywhere.
+
+        With `may_postpone`, where reading them may take long it returns nothing and sets `is_behind`.
+        """
         reply = self._reply
-        sent = reply.feed(chunk)
+        sent = reply.feed(chunk, may_postpone)
+        self.is_due = reply.is_due
+        return sent if reply is self._first else b""
+
+    def catch_up(self) -> bytes:
+        reply = self._reply
+        sent = reply.catch_up()
         self.is_due = reply.is_due
         return sent if reply is self._first else b""
 
@@ -197,7 +216,7 @@ class Exchange:
         if self.protocol.may_store and LIFTED.put_back(request):
             self.notes.append("put lifted calls back before their outputs")
         if self.notes:
-            request.raw = write_bytes(request.body)
+            request.raw = write_long(request.body)
         return request.raw
 
     def _start_attempt(self) -> bytes:
@@ -208,7 +227,7 @@ class Exchange:
         self.asks_again = False
         self._reply = Reply(self.protocol.reader(request))
         self._attempts.append(_Attempt(self._reply, has_note=bool(note)))
-        return write_bytes(request.with_note(note)) if note else request.raw
+        return write_long(request.with_note(note)) if note else request.raw
 
     @property
     def _problems(self) -> list[Problem]:

@@ -1,11 +1,14 @@
 """JSON as calls need it. `json` is used because it alone accepts the lone surrogates that real traffic has."""
 
 import json
+import json.scanner
 import math
 from typing import Any
 
 Json = dict[str, Any]
 INVALID: Any = object()
+# No other thread runs while `json` works in C, so longer JSON is walked in Python.
+_LONG = 2**20
 
 
 class _Fraction(float):
@@ -29,14 +32,33 @@ def _one_value_each(pairs: list[tuple[str, Any]]) -> Json:
     return members
 
 
+class _SharingDecoder(json.JSONDecoder):
+    """Lets other threads run between values."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.scan_once = json.scanner.py_make_scanner(self)  # type: ignore[attr-defined]
+
+
+def _loads(data: str | bytes) -> Any:
+    return json.loads(data, cls=_SharingDecoder) if len(data) > _LONG else json.loads(data)
+
+
 # Not strict, because models write raw line breaks inside strings.
-_VALUES = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_one_value_each, strict=False)
+_AS_MODELS_WRITE: Json = {
+    "parse_float": _finite,
+    "parse_constant": _finite,
+    "object_pairs_hook": _one_value_each,
+    "strict": False,
+}
+_VALUES = json.JSONDecoder(**_AS_MODELS_WRITE)
+_LONG_VALUES = _SharingDecoder(**_AS_MODELS_WRITE)
 
 
 def read_value(text: str) -> Any:
     """The value that a model wrote, or INVALID, as NaN, infinity and one key with two values are."""
     try:
-        return _VALUES.decode(text)
+        return (_LONG_VALUES if len(text) > _LONG else _VALUES).decode(text)
     except (ValueError, RecursionError):
         return INVALID
 
@@ -44,7 +66,7 @@ def read_value(text: str) -> Any:
 def read_prefix(text: str, start: int) -> tuple[Any, int]:
     """The same for the value that starts at a place in a text, and where it ends."""
     try:
-        return _VALUES.raw_decode(text, start)
+        return (_LONG_VALUES if len(text) - start > _LONG else _VALUES).raw_decode(text, start)
     except (ValueError, RecursionError):
         return INVALID, start
 
@@ -52,7 +74,7 @@ def read_prefix(text: str, start: int) -> tuple[Any, int]:
 def is_strict_json(text: str) -> bool:
     """Whether an agent's own parser would take it."""
     try:
-        json.loads(text)
+        _loads(text)
     except (ValueError, RecursionError):
         return False
     return True
@@ -61,7 +83,7 @@ def is_strict_json(text: str) -> bool:
 def read_object(data: bytes) -> Json | None:
     """The object in a request, reply or event, if that is what it holds."""
     try:
-        value = json.loads(data)
+        value = _loads(data)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -85,6 +107,14 @@ def _spelled(value: Any) -> str:
 def write_bytes(value: Any) -> bytes:
     # backslashreplace spells a lone surrogate as JSON does.
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
+
+
+def write_long(value: Any) -> bytes:
+    """The same bytes, in pieces between which other threads can run."""
+    written = bytearray()
+    for piece in json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode(value):
+        written += piece.encode("utf-8", "backslashreplace")
+    return bytes(written)
 
 
 def as_object(value: Any) -> Json:

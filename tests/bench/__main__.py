@@ -4,14 +4,25 @@ import platform
 import sys
 from importlib.metadata import version
 
-from tests.bench.hostile import crowded, neighbour
+from tests.bench.hostile import crowded, heavy_neighbour, neighbour
 from tests.bench.in_process import growth, large_argument
 from tests.bench.latency import latency
 from tests.bench.through_proxy import balanced, cpu, memory, request_size
 
 PARTS = {
     part.__name__: part
-    for part in (cpu, latency, large_argument, growth, crowded, request_size, neighbour, memory, balanced)
+    for part in (
+        cpu,
+        latency,
+        large_argument,
+        growth,
+        crowded,
+        request_size,
+        neighbour,
+        heavy_neighbour,
+        memory,
+        balanced,
+    )
 }
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():

@@ -1,5 +1,6 @@
 """Requests and turns that are full of markup, where work could grow faster than its input and hold up other streams."""
 
+import gzip
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +10,14 @@ from threading import Event
 
 from tests.bench.in_process import median_pair
 from tests.bench.workloads import STREAM_ONLY, clean_stream, large_request
-from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, turn
+from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, tool, turn
 from tests.support.inprocess import run
 from tests.support.proxy import mitmdump, post, sending
 from tests.support.reading import read
 from tests.support.upstream import Answer, Upstream, answer_for
 
 _SIZE = 5 * 10**6
+_CALLS = 14_000
 
 
 def _logged(count, command="ls {}"):
@@ -45,7 +47,7 @@ def crowded():
         yield f"{count:,} {name}", f"{ten * 100:.0f} ms", f"{once * 1e3:.0f} ms", f"{ratio:.1f}×", ratio <= 12
 
 
-def _longest_gap(proxy, upstream, case):
+def _longest_gap(proxy, upstream, case, answer=None, is_packed=False):
     """In seconds, between the events of a stream that sends one each 5 ms while the case is served."""
     events, is_done, arrivals = clean_stream("prose", "chat", 3), Event(), []
 
@@ -57,19 +59,19 @@ def _longest_gap(proxy, upstream, case):
         arrivals.extend(time.perf_counter() for line in reply if line.strip())
 
     body = json.dumps(request_for(case, "chat"), ensure_ascii=False).encode()
-    steady, leak = (
-        proxy.url + upstream.serve(each) + PATHS["chat"] for each in (Answer(paced()), answer_for(case, "chat"))
-    )
+    body, headers = (gzip.compress(body, 1), {"content-encoding": "gzip"}) if is_packed else (body, {})
+    answers = Answer(paced()), answer or answer_for(case, "chat")
+    steady, leak = (proxy.url + upstream.serve(each) + PATHS["chat"] for each in answers)
     with sending(steady, request_for(LEAK, "chat")) as reply, ThreadPoolExecutor(1) as pool:
         pool.submit(listen, reply)
         try:
             time.sleep(0.1)
-            calls = read(post(leak, body), "chat").calls
+            sent = post(leak, body, headers, timeout=600)
             time.sleep(0.1)
         finally:
             is_done.set()
     assert arrivals[-1] - arrivals[0] > 0.1, "the stream was not paced"
-    return max(later - earlier for earlier, later in pairwise(arrivals)), calls
+    return max(later - earlier for earlier, later in pairwise(arrivals)), read(sent, "chat").calls
 
 
 def neighbour():
@@ -91,3 +93,44 @@ def neighbour():
                 theirs, ours = (median(gap for gap, _ in each) * 1e3 for each in runs)
                 result = "lifted" if runs[1][0][1] == [LS] else "refused"
                 yield f"Neighbour's delay, 5 MB of {name}", f"{theirs:.0f} ms", f"{ours:.0f} ms", result, ours <= 200
+
+
+def _calling(schema, **arguments):
+    return turn(block("t", **arguments), tools=[tool("t") | {"parameters": schema}])
+
+
+def _heavy_turns():
+    """The name, the case, the characters in an event (0 is unstreamed), and whether the request is gzipped."""
+    calls = turn("\n".join(block("bash", command=f"echo {n}") for n in range(_CALLS)))
+    yield f"{_CALLS:,} calls in long events", calls, 4000, False
+    yield f"{_CALLS:,} calls in short events", calls, 16, False
+    yield f"{_CALLS:,} calls, unstreamed", calls, 0, False
+    yield "a call after a million lines", turn("a\n" * 10**6 + block("bash", command="ls")), 200, False
+    history = {"history": [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(200_000)]}
+    yield "a request of 50 MB", LEAK | history, 4, False
+    yield "the same, gzipped", LEAK | history, 4, True
+    pattern = {"patternProperties": {"^([a-z]+_?)+$": {"type": "integer"}}}
+    yield "a pattern that backtracks", _calling(pattern, **{"a" * 40 + ".b": "1"}), 4, False
+    keys = [f"k{n}" for n in range(3000)]
+    anchors = {
+        "properties": {key: {"$ref": f"#{key}"} for key in keys},
+        "$defs": {key: {"$anchor": key, "type": "integer"} for key in keys},
+    }
+    yield "3,000 anchors", _calling(anchors, **dict.fromkeys(keys, "1")), 400, False
+    unions = {
+        "properties": {key: {"$ref": "#/$defs/all"} for key in keys},
+        "$defs": {"all": {"anyOf": [{"anyOf": [{"const": n}, {"type": "null"}]} for n in range(3000)]}},
+    }
+    yield "3,000 keys of nested unions", _calling(unions, **dict.fromkeys(keys, "1")), 400, False
+
+
+def heavy_neighbour():
+    with Upstream() as upstream:
+        upstream.keeps_requests = False
+        with mitmdump(upstream.url, "-q", scripts=[STREAM_ONLY]) as bare, mitmdump(upstream.url, "-q") as addon:
+            for name, case, size, is_packed in _heavy_turns():
+                answer = answer_for(case, "chat", size)
+                theirs, _ = _longest_gap(bare, upstream, case, answer, is_packed)
+                ours, calls = _longest_gap(addon, upstream, case, answer, is_packed)
+                figures = (f"{gap * 1e3:.0f} ms" for gap in (theirs, ours))
+                yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 0.2

@@ -110,9 +110,9 @@ def dsml_lift(*arguments, **run):
 
 
 @contextmanager
-def sending(url, body, headers=None, method="POST"):
+def sending(url, body, headers=None, method="POST", timeout=30):
     parts = urlsplit(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=30)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
     try:
         sent = {"content-type": "application/json", "authorization": f"Bearer {KEY}", "accept-encoding": "gzip"}
         data = json.dumps(body).encode() if isinstance(body, dict) else body
@@ -123,8 +123,8 @@ def sending(url, body, headers=None, method="POST"):
         connection.close()
 
 
-def post(url, body, headers=None):
-    with sending(url, body, headers) as response:
+def post(url, body, headers=None, timeout=30):
+    with sending(url, body, headers, timeout=timeout) as response:
         return response.read()
 
 

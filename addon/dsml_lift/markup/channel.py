@@ -20,6 +20,10 @@ class Channel:
         self._buffer.write(text)
         self.cleared = self._buffer.tell()
 
+    def meets_tag(self, text: str) -> bool:
+        """Whether feeding this text would make it decide about a tag, which can take long."""
+        return False
+
     @property
     def length(self) -> int:
         return self._buffer.tell()

@@ -17,7 +17,7 @@ class Gate(Channel):
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         # It has met a tag, quoted or not.
         self.has_tag = False
-        self._is_open = False
+        self._is_open = self._is_shut = False
         # Quoting matters only at a tag, so it catches up from here when one comes.
         self._quoted_to = 0
 
@@ -28,6 +28,18 @@ class Gate(Channel):
             self.cleared += written
         else:
             self._scan()
+
+    @property
+    def backlog(self) -> int:
+        """How many characters have yet to be read for quotes."""
+        return self.length - self._quoted_to
+
+    def meets_tag(self, text: str) -> bool:
+        if self._is_open or self._is_shut:
+            return False
+        if self.cleared < self._buffer.tell():
+            text = self.read(self.cleared) + text
+        return self._tags.head.search(text) is not None
 
     def open(self) -> None:
         """Hold nothing from now on."""
@@ -48,6 +60,7 @@ class Gate(Channel):
             if not length:
                 self.cleared = offset + alarm.start()
                 # All the rest is held, so it goes straight to the buffer: a long value comes in many small pieces.
+                self._is_shut = True
                 vars(self)["feed"] = self._buffer.write
                 return
             position = alarm.start() + length

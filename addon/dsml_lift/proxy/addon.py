@@ -3,20 +3,32 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.flow import Flow
 
 from dsml_lift.proxy import options, record, tap, view
+from dsml_lift.proxy.bodies import is_compressed, set_content
 from dsml_lift.proxy.commands import Commands
-from dsml_lift.proxy.lift import contained, has_client, lift, place, protocol_of, start_reply, user_agent, warn
+from dsml_lift.proxy.lift import (
+    contained,
+    has_client,
+    has_long_request,
+    lift,
+    place,
+    protocol_of,
+    start_reply,
+    user_agent,
+    warn,
+)
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
-from dsml_lift.proxy.outgoing import is_compressed
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.saving import Saving
 from dsml_lift.proxy.slots import RequestCopy, SlotLink
+from dsml_lift.proxy.work import Job
 from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
@@ -45,6 +57,7 @@ class _Watched:
     selected: bool = True
     request_copy: RequestCopy | None = None
     live_reply: LiveReply | None = None
+    link: tap.Tap | None = None
     # With no tap: the reply's headers are in, and every other addon has yet to see them.
     awaits_stream: bool = False
 
@@ -91,7 +104,7 @@ class DsmlLift:
                 if self._selects(flow):
                     _ask_for_no_compression(request)
 
-    def request(self, flow: http.HTTPFlow) -> None:
+    async def request(self, flow: http.HTTPFlow) -> None:
         if not (watched := self._watched.get(flow.id)):
             return
         with contained(flow):
@@ -101,10 +114,14 @@ class DsmlLift:
             watched.selected = bool(protocol_of(flow)) and self._selects(flow)
             if watched.selected and flow.live and not flow.request.stream:
                 _ask_for_no_compression(flow.request)
-                _mend_history(flow, watched.settings)
+                await _prepare(flow, watched.settings)
         with contained(flow):
             if watched.selected and has_client(flow) and not flow.response and self._can_tap:
                 self._tap(watched)
+
+    async def dsml_job(self, job: Job) -> None:
+        """A hook of our own, which tells a tap when its job has ended."""
+        await job.wait()
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         response, watched = flow.response, self._watched.get(flow.id)
@@ -135,7 +152,8 @@ class DsmlLift:
         # mitmproxy is about to save the flows that are under way. When the script only reloads, they go on.
         if ctx.master.should_exit.is_set():
             for watched in list(self._watched.values()):
-                self._end(watched.flow, completed=False)
+                if not watched.link or watched.link.outwaits_job():
+                    self._end(watched.flow, completed=False)
 
     def _selects(self, flow: http.HTTPFlow) -> bool:
         return not self._filter or bool(self._filter(flow))
@@ -146,7 +164,7 @@ class DsmlLift:
             link = tap.Tap(watched.flow)
             reply = LiveReply(watched.flow, watched.settings, link)
             link.attach(reply)
-            watched.live_reply = reply
+            watched.live_reply, watched.link = reply, link
         except (AttributeError, LookupError) as error:
             if watched.flow.client_conn.connected:  # mitmproxy forgets the streams of a client that has gone.
                 self._say_no_tap(repr(error))
@@ -161,7 +179,7 @@ class DsmlLift:
         watched = self._watched.pop(flow.id, None)
         with contained(flow):
             if watched and watched.live_reply and watched.live_reply.is_taken:
-                watched.live_reply.on_hang_up()  # It is still open only at shutdown, or if it has no tap.
+                watched.live_reply.abandon()  # It is still open only at shutdown, or if it has no tap.
             elif record.exists(flow):
                 record.tidy(flow)
             elif watched and watched.selected and completed and _awaits_lift(flow):
@@ -201,11 +219,20 @@ def _ask_for_no_compression(request: http.Request) -> None:
         request.anticomp()
 
 
+async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
+    if has_long_request(flow):
+        job = Job(partial(_mend_history, flow, settings))
+        await job.wait()
+        job.future.result()
+    else:
+        _mend_history(flow, settings)
+
+
 def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
     exchange = start_reply(flow, settings)
     body = exchange.request_body()
     if exchange.notes:
-        flow.request.content = body
+        set_content(flow.request, body)
     for note in exchange.notes:
         logger.info("dsml: %s [%s]", note, place(flow))
 

@@ -10,10 +10,12 @@ from dsml_lift.exchange import Exchange, Unreadable
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import record
+from dsml_lift.proxy.bodies import content_of, is_compressed
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
 from dsml_lift.wire.keys import owner_of
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
+from dsml_lift.wire.reply import SHORT_REQUEST
 from dsml_lift.wire.signing import is_signed
 
 logger = logging.getLogger(__name__)
@@ -33,10 +35,17 @@ class CannotLift(Exception):
 
 
 def protocol_of(flow: http.HTTPFlow) -> Protocol | None:
-    """The protocol of a model request. While its body is not there, the path alone decides."""
+    """The protocol of a model request. While its body is not there, or inflates far, the path alone decides."""
     protocol = protocol_at(flow.request.path) if flow.request.method == "POST" else None
-    body = flow.request.get_content(strict=False) if protocol else None
-    return protocol if protocol and (body is None or any(key in body for key in protocol.keys)) else None
+    body = content_of(flow.request, SHORT_REQUEST) if protocol else None
+    if not protocol or body is None:
+        return protocol
+    is_cut = is_compressed(flow.request) and len(body) > SHORT_REQUEST
+    return protocol if is_cut or any(key in body for key in protocol.keys) else None
+
+
+def has_long_request(flow: http.HTTPFlow) -> bool:
+    return len(content_of(flow.request, SHORT_REQUEST) or b"") > SHORT_REQUEST
 
 
 def has_turn(flow: http.HTTPFlow) -> bool:
@@ -61,7 +70,7 @@ def delivery(flow: http.HTTPFlow, is_whole: bool) -> Delivery:
 
 
 def start_reply(flow: http.HTTPFlow, settings: Settings, can_ask: bool = False) -> Exchange:
-    protocol, body = protocol_of(flow), flow.request.get_content(strict=False)
+    protocol, body = protocol_of(flow), content_of(flow.request, settings.max_request)
     if not protocol:
         raise CannotLift("it is not a model request")
     if body is None:
@@ -74,7 +83,7 @@ def start_reply(flow: http.HTTPFlow, settings: Settings, can_ask: bool = False) 
 def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Exchange, bytes, bytes]:
     """Without touching the flow: the finished reply, upstream's body and the body to send."""
     assert flow.response
-    original = record.original_body(flow)
+    original = record.original_body(flow) if record.exists(flow) else content_of(flow.response, settings.max_record)
     if not original:
         raise CannotLift("the reply has no body, or mitmproxy streamed it past us" if flow.live else NO_BODY)
     reply = start_reply(flow, settings)

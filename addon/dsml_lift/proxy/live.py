@@ -1,18 +1,29 @@
 """Runs an exchange over a live connection: it owns the clock, and decides when to write, ask again and end."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Protocol
 
 from mitmproxy import http
-from mitmproxy.net import encoding
 
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import DEAD_TURN_STATUS, announce, contained, delivery, log_fault, start_reply, warn
-from dsml_lift.proxy.outgoing import Client, Outgoing, is_compressed
+from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content, unpack
+from dsml_lift.proxy.lift import (
+    DEAD_TURN_STATUS,
+    announce,
+    contained,
+    delivery,
+    has_long_request,
+    log_fault,
+    start_reply,
+    warn,
+)
+from dsml_lift.proxy.outgoing import Client, Outgoing
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.signing import is_signed
@@ -31,6 +42,9 @@ class Link(Client, Protocol):
 
     can_ask: bool
 
+    def run_aside(self, work: Callable[[], None]) -> None:
+        """Run slow work where no other stream waits for it. No `on_` method is called until it has ended."""
+
     def wake_in(self, seconds: float) -> None:
         """Call `on_timer` then, or sooner. This replaces any earlier timer."""
 
@@ -48,7 +62,7 @@ class Link(Client, Protocol):
 
 
 class LiveReply:
-    """The link calls the `on_` methods."""
+    """The link calls the `on_` methods. Handing work to `run_aside` is the last thing that one of them does."""
 
     _exchange: Exchange
 
@@ -78,6 +92,12 @@ class LiveReply:
     def on_sent(self) -> None:
         """The first request has gone, as the last addon left it."""
         self.is_taken = True
+        if has_long_request(self._flow):
+            self._link.run_aside(self._open)
+        else:
+            self._open()
+
+    def _open(self) -> None:
         with contained(self._flow):
             self._exchange = start_reply(self._flow, self._settings, self._link.can_ask)
             self._exchange.request_body()
@@ -114,7 +134,7 @@ class LiveReply:
     def on_later_headers(self, response: http.Response) -> None:
         self._heard_at = monotonic()
         if response.status_code != 200:
-            self._give_up(f"HTTP {response.status_code}")
+            self._run(partial(self._give_up, f"HTTP {response.status_code}"))
         elif is_compressed(response):
             self._coding = response.headers["content-encoding"]
 
@@ -126,8 +146,23 @@ class LiveReply:
             return
         if self._coding:
             self._packed.append(chunk)
-        else:
-            self._feed(chunk)
+            return
+        # This runs for every chunk, so it does little.
+        self._room -= len(chunk)
+        if self._room < 0:
+            self._pass_on(chunk)
+            return
+        if self._is_first:
+            self._original.append(chunk)
+        exchange = self._exchange
+        if sent := exchange.feed(chunk, True):
+            self._wrote_at = self._heard_at
+            self._outgoing.write(sent)
+        elif exchange.is_behind:
+            self._link.run_aside(self._catch_up)
+            return
+        if exchange.is_due and not self._is_judged:
+            self._run(self._judge)
 
     def on_trailers(self, trailers: http.Headers) -> None:
         assert self._flow.response
@@ -137,15 +172,15 @@ class LiveReply:
     def on_end(self) -> None:
         """The body of the attempt under way has ended."""
         last = joined(self._other(b"")) if self._other else b""
-        if self._coding:
-            last = self._unpack(b"".join([*self._packed, last]))
-        if last and self._is_open:
-            self._feed(last)
-        if self._is_open:
-            self._outgoing.write(self._exchange.close())
-            self._ask_or_finish()
+        if last or self._coding:
+            self._link.run_aside(partial(self._end_with, last))
+        else:
+            self._run(self._close)
 
     def on_drop(self, why: str) -> None:
+        self._run(partial(self._close_broken, why))
+
+    def _close_broken(self, why: str) -> None:
         if not (self._is_first or self._is_judged):
             self._give_up("the connection failed")
             return
@@ -158,6 +193,11 @@ class LiveReply:
 
     def on_hang_up(self) -> None:
         """The client has gone, or mitmproxy is about to."""
+        if self._is_open:
+            self._run(self.abandon)
+
+    def abandon(self) -> None:
+        """Record the reply as far as it has come."""
         if not self._is_open:
             return
         exchange = self._exchange
@@ -173,16 +213,26 @@ class LiveReply:
         """Something raised, such as another addon's `stream`. The client must not take the reply for whole."""
         log_fault(self._flow, "broke off a reply", fault)
         with contained(self._flow):
-            self.on_hang_up()
+            self.abandon()
         self._link.break_off("an addon failed")
 
     def on_timer(self) -> None:
+        if monotonic() >= self._end_at:
+            self._link.leave_upstream()
+            self.on_end()
+        else:
+            self._run(self._do_what_is_due)
+
+    def _run(self, work: Callable[[], None]) -> None:
+        if self._exchange.is_short_prose:
+            work()
+        else:
+            self._link.run_aside(work)
+
+    def _do_what_is_due(self) -> None:
         now = monotonic()
         if now >= self._ask_at:
             self._ask()
-        elif now >= self._end_at:
-            self._link.leave_upstream()
-            self.on_end()
         elif now >= self._heard_at + self._settings.deadline and not self._is_judged:
             self._time_out()
         elif now >= self._keep_alive_at():
@@ -190,21 +240,29 @@ class LiveReply:
         if self._is_open:
             self._set_timer()
 
-    def _feed(self, chunk: bytes) -> None:
-        """Runs for every chunk, so it does little."""
-        exchange = self._exchange
-        self._room -= len(chunk)
-        if self._room < 0:
-            self._pass_limit()
-            if not self._is_open:
-                return
-        elif self._is_first:
-            self._original.append(chunk)
-        if sent := exchange.feed(chunk):
+    def _catch_up(self) -> None:
+        if sent := self._exchange.catch_up():
             self._wrote_at = self._heard_at
             self._outgoing.write(sent)
-        if exchange.is_due and not self._is_judged:
+        if self._exchange.is_due and not self._is_judged:
             self._judge()
+
+    def _end_with(self, last: bytes) -> None:
+        if self._coding:
+            last = self._unpack(b"".join([*self._packed, last]))
+        self._room -= len(last)
+        if self._room < 0:
+            self._pass_limit(last)
+        elif last:
+            if self._is_first:
+                self._original.append(last)
+            self._outgoing.write(self._exchange.feed(last))
+        if self._is_open:
+            self._close()
+
+    def _close(self) -> None:
+        self._outgoing.write(self._exchange.close())
+        self._ask_or_finish()
 
     def _judge(self) -> None:
         self._is_judged = True
@@ -212,7 +270,14 @@ class LiveReply:
         self._end_at = monotonic() + _LINGER
         self._set_timer()
 
-    def _pass_limit(self) -> None:
+    def _pass_on(self, chunk: bytes) -> None:
+        """For a chunk that ends past dsml_max_record. The first of them frees all that is held."""
+        if self._room + len(chunk) >= 0:
+            self._link.run_aside(partial(self._pass_limit, chunk))
+        else:
+            self._pass_limit(chunk)
+
+    def _pass_limit(self, chunk: bytes) -> None:
         limit = LimitExceeded("max_record", self._settings.max_record)
         if not self._is_first:
             self._give_up(str(limit))
@@ -220,22 +285,29 @@ class LiveReply:
         self._outgoing.write(self._exchange.stop(limit))
         self._original.clear()
         self._outgoing.stop_keeping()
+        self._wrote_at = self._heard_at
+        self._outgoing.write(self._exchange.feed(chunk))
 
     def _unpack(self, packed: bytes) -> bytes:
+        """Nothing if it can't be read. A first reply then goes out as it came."""
         coding, self._coding = self._coding, ""
         self._packed = []
         if self._is_first:
             self._packed_original = packed
+        limit = self._settings.max_record
         try:
-            body = encoding.decode(packed, coding)
-        except (ValueError, TypeError):
-            body = None
-        if isinstance(body, bytes):
+            body = unpack(packed, coding, limit)
+        except ValueError:
+            if self._is_first:
+                self._leave_packed()
+            else:
+                self._give_up("its reply could not be decompressed")
+            return b""
+        if len(body) <= limit:
             return body
-        if self._is_first:
-            self._leave_packed()
-        else:
-            self._give_up("its reply could not be decompressed")
+        self._outgoing.write(self._exchange.stop(LimitExceeded("max_record", limit)))
+        if not self._is_first:
+            self._finish(DEAD_TURN_STATUS)
         return b""
 
     def _leave_packed(self) -> None:
@@ -327,7 +399,9 @@ class LiveReply:
         with contained(flow):
             report = diagnosed(self._exchange)
             report.delivery = delivery(flow, is_whole)
-            record.store(flow, report, original if sent != original else None, status)
+            draft = _draft_of(flow, self._settings)
+            record.store(draft, report, original if sent != original else None, status)
+            flow.metadata, flow.marked, flow.comment = draft.metadata, draft.marked, draft.comment
             announce(flow, report, self._exchange.fault)
 
 
@@ -341,6 +415,16 @@ def _with_body(first: http.Request, body: bytes) -> http.Request:
         return request
     # With the same key, a server would give the same broken reply, or refuse the new body.
     request.headers.pop("idempotency-key", None)
-    if body != request.get_content(strict=False):
-        request.content = body
+    if body != content_of(request, len(body)):
+        set_content(request, body)
     return request
+
+
+def _draft_of(flow: http.HTTPFlow, settings: Settings) -> http.HTTPFlow:
+    """A copy that a thread may record in while the loop reads the flow. Its bodies need no decoding."""
+    assert flow.response
+    draft = copy(flow)
+    draft.metadata = dict(flow.metadata)
+    draft.request = decoded(flow.request, settings.max_request)
+    draft.response = decoded(flow.response, settings.max_record)
+    return draft

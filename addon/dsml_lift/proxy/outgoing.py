@@ -5,6 +5,7 @@ from typing import Protocol
 from mitmproxy import http
 
 from dsml_lift.proxy import record
+from dsml_lift.proxy.bodies import is_compressed, set_content
 
 
 class Client(Protocol):
@@ -71,10 +72,6 @@ class Outgoing:
         response = self._flow.response
         assert response
         if not self.has_started:
-            response.content = body  # This also compresses it and sets its length.
+            set_content(response, body)
         elif self._keeps_parts:
             response.raw_content = body
-
-
-def is_compressed(response: http.Response) -> bool:
-    return response.headers.get("content-encoding", "").lower() not in ("", "identity")

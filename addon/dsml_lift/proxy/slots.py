@@ -1,5 +1,7 @@
 """What goes in a flow's `.stream` slots, which are mitmproxy's public way to see a body as it passes."""
 
+from collections.abc import Callable
+
 from mitmproxy import http
 
 from dsml_lift.proxy.live import LiveReply, joined
@@ -28,7 +30,7 @@ class RequestCopy:
 
 
 class SlotLink:
-    """Stands in for a tap where this mitmproxy allows none. It lifts a stream, but has no timer and can't ask again."""
+    """Stands in for a tap where this mitmproxy allows none. It lifts a stream, but can't wait, wake or ask again."""
 
     can_ask = False
 
@@ -68,6 +70,9 @@ class SlotLink:
 
     def start(self) -> None:
         """mitmproxy sends the headers once the hooks have run."""
+
+    def run_aside(self, work: Callable[[], None]) -> None:
+        work()
 
     def wake_in(self, seconds: float) -> None:
         """Only a chunk wakes a slot."""

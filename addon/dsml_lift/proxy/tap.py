@@ -8,23 +8,34 @@ mitmproxy's stream still runs the hooks and ends the flow, so other addons see o
 import itertools
 import pkgutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from mitmproxy import ctx, http
 
 from dsml_lift.proxy.live import LiveReply
+from dsml_lift.proxy.work import Job
 
 core: Any  # Its types differ between mitmproxy 11 and 12.
 with suppress(ImportError):  # `missing_names` says which.
     from mitmproxy.proxy import commands, events
 
+    @dataclass
+    class DsmlJobHook(commands.StartHook):
+        """The addon's `dsml_job` ends with the job. Unlike a timer, a hook outlives the client's connection."""
+
+        job: Job
+
     core = import_module("mitmproxy.proxy.layers.http")
 
 _NAMES = (
     "commands:RequestWakeup",
+    "commands:StartHook",
     "events:Wakeup",
     "events:CommandCompleted",
     "layers.http:HttpLayer.event_to_child",
@@ -45,6 +56,9 @@ _FRESH_IDS = itertools.count(-1, -1)
 _LONGEST_SLEEP = 10.0
 _CLIENT_CLOSED_REQUEST = 499
 _MULTIPLEXED = (b"h2", b"h3")
+# Seconds that a shutdown waits for a flow's job.
+_LAST_WAIT = 2.0
+_P = ParamSpec("_P")
 
 
 def missing_names() -> list[str]:
@@ -56,6 +70,19 @@ def missing_names() -> list[str]:
         except (ImportError, AttributeError):
             missing.append(f"mitmproxy.proxy.{name}")
     return missing
+
+
+def _on_loop(method: Callable[Concatenate["Tap", _P], None]) -> Callable[..., None]:
+    """A thread may not touch mitmproxy's connections, so what a job asks for is done when it has ended."""
+
+    @wraps(method)
+    def now_or_later(tap: "Tap", /, *arguments: _P.args, **named: _P.kwargs) -> None:
+        if tap._is_busy:
+            tap._requested.append(partial(method, tap, *arguments, **named))
+        else:
+            method(tap, *arguments, **named)
+
+    return now_or_later
 
 
 class Tap:
@@ -86,6 +113,12 @@ class Tap:
         self._timer: Any = None
         self._owns_upstream = False
         self._has_started = False
+        # While a job runs, only its thread may touch the reply. What it asks for and all that comes must wait.
+        self._is_busy = False
+        self._job: Job | None = None
+        self._requested: list[Callable[[], None]] = []
+        self._postponed: deque[Any] = deque()
+        self._hang_up: Any = None
 
     def attach(self, reply: LiveReply) -> None:
         queue = self._stream._paused_event_queue
@@ -96,19 +129,38 @@ class Tap:
         self._layer.command_sources[self._hook] = self
         self._layer.streams[self._id] = self
 
+    def outwaits_job(self) -> bool:
+        """At shutdown: whether the reply is free of its job after a short wait."""
+        return not (self._job and futures.wait([self._job.future], _LAST_WAIT).not_done)
+
     # What a LiveReply can ask for.
 
+    @_on_loop
     def start(self) -> None:
         self._has_started = True
         self._out += self._client.handle_event(core.ResponseHeaders(self._id, self._flow.response, False))
 
     def send(self, data: bytes) -> None:
-        self._out += self._client.handle_event(core.ResponseData(self._id, data))
+        if self._is_busy:  # As `_on_loop`, which would cost every chunk one more call.
+            self._requested.append(partial(self.send, data))
+        else:
+            self._out += self._client.handle_event(core.ResponseData(self._id, data))
 
+    def run_aside(self, work: Callable[[], None]) -> None:
+        self._is_busy = True
+        try:
+            self._job = Job(work)
+        except RuntimeError:  # The system allows no more threads.
+            self._is_busy = False
+            raise
+        self._watch(self._job)
+
+    @_on_loop
     def wake_in(self, seconds: float) -> None:
         self._timer = commands.RequestWakeup(min(max(seconds, 0), self._longest_sleep))
         self._out.append(self._timer)
 
+    @_on_loop
     def ask(self, request: http.Request) -> None:
         first = self._flow.server_conn
         address, is_tls = (request.host, request.port), request.scheme == "https"
@@ -116,6 +168,7 @@ class Tap:
         self._connecting = command, request
         self._out.append(command)
 
+    @_on_loop
     def leave_upstream(self) -> None:
         """Cancel the request in flight. An HTTP/1 connection is closed even with none: many servers drop theirs
         after a stream without saying so, and a request sent at that moment would be lost."""
@@ -125,17 +178,20 @@ class Tap:
         self._server = None
         self._forget_request()
 
+    @_on_loop
     def finish(self) -> None:
         self._end()
         stream, has_started = self._stream, self._has_started
         stream.server_state = lambda _: stream.send_response(already_streamed=has_started)
         self._forward(core.ResponseEndOfMessage(self._id))
 
+    @_on_loop
     def break_off(self, why: str) -> None:
         self._end()
         code = (self._failure or core.ResponseProtocolError).code
         self._forward(core.ResponseProtocolError(self._id, why, code))
 
+    @_on_loop
     def step_aside(self) -> None:
         self._reply = self._timer = self._reading = None
         self._owns_upstream = False
@@ -145,22 +201,72 @@ class Tap:
     def handle_event(self, event: Any) -> list[Any]:
         """Returns mitmproxy's commands. Nearly every event is a chunk of the reply, so that comes first."""
         try:
-            if type(event) is core.ResponseData and event.stream_id == self._reading and self._reply:
+            if self._is_busy:
+                self._take_while_busy(event)
+            elif type(event) is core.ResponseData and event.stream_id == self._reading and self._reply:
                 self._reply.on_data(event.data)
             else:
                 self._sort(event)
-                while self._waiting and not self._stream._paused:
-                    self._take(self._waiting.popleft())
+                self._catch_up()
         except Exception as fault:
-            if not (self._reply and self._owns_upstream):
+            if self._is_busy or not (self._reply and self._owns_upstream):
                 raise
             self._reply.on_fault(fault)
+            self._catch_up()
         out, self._out = self._out, []
         return out
 
+    def _watch(self, job: Job) -> None:
+        hook: Any = DsmlJobHook(job)
+        hook.blocking = self  # With True, it would pause the whole connection.
+        self._out.append(hook)
+
+    def _take_while_busy(self, event: Any) -> None:
+        if isinstance(event, core.RequestProtocolError):
+            self._hang_up = self._hang_up or event
+        elif _is_from_upstream(event) or isinstance(event, events.Wakeup):
+            self._waiting.append(event)
+        elif isinstance(getattr(event, "command", None), DsmlJobHook):
+            self._after_job(event.command.job)
+        else:
+            self._postponed.append(event)
+
+    def _after_job(self, job: Job) -> None:
+        if not job.future.done():  # The script is being reloaded, so no addon waited.
+            self._watch(job)
+            return
+        self._is_busy, self._job = False, None
+        requested, self._requested = self._requested, []
+        for request in requested:
+            request()
+        job.future.result()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        while not self._is_busy:
+            if self._hang_up:
+                self._take_hang_up()
+            elif self._postponed:
+                self._sort(self._postponed.popleft())
+            elif self._waiting and not self._stream._paused:
+                self._take(self._next_waiting())
+            else:
+                return
+
+    def _next_waiting(self) -> Any:
+        """Chunks that have piled up are taken as one. One by one, they would hold up the loop."""
+        waiting = self._waiting
+        first = waiting.popleft()
+        if type(first) is not core.ResponseData:
+            return first
+        chunks = [first.data]
+        while waiting and type(waiting[0]) is core.ResponseData and waiting[0].stream_id == first.stream_id:
+            chunks.append(waiting.popleft().data)
+        return core.ResponseData(first.stream_id, b"".join(chunks))
+
     def _sort(self, event: Any) -> None:
         if isinstance(event, core.RequestProtocolError):
-            self._on_hang_up(event)
+            self._hang_up = event
         elif _is_from_upstream(event) or isinstance(event, events.Wakeup):
             self._waiting.append(event)
         elif not isinstance(event, events.CommandCompleted):
@@ -235,12 +341,15 @@ class Tap:
             self._forget_request()
             reply.on_drop(event.message)
 
-    def _on_hang_up(self, event: Any) -> None:
+    def _take_hang_up(self) -> None:
+        """mitmproxy saves the flow when it hears of this, so the record must be stored first."""
         if self._reply and self._owns_upstream:
-            self._reply.on_hang_up()
+            reply = self._reply
             self._end()
-        self._reply = None
-        self._forward(event)
+            reply.on_hang_up()
+        else:
+            event, self._hang_up, self._reply = self._hang_up, None, None
+            self._forward(event)
 
     def _on_connection(self, event: Any) -> None:
         server, error = event.reply

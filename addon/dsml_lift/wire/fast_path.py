@@ -4,11 +4,15 @@ from dsml_lift.wire.entries import Entry, Span
 from dsml_lift.wire.reader import Reader
 from dsml_lift.wire.shortcut import Shape, Shortcut
 
+# A longer chunk is left for the full path, which can be postponed.
+SHORT_CHUNK = 2**13
+
 
 class FastPath:
     def __init__(self, reader: Reader, max_event: int) -> None:
         self._reader, self._framer, self._outbox = reader, reader.framer, reader.outbox
         self._max_event = max_event
+        self._max_chunk = min(max_event, SHORT_CHUNK)
         self._shape: Shape | None = None
         self._shortcut: Shortcut | None = None
         # The shortcut, while nothing is held or half seen: text with no alarm can go out before the turn has it.
@@ -16,16 +20,22 @@ class FastPath:
         # A delta that ended a calm, with its text's place. Most often it ends in a `<`, and the next one frees it.
         self._doubtful: tuple[bytes, int, int] | None = None
 
+    @property
+    def skimmed_size(self) -> int:
+        """Of the text that has gone out and that the turn has not had."""
+        return len(self._shortcut.skimmed) if self._shortcut else 0
+
     def take(self, chunk: bytes) -> bytes | None:
         """What the client may have now, or None if the chunk was left in the framer or outbox for the full path."""
         # Most events end in these few lines, where every call that is saved shows in the proxy's CPU time.
         shortcut = self._shortcut
         if shortcut and chunk.startswith(shortcut.head) and chunk.endswith(shortcut.tail):
             middle = chunk[shortcut.middle]
-            if self._calm and (calm := shortcut.match_calm(middle)) and len(chunk) <= self._max_event:
+            if self._calm and len(chunk) <= self._max_chunk and (calm := shortcut.match_calm(middle)):
                 shortcut.skimmed += calm[1]
                 return chunk
-            if not self._framer.rest and len(chunk) <= self._max_event and (text := shortcut.text_in(middle)):
+            text = shortcut.text_in(middle) if len(chunk) <= self._max_chunk and not self._framer.rest else ""
+            if text and not shortcut.slot.channel.meets_tag(text):
                 return self._take_delta(chunk, shortcut, text)
         self._framer.rest += chunk
         return None

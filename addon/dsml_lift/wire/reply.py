@@ -7,8 +7,13 @@ from dsml_lift.jsontext import read_object, write_bytes
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.entries import Entry
-from dsml_lift.wire.fast_path import FastPath
+from dsml_lift.wire.fast_path import SHORT_CHUNK, FastPath
 from dsml_lift.wire.reader import Reader
+
+# Up to these sizes, even the worst input is read in tens of milliseconds.
+SHORT_REQUEST = 2**18
+_SHORT_TEXT = 2**14
+_FEW_CHOICES = 8
 
 
 class Unreadable(Exception):
@@ -24,6 +29,8 @@ class Reply:
         self.fault: Exception | None = None
         # It is complete and has not been judged.
         self.is_due = False
+        # `feed` has left work for `catch_up`.
+        self.is_behind = False
         # It is unstreamed, and was replaced by an error.
         self.is_error = False
         self._framer, self._outbox = reader.framer, reader.outbox
@@ -36,17 +43,33 @@ class Reply:
         self._ends_in_error = False
         self._last_sent = b""
 
-    def feed(self, chunk: bytes) -> bytes:
+    @property
+    def is_short_prose(self) -> bool:
+        if self._may_take_long() or self._framer.rest:
+            return False
+        turns = self.reader.turns.values()
+        if any(turn.natives or turn.text.has_tag for turn in turns):
+            return False
+        return sum(turn.text.length + turn.reasoning.length for turn in turns) <= _SHORT_TEXT
+
+    def feed(self, chunk: bytes, may_postpone: bool = False) -> bytes:
         if not self._is_reading:
             return self._take_tail(chunk)
         try:
             sent = self._fast_path.take(chunk)
         except Exception as fault:
             return self.stop(fault)
-        if sent is None:
-            sent = self._read_events(is_last=False)
         if sent:
             self._last_sent = sent
+        if sent is not None:
+            return sent
+        self.is_behind = may_postpone and bool(self._framer.rest) and self._may_take_long()
+        return b"" if self.is_behind else self.catch_up()
+
+    def catch_up(self) -> bytes:
+        self.is_behind = False
+        sent = self._read_events(is_last=False)
+        self._last_sent = sent or self._last_sent
         return sent
 
     def close(self, is_broken: bool) -> bytes:
@@ -99,6 +122,16 @@ class Reply:
         self.fault, self.is_due = fault, False
         self._fast_path.pause()
         return b"".join(self._outbox.release()) + self._release()
+
+    def _may_take_long(self) -> bool:
+        """Any event may hold a tag. The text before it is then read for quotes, and at the first the request too."""
+        turns = self.reader.turns
+        if len(self._framer.rest) > SHORT_CHUNK or len(turns) > _FEW_CHOICES:
+            return True
+        texts = [turn.text for turn in turns.values()]
+        if self._fast_path.skimmed_size + sum(text.backlog for text in texts) > _SHORT_TEXT:
+            return True
+        return len(self.reader.request.raw) > SHORT_REQUEST and not any(text.has_tag for text in texts)
 
     def _read_events(self, is_last: bool) -> bytes:
         out: list[bytes] = []
