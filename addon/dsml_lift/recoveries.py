@@ -77,6 +77,7 @@ class Reason(StrEnum):
     RUN_ON = "run-on"
     STRAY_MARKER = "stray-marker"
     DIALECT_OFF = "dialect-off"
+    OTHER_MODEL = "other-model"
     SPOILED = "spoiled"
     EMPTY = "empty"
     SWALLOWED = "swallowed"

@@ -1,6 +1,7 @@
 """What a user can set. Each field is the mitmproxy option `dsml_<field>`, and is validated from its text."""
 
 import re
+import sys
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
@@ -91,6 +92,11 @@ class Settings(BaseModel):
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
     max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
     max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
+
+    def without_size_limits(self) -> "Settings":
+        """For a reply that is all in memory already."""
+        sizes = ("max_request", "max_event", "max_held", "max_record")
+        return self.model_copy(update=dict.fromkeys(sizes, sys.maxsize))
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:

@@ -217,7 +217,7 @@ def test_with_no_tools_even_unmarked_markup_is_read_and_the_guess_is_named(expla
     found = explain(TEXT.replace(dsml("§"), ""))
     assert calls(found) == CALLS
     assert "No tools were given" in found["notes"][0]
-    assert explain(TEXT.replace(dsml("§"), ""), "--model", "gpt-5")["outcome"] == "clean"
+    assert explain(TEXT.replace(dsml("§"), ""), "--model", "gpt-5")["causes"] == ["other-model"]
 
 
 @pytest.mark.parametrize("quoted", [f"Like this:\n```\n{TEXT}\n```", "Like this:\n\n" + each_line(TEXT, "> {}")])

@@ -143,7 +143,7 @@ def test_every_case_comes_out_as_in_the_proxy():
         is_empty = [left.reason for left in report.unrecovered] == ["empty"]
         assert result.outcome == report.outcome or is_empty, case["id"]
         assert result.text == report.turns[0].text, case["id"]
-        assert all(call.arguments in result.explanation for call in report.calls if "\n" not in call.arguments)
+        assert all(f"Call: {call.name} " in result.explanation for call in report.calls)
         assert len(result.calls) == len(report.calls), case["id"]
 
 

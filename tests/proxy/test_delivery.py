@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 
 import pytest
+from mitmproxy.addons.view import View
 from mitmproxy.exceptions import CommandError
 from mitmproxy.test import taddons
 from mitmproxy.utils.emoji import emoji
@@ -59,7 +60,12 @@ def flow_named(path, name):
     ("name", "sent", "words", "comment"),
     [
         ("lifted", ["Call", "Text"], "Agent got: The text and 1 call.", "lifted bash"),
-        ("dropped", [], "Agent got: Not all of it: the connection broke", "Likely cause: dropped-connection"),
+        (
+            "dropped",
+            [],
+            "Agent got: The text, with its markup, and 1 call. Then the connection broke.",
+            "Likely cause: dropped-connection",
+        ),
         ("stripped", ["Text"], "The markup was stripped", "stripped markup"),
         ("rescued", ["Call", "Text"], "Attempt 3: delivered (11 tokens in, 13 out).", "it took 2 extra requests"),
         ("unstreamed", ["Call", "Text"], "Attempt 1: empty-turn", "asked again and got bash"),
@@ -86,12 +92,22 @@ def test_a_rescued_flow_is_marked_and_keeps_its_record_when_opened(recorded, tmp
     assert [flow.metadata[key] for key in keys] == ["rescued", "lost-call", 2, 48]
 
 
-def test_lifting_again_does_not_throw_attempts_away_and_restoring_does(recorded):
+def test_lifting_a_live_turn_again_makes_a_copy_and_restoring_drops_the_attempts(recorded):
+    flows, commands = View(), Commands(lambda: parse_settings({}))
+    with taddons.context(flows):
+        flows.add(saved_flows(recorded))
+        before = [flow.get_state() for flow in flows]
+        assert "Its copy is Flow " in commands.lift_again("@all")
+        ids = [state["id"] for state in before]
+        originals, copies = map(flows.get_by_id, ids), [flow for flow in flows if flow.id not in ids]
+        assert [flow.get_state() for flow in originals] == before
+        assert [record.stored_report(flow).delivery for flow in copies] == ["offline"] * len(TURNS)
+        for name in (copies[0].id[:8], f"@{copies[0].id[:8]}", f"@{copies[0].id}"):
+            assert commands.lift_again(name).startswith("Lifted 1 of 1 flows.")
+        assert len(flows) == 2 * len(TURNS)
+        with pytest.raises(CommandError, match="No flow matches"):
+            commands.lift_again("@00000000")
     flow = flow_named(recorded, "rescued")
-    commands = Commands(lambda: parse_settings({}))
-    with taddons.context(), pytest.raises(CommandError, match="those attempts would be lost"):
-        commands.lift_again([flow])
-    assert len(record.stored_report(flow).attempts) == 3
     record.restore(flow)
     assert (flow.response.content, flow.metadata, flow.marked) == (b"".join(stream_for(DEAD, "chat")), {}, "")
 

@@ -123,3 +123,21 @@ def test_a_turn_that_passed_a_limit_is_exported_whole(chromium, flows, tmp_path)
         assert "Exported 1 of 1 flows. Flow 2 " in web.command(f"dsml.export {name} {tmp_path / 'case'}")
     case = json.loads((tmp_path / "case").read_text("utf-8"))
     assert (case["content"], case["finish_reason"], case["expect"]["calls"]) == (SECOND["content"], "stop", [READ])
+
+
+def test_a_short_id_names_a_flow_and_the_view_on_a_request_says_where_it_belongs(web, flows):
+    assert "Restored 1 of 1 flows. Flow 2 " in web.command(f"dsml.restore {flows[1].id[:8]}")
+    web.select(2, "Request")
+    web.choose_view("dsml")
+    assert "Traceback" not in web.shows("on the Response tab")
+
+
+def test_a_limit_that_is_partly_typed_is_never_in_force(web):
+    web.page.locator("header nav").get_by_text("Options", exact=True).click()
+    web.page.get_by_text("Edit Options").click()
+    field, in_force = web.page.locator("input[name=dsml_max_held]"), []
+    for typed in ("1", "16", "16,000", "16MiB"):
+        with web.page.expect_response(lambda response: response.request.method == "PUT"):
+            field.fill(typed)
+        in_force.append(web.page.evaluate("fetch('options').then(r => r.json())")["dsml_max_held"]["value"])
+    assert in_force == ["8MiB", "8MiB", "8MiB", "16MiB"]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from dsml_lift.explain.arguments import laid_out
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.lift import lift, protocol_of
 from dsml_lift.settings import parse_settings
@@ -92,7 +93,8 @@ def test_the_view_has_the_calls_and_markup_and_claims_only_a_recorded_delivery(r
         assert ("Call sent" in shown) == (released is SECOND and kind(flow) == "lifted")
         assert "edited" not in shown
         for turn in record.stored_report(flow).turns if record.exists(flow) else ():
-            assert all(call.arguments in shown and call.id in shown for call in turn.calls)
+            assert all(call.id in shown for call in turn.calls)
+            assert all(line in shown for call in turn.calls for line in laid_out(call.arguments).split("\n"))
             assert all(line in shown for markup in turn.markup for line in markup.split("\n"))
 
 

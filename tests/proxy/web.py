@@ -11,7 +11,21 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.proxy import BIN, CONFDIR, FLOWS, ROOT, SCRIPT, free_port, running, wait_until
+from tests.support.cases import LEAK, PATHS, request_for, turn
+from tests.support.proxy import (
+    BIN,
+    CONFDIR,
+    ROOT,
+    SCRIPT,
+    free_port,
+    mitmdump,
+    post,
+    running,
+    save_flows,
+    saved_flows,
+    wait_until,
+)
+from tests.support.upstream import Upstream, answer_for
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -75,12 +89,20 @@ def mitmweb(chromium, flow_file, *arguments):
 
 
 def take_screenshot():
-    files = sorted(FLOWS.glob("*.flow"))
-    with tempfile.TemporaryDirectory() as folder, browser() as chromium:
-        Path(folder, "all.flow").write_bytes(b"".join(file.read_bytes() for file in files))
-        with mitmweb(chromium, Path(folder, "all.flow")) as web:
-            web.select(files.index(FLOWS / "damaged-closer.flow") + 1)
-            web.shows("Call: ")
+    dead = turn(LEAK["content"].partition("s</")[0])
+    answers = iter(answer_for(case, "chat") for case in (LEAK, turn("Done."), dead, LEAK))
+    with tempfile.TemporaryDirectory() as folder, browser() as chromium, Upstream() as upstream:
+        path = Path(folder, "live.flow")
+        with mitmdump(upstream.url, "-w", path) as proxy:
+            url = proxy.url + upstream.serve(lambda _: next(answers)) + PATHS["chat"]
+            for _ in range(3):
+                post(url, request_for(LEAK, "chat"))
+        flows = saved_flows(path)
+        for flow in flows:
+            flow.request.url = "https://provider.invalid" + PATHS["chat"]
+        with mitmweb(chromium, save_flows(path, flows)) as web:
+            web.select(3)
+            web.shows("Attempt 2")
             web.page.mouse.move(0, 0)
             web.page.screenshot(path=ROOT / "docs" / "mitmweb.png")
 

@@ -66,7 +66,7 @@ def protocols_of(case):
 
 
 def options_of(case):
-    return {"dialects": "auto"} if case.get("kind", "").startswith("dialect:") else {}
+    return {"dialects": "auto"} if case.get("kind", "").startswith("dialect:") else case.get("options", {})
 
 
 def request_for(case, protocol, stream=True):
@@ -83,7 +83,7 @@ def request_for(case, protocol, stream=True):
         body["tools"] = [_wire_tool(each, protocol) for each in case["tools"]]
     if "tool_choice" in case:
         body["tool_choice"] = _wire_choice(case["tool_choice"], protocol)
-    return body
+    return body | case.get("request", {})
 
 
 def _toolset(name):

@@ -2,6 +2,7 @@
 
 import json
 
+from dsml_lift.dialects_off import note_dialects_off
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import likely_causes
 from dsml_lift.keywords import settings_from
@@ -20,6 +21,7 @@ class Driven(Exchange):
 
     def report(self):
         report = super().report()
+        note_dialects_off(report, self.request)
         report.causes = likely_causes(self.request, report)
         return report
 
@@ -37,7 +39,8 @@ def exchange_for(protocol, request, shortcuts=True, user_agent="", can_ask=False
 
 
 def start(case, protocol="chat", **keywords):
-    return exchange_for(protocol, request_for(case, protocol), **options_of(case) | keywords)
+    given = {"user_agent": case.get("user_agent", "")} | options_of(case) | keywords
+    return exchange_for(protocol, request_for(case, protocol), **given)
 
 
 def pump(reply, chunks):

@@ -245,7 +245,8 @@ def assert_as_expected(case, protocol, request, seen):
     assert json.dumps(seen.calls, sort_keys=True) == json.dumps(expect["calls"], sort_keys=True), "a type differs"
     assert case.get("any_text") or seen.text.split() == expect["text"].split()
     assert seen.reasoning == case.get("reasoning", "")
-    assert seen.finish == ("tool_calls" if seen.calls and case["finish_reason"] == "stop" else case["finish_reason"])
+    usual = "tool_calls" if seen.calls and case["finish_reason"] == "stop" else case["finish_reason"]
+    assert seen.finish == expect.get("finish", usual)
     assert seen.tokens == 13
     assert len(set(seen.ids)) == len(seen.ids)
     if seen.calls and not case.get("next_request_unchecked"):

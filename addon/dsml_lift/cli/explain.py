@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 
-from dsml_lift.dialects_off import note_dialects_off
 from dsml_lift.exchange import Exchange, read_text
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
@@ -20,7 +19,7 @@ from dsml_lift.pasted.body import Body
 from dsml_lift.pasted.layout import unfenced
 from dsml_lift.pasted.paste import decoded, read_paste
 from dsml_lift.printable import one_line
-from dsml_lift.recoveries import Recovery
+from dsml_lift.recoveries import Reason, Recovery
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request
@@ -101,7 +100,6 @@ def main(options: argparse.Namespace) -> int:
 
         assumed = model or _assumed_model(written_by, settings)
         report, request = written_by(assumed).run(settings)
-        note_dialects_off(report, request)
     except (ValueError, OSError, RecursionError, LimitExceeded) as error:
         return _refuse(f"{'standard input' if source == '-' else source}: {_cause(error)}", 1)
     is_text = isinstance(paste.content, str)
@@ -178,7 +176,7 @@ def _with_assumed_tools(trial: _Trial, settings: Settings) -> _Trial:
         words = {word for turn in report.turns for word in _WORD.findall(f"{turn.text} {turn.reasoning}")}
         generous = trial.offering([{"name": word} for word in sorted(words)])
         wider = generous.run(settings)[0]
-        if dialect_of(wider) in DIALECTS:
+        if dialect_of(wider) in DIALECTS or Reason.OTHER_MODEL in _reasons(wider):
             return generous
         report = wider if report.outcome == "clean" else report
     keys: dict[str, Json] = {}

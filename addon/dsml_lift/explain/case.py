@@ -1,55 +1,158 @@
-"""A finished reply as a test case, in the form of tests/cases/."""
+"""A finished reply as a test case, in the form of tests/cases/. It takes from the request only what the turn needs."""
+
+import re
+from copy import copy
 
 from dsml_lift.exchange import Exchange
 from dsml_lift.jsontext import INVALID, Json, read_value
-from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.turn import Ending
+from dsml_lift.resolve.tools import Offer, Tool
+from dsml_lift.settings import Settings
+from dsml_lift.turn.agents import agent_of
+from dsml_lift.turn.request import Request, strings_in
+from dsml_lift.turn.turn import Ending, Turn
+from dsml_lift.turn.verdict import Verdict
 
 # A case has no way to say that the reply broke off or failed.
 _FINISH_REASONS: dict[Ending | None, str] = {
     Ending.STOP: "stop",
     Ending.LENGTH: "length",
-    Ending.UNSURE: "length",
+    Ending.UNSURE: "stop_sequence",
     Ending.FILTERED: "content_filter",
 }
+# The options that decide what one reply becomes.
+_OPTIONS = ("models", "shell_names", "substring", "unoffered", "no_tools", "native_calls", "dialects", "max_nesting")
+_BEFORE_CALL = re.compile(r"(?=<[^<>/]*invoke)")
+_MOST_TRIES = 20
+_CHOICE_KEYS = ("model", "tool_choice", "function_call", "parallel_tool_calls", "functions", "tools")
 
 
 class NoCase(Exception):
     pass
 
 
-def as_case(case_id: str, protocol: str, reply: Exchange) -> Json:
-    """What is expected is what comes out today, so the person who exports a bug must correct it."""
+def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
+    """`reply` has read `body`. What is expected is what comes out today, so whoever exports a bug must correct it."""
     request, turn = reply.request, next(iter(reply.turns.values()), None)
     if reply.fault or not turn:
         raise NoCase(f"its reply can't be read: {reply.fault or 'it holds no turn'}")
     if turn.ending not in _FINISH_REASONS:
         raise NoCase("upstream did not finish the turn, which a case can't express")
-    tools = request.offer.tools
+    if any(native.tool.namespace or native.tool.kind != "function" for native in turn.natives):
+        raise NoCase("it has a native call to a freeform tool or one in a namespace, which a case can't express")
+    protocol = _protocol(reply, turn)
     case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": request.model}
-    if any(tool.namespace or tool.kind != "function" for tool in tools):
-        case |= {"protocols": [protocol], "wire_tools": [_wire_tool(tool) for tool in tools]}
-    else:
-        case["tools"] = [{"name": tool.name, "parameters": tool.parameters or {"type": "object"}} for tool in tools]
+    case |= {"protocols": [protocol], "next_request_unchecked": True}
+    case |= _tools(request, protocol) | _choice(request) | _setting(request) | _history(reply, body)
+    expect = _expect(reply.verdicts[0], request.offer)
+    if protocol == "messages":  # There a call with no arguments has an empty object.
+        expect["calls"] = [call | {"arguments": call["arguments"] or {}} for call in expect["calls"]]
+    return case | _turn(turn, protocol) | {"expect": expect}
+
+
+def _protocol(reply: Exchange, turn: Turn) -> str:
+    """The turn's own, if a case can say all of it there."""
+    name = reply.protocol.name
+    if name == "responses":
+        return name
+    is_plain = turn.ending is not Ending.UNSURE and reply.request.allows_parallel()
+    return name if name == "messages" and is_plain else "chat"
+
+
+def _text_request(request: Request) -> Json:
+    """What shows that an agent wants only a summary or a title, if it does."""
+    agent = agent_of(request.user_agent)
+    if agent and agent.text_request and agent.wants_text(request.body):
+        return agent.text_request
+    return {}
+
+
+def _tools(request: Request, protocol: str) -> Json:
+    tools = request.offer.tools
+    if protocol == "messages" and any(tool.is_hosted for tool in tools):
+        return {"wire_tools": request.body.get("tools")}
+    if any(tool.namespace or tool.is_hosted or tool.kind != "function" for tool in tools):
+        return {"wire_tools": [_wire_tool(tool) for tool in tools]}
+    return {"tools": [{"name": tool.name, "parameters": tool.parameters or {"type": "object"}} for tool in tools]}
+
+
+def _choice(request: Request) -> Json:
+    choice: Json = {}
+    more: Json = {} if request.allows_parallel() else {"parallel_tool_calls": False}
+    more |= _text_request(request)
     allowed = request.allowed_names()
-    if allowed is not None and len(allowed) <= 1:
-        case["tool_choice"] = next(({"type": "function", "function": {"name": name}} for name in allowed), "none")
-    if turn.reasoning.length:
-        case["reasoning"] = turn.reasoning.read()
-    if natives := turn.natives:
-        case["native_calls"] = [{"name": native.tool.full_name, "arguments": native.read()} for native in natives]
+    if allowed is not None and len(allowed) > 1:
+        more["tool_choice"] = request.body["tool_choice"]
+    elif allowed is not None:
+        choice["tool_choice"] = next(({"type": "function", "function": {"name": name}} for name in allowed), "none")
+    return choice | ({"request": more} if more else {})
+
+
+def _setting(request: Request) -> Json:
+    usual, given = _options(Settings.model_validate({})), _options(request.settings)
+    setting: Json = {}
+    if options := {name: value for name, value in given.items() if value != usual[name]}:
+        setting["options"] = options
+    if agent_of(request.user_agent):
+        setting["user_agent"] = request.user_agent
+    return setting
+
+
+def _options(settings: Settings) -> Json:
+    options = {name: getattr(settings, name) for name in _OPTIONS}
+    return options | {"models": settings.models.pattern, "shell_names": ",".join(sorted(settings.shell_names))}
+
+
+def _history(reply: Exchange, body: bytes) -> Json:
+    """A history may be private. Where the turn repeats a part of it, the turn's own words stand in for that part."""
+    request, verdict = reply.request, reply.verdicts[0]
+    prefix = [{"role": "assistant", "content": request.prefix}] if request.ends_in_prefix() else []
+    values = [value for native in verdict.turn.natives for value in strings_in(read_value(native.read()))]
+    calls = [call for markup in verdict.markup for call in _BEFORE_CALL.split(markup)]
+    for user in ("", "\n".join(verdict.markup + values), *calls[:_MOST_TRIES]):
+        again = Exchange(reply.protocol, _with_history(request, [{"role": "user", "content": user}, *prefix]))
+        again.feed(body)
+        again.close()
+        if _expect(again.verdicts[0], request.offer) == _expect(verdict, request.offer):
+            return ({"user": user} if user else {}) | ({"history": prefix} if prefix else {})
+    raise NoCase("its result depends on the request's history, which a case does not hold")
+
+
+def _with_history(request: Request, history: list[Json]) -> Request:
+    bare = copy(request)
+    bare.offer = request.offer  # Some tools are offered in the history.
+    bare.body = {key: request.body[key] for key in _CHOICE_KEYS if key in request.body}
+    bare.body |= {request.history_key: history} | _text_request(request)
+    return bare
+
+
+def _turn(turn: Turn, protocol: str) -> Json:
     finish = _FINISH_REASONS[turn.ending]
-    by_name = {tool.full_name: tool for tool in tools}
-    verdict = reply.verdicts[0]
-    calls = [_expected(by_name.get(call.tool.full_name, call.tool), call.payload) for call in verdict.calls]
-    return case | {
-        "content": turn.text.read(),
-        "finish_reason": "tool_calls" if natives and finish == "stop" else finish,
-        "expect": {"calls": calls, "text": verdict.text},
-    }
+    fields: Json = {"reasoning": turn.reasoning.read()} if turn.reasoning.length else {}
+    if turn.natives:
+        fields["native_calls"] = [{"name": native.tool.name, "arguments": native.read()} for native in turn.natives]
+        finish = "tool_calls" if finish == "stop" else finish
+    if turn.natives and protocol == "messages":  # Unstreamed, its arguments are an object, and can't be broken.
+        fields["streamed_only"] = True
+    return fields | {"content": turn.text.read(), "finish_reason": finish}
+
+
+def _expect(verdict: Verdict, offer: Offer) -> Json:
+    by_name = {tool.full_name: tool for tool in offer.tools}
+    calls = [
+        _expected(by_name.get(call.tool.full_name, call.tool) if call.origin == "lifted" else call.tool, call.payload)
+        for call in verdict.calls
+    ]
+    expect: Json = {"calls": calls, "text": verdict.text}
+    if verdict.turn.ending is Ending.UNSURE:
+        expect["finish"] = "tool_calls" if calls and verdict.sets_finish else "stop_sequence"
+    return expect
 
 
 def _wire_tool(tool: Tool) -> Json:
+    if tool.kind == "tool_search":
+        return {"type": tool.kind, "execution": "server" if tool.is_hosted else "client", "parameters": tool.parameters}
+    if tool.is_hosted:
+        return {"type": tool.name}
     kind = "custom" if tool.kind == "freeform" else tool.kind
     flat = {"type": kind, "name": tool.name} | ({"parameters": tool.parameters} if tool.parameters else {})
     return {"type": "namespace", "name": tool.namespace, "tools": [flat]} if tool.namespace else flat

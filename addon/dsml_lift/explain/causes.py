@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from dsml_lift.dialects_off import note_dialects_off
 from dsml_lift.exchange import Exchange
 from dsml_lift.recoveries import Problem, Reason
 from dsml_lift.settings import LimitExceeded
@@ -51,6 +52,10 @@ CAUSES = {
     "dialect-off": Cause(
         "The server left another model's tool call in the text, and dsml-lift is not set to read it.",
         "Set dsml_dialects to that dialect's name, or to auto if the model's name shows its family.",
+    ),
+    "other-model": Cause(
+        "The server left a call with no DSML marker in the text, and the model's name does not match dsml_models.",
+        "If this is a DeepSeek model under another name, add that name to dsml_models, as in 'deepseek|my-alias'.",
     ),
     "bad-request": Cause("The client sent a body that is not a JSON object.", "Check what the client sends."),
     "tool-choice-none": Cause(
@@ -136,11 +141,12 @@ _ENDINGS = {
 }
 _CAUSE_OF_REASON = {
     Reason.SPOILED: "spoiled-call",
+    Reason.STRAY_MARKER: "spoiled-call",
     Reason.EMPTY: "empty-turn",
     Reason.SWALLOWED: "swallowed-call",
     Reason.EXAMPLE: "possible-example",
 }
-_DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed", "stray-marker"}
+_DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed"}
 # These say nothing against the markup itself.
 _SOUND = {
     "legacy-tokens",
@@ -163,6 +169,7 @@ _REPR = re.compile(r"\w+\(")
 def diagnosed(exchange: Exchange) -> Report:
     """The exchange's report, with its likely causes."""
     report = exchange.report()
+    note_dialects_off(report, exchange.request)
     report.causes = likely_causes(exchange.request, report)
     return report
 
@@ -186,7 +193,7 @@ def _slips(report: Report) -> list[str]:
     reasons = {left.reason for left in report.unrecovered}
     if report.problem is Problem.POSSIBLE_EXAMPLE:  # Where nobody can be asked it is lifted, and leaves no reason.
         reasons.add(Reason.EXAMPLE)
-    slips = [cause for reason, cause in _CAUSE_OF_REASON.items() if reason in reasons]
+    slips = list(dict.fromkeys(cause for reason, cause in _CAUSE_OF_REASON.items() if reason in reasons))
     if reasons & _DAMAGE:
         slips.append("model-damage")
     return slips
@@ -220,6 +227,7 @@ def _evidence(request: Request, report: Report) -> dict[str, Callable[[], object
     wanted_tool = report.leaked and (bool(report.unrecovered) or is_unoffered) and not wants_text
     return {
         "dialect-off": lambda: "dialect-off" in reasons,
+        "other-model": lambda: "other-model" in reasons,
         "run-on": lambda: "run-on" in reasons,
         "echoed-input": lambda: "echoed" in reasons,
         "tool-choice-none": lambda: report.leaked and request.allowed_names() == set(),

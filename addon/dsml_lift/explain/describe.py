@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill, indent
 from unicodedata import east_asian_width
 
+from dsml_lift.explain.arguments import laid_out
 from dsml_lift.explain.attempts import Attempt
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, agents_attempt, explain, is_suspect
@@ -23,9 +24,18 @@ _TROUBLES = {
 }
 
 
-def describe(report: Report, request: Request, notes: Iterable[str] = (), facts: Mapping[str, str] = {}) -> str:
-    """What matters most comes first, since long output is cut off. `facts` are further lines, by label."""
-    found = explain(report, notes)
+def describe(
+    report: Report,
+    request: Request,
+    notes: Iterable[str] = (),
+    facts: Mapping[str, str] = {},
+    received: list[TurnReport] | None = None,
+) -> str:
+    """What matters most comes first, since long output is cut off. `facts` are further lines, by label.
+
+    `received` is what the client's own bytes hold.
+    """
+    found = explain(report, notes, received)
     # One attempt that was never going to be repeated says nothing new.
     was_awaited = report.delivery in ("sent", "broken")
     lines = list(_findings(found, found.attempts if was_awaited or report.extra_requests else []))
@@ -59,7 +69,7 @@ def summary(report: Report) -> str:
         line += f"; {'gave up after' if report.gave_up else 'it took'} {cost_of(report)}"
         line += "".join(f"; {attempt.brief()}" for attempt in found.attempts)
     if report.delivery == "broken":
-        line += "; the connection broke before the agent got it"
+        line += "; the connection broke"
     if found.diagnoses and found.outcome not in ("rescued", "lifted", "mended", "cleaned"):
         first = found.diagnoses[0]
         line += f". Likely cause: {first.cause}. {first.step}"
@@ -151,10 +161,10 @@ def _turn(turn: TurnReport, is_sent: bool) -> Iterator[str]:
 
 def _sections(turn: TurnReport, is_sent: bool) -> Iterator[tuple[str, str]]:
     for call in turn.calls:
-        details = [call.arguments or "{}", *map(one_line, call.steps), f"id {one_line(call.id)}"]
+        details = [laid_out(call.arguments or "{}"), *map(one_line, call.steps), f"id {one_line(call.id)}"]
         fate = " withheld" if call.withheld else " sent" * is_sent
         yield f"Call{fate}: {one_line(call.name)} ({call.origin})", "\n".join(details)
-        yield "Upstream's arguments for it", call.replaced_arguments
+        yield "Upstream's arguments for it", laid_out(call.replaced_arguments)
     yield "Upstream's markup", "\n".join(turn.markup)
     yield "Text" + " sent" * (is_sent and not turn.ended_with_error), turn.text
     yield "Reasoning", turn.reasoning

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 from dsml_lift.explain.attempts import Attempt, attempts_of
 from dsml_lift.explain.causes import CAUSES
-from dsml_lift.explain.cost import cost_of, counted
+from dsml_lift.explain.cost import cost_of
+from dsml_lift.explain.delivery import agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.jsontext import read_value
 from dsml_lift.recoveries import Reason
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
 
-_DELIVERIES = {
-    "broken": "Not all of it: the connection broke, and what was held back never reached the agent.",
-    "offline": "None of this: it was worked out afterwards, from a saved reply.",
-}
 _RETRY = "Tell the agent to try again. By default the proxy asks upstream again by itself (dsml_retries)."
 # These are a matter of chance, so asking again cures them.
 _SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call")
@@ -83,12 +80,12 @@ class Explanation:
     notes: list[str]
 
 
-def explain(report: Report, notes: Iterable[str] = ()) -> Explanation:
+def explain(report: Report, notes: Iterable[str] = (), received: list[TurnReport] | None = None) -> Explanation:
     first_turns = report.first_reply.turns
     return Explanation(
         outcome=report.outcome,
         happened=[_outcome(report), *_events(report)],
-        agent_got=_agent_got(report),
+        agent_got=agent_got(report, received),
         dialect=dialect_of(report),
         where=next((_first_tag(turn.markup[0]) for turn in first_turns if turn.markup), None),
         attempts=attempts_of(report),
@@ -168,7 +165,7 @@ def _problem(left: LeftAlone, turn: TurnReport) -> Problem:
     where = Where(left.line, left.start, left.end) if left.line else None
     if not where and left.reason in (Reason.RUN_ON, Reason.STRAY_MARKER, Reason.SPOILED):
         where = _tag_in_value(turn)
-    if not where and turn.markup and left.reason is Reason.DIALECT_OFF:
+    if not where and turn.markup and left.reason in (Reason.DIALECT_OFF, Reason.OTHER_MODEL):
         where = _first_tag(turn.markup[-1])
     if not where and turn.markup and left.reason.is_about_markup:  # No one tag is at fault, so it is where they end.
         where = _last_tag(turn.markup[-1])
@@ -215,18 +212,3 @@ def _unrecovered(report: Report) -> str:
     if any(call.origin == "lifted" for call in report.calls):
         return _PARTLY
     return OUTCOMES["unrecovered"]
-
-
-def _agent_got(report: Report) -> str:
-    if report.delivery != "sent":
-        return _DELIVERIES.get(report.delivery, "")
-    count = sum(not call.withheld for call in report.calls)
-    calls = counted(count, "call") if count else "no call"
-    if report.ended_with_error:
-        return f"{calls.capitalize()}, and this error: {report.turns[0].error}"
-    if report.fault:
-        return "The rest of the reply as upstream wrote it."
-    text = "The text" if any(turn.text.strip() for turn in report.turns) else "No text"
-    if withheld := len(report.calls) - count:
-        return f"{text}, {calls} that can run and {withheld} that can't."
-    return f"{text} and {calls}."

@@ -77,6 +77,7 @@ REASONS = {
     "run-on": "A real call's value runs on into the model's next turn, so that value is not what was meant.",
     "stray-marker": "A trace of the marker makes no tag here, so a call or a part of one may have been lost.",
     "dialect-off": "This is another model's markup, which is read only if dsml_dialects says so.",
+    "other-model": "Markup with no DSML marker is read only from a model that dsml_models names.",
     "spoiled": "The server made a real call whose name or arguments are broken.",
     "empty": "The turn has no text and no call.",
     "swallowed": "The turn has no call, and upstream counts more tokens than the reply can hold.",

@@ -28,6 +28,7 @@ from dsml_lift.proxy.log import Log
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.saving import Saving
 from dsml_lift.proxy.slots import RequestCopy, SlotLink
+from dsml_lift.proxy.typing_guard import TypingGuard
 from dsml_lift.proxy.work import Job
 from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
@@ -67,6 +68,7 @@ class DsmlLift:
         self.settings = Settings.model_validate({})
         self.addons = [
             Commands(lambda: self.settings),
+            TypingGuard(),
             ClientReplay(),
             ServerReplay(),
             Saving(lambda: self.settings),

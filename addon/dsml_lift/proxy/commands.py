@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-import sys
+import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -17,12 +17,12 @@ from mitmproxy.log import ALERT
 from dsml_lift.explain.case import NoCase, as_case
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import record, view
-from dsml_lift.proxy.lift import CannotLift, has_turn, lift, place, protocol_of, rewrite
+from dsml_lift.proxy.lift import CannotLift, has_turn, lift, place, rewrite
 from dsml_lift.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_NO_LIMITS = {field: sys.maxsize for field in Settings.model_fields if field.startswith("max_")}
+_SHORT_ID = 8
 # So many flows are named in a result. The event log has all that failed.
 _NAMED = 10
 
@@ -48,20 +48,23 @@ class Commands:
         if not all(flow.live for flow in flows) and _is_console():
             view.refresh()
 
-    def lift_again(self, flows: Sequence[Flow]) -> str:
+    def lift_again(self, flows: str) -> str:
         """Lift upstream's original reply again, under the current options."""
 
         def act(flow: http.HTTPFlow) -> str:
             if "dsml_original" in flow.metadata and "reply" in record.edited(flow):
                 raise CannotLift("its reply was edited, and the edit would be lost. Run dsml.restore first")
-            if "dsml_extra_requests" in flow.metadata:
-                raise CannotLift("upstream was asked again, and those attempts would be lost. Run dsml.restore first")
-            lift(flow, self._settings())
-            return f"its outcome is {flow.metadata.get('dsml_outcome', 'clean')}"
+            if not record.is_of_live_turn(flow):
+                lift(flow, self._settings())
+                return f"its outcome is {_outcome(flow)}"
+            copy = flow.copy()
+            lift(copy, self._settings())
+            ctx.master.addons.get("view").add([copy])
+            return f"it keeps what the agent got. Its copy is {_name(copy)}, whose outcome is {_outcome(copy)}"
 
-        return _each(flows, "Lifted", act)
+        return _each(_chosen(flows), "Lifted", act)
 
-    def restore(self, flows: Sequence[Flow]) -> str:
+    def restore(self, flows: str) -> str:
         """Put upstream's original reply back."""
 
         def act(flow: http.HTTPFlow) -> str:
@@ -71,22 +74,36 @@ class Commands:
                 record.mark_restored(flow)
             return "upstream's reply is back" if was_changed else "its reply was upstream's already"
 
-        return _each(flows, "Restored", act)
+        return _each(_chosen(flows), "Restored", act)
 
-    def export(self, flows: Sequence[Flow], path: types.Path) -> str:
+    def export(self, flows: str, path: types.Path) -> str:
         """Add each flow to a file as a test case: the tools and the reply, with no headers or history."""
 
         def act(flow: http.HTTPFlow) -> str:
-            protocol = protocol_of(flow)
-            assert protocol
-            # A case holds the whole turn, even one that was passed on unread.
-            reply = rewrite(flow, self._settings().model_copy(update=_NO_LIMITS))[0]
-            case = as_case(f"flow-{flow.id[:8]}", protocol.name, reply)
+            # A case holds the whole turn, even one that was passed on unread or ended in our error.
+            settings = self._settings().without_size_limits().model_copy(update={"dead_turn": "pass"})
+            reply, original, _ = rewrite(flow, settings)
+            case = as_case(f"flow-{flow.id[:_SHORT_ID]}", reply, original)
             with Path(path).expanduser().open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(json.dumps(case, ensure_ascii=False) + "\n")
             return f"added to {path} as {case['id']}"
 
-        return _each(flows, "Exported", act)
+        return _each(_chosen(flows), "Exported", act)
+
+
+def _chosen(wanted: str) -> Sequence[Flow]:
+    """mitmproxy's own ways to name flows, and the short id that we print."""
+    every: Sequence[Flow] = ctx.master.commands.call("view.flows.resolve", "@all")
+    named = [flow for flow in every if flow.id[:_SHORT_ID] == wanted.removeprefix("@")]
+    if len(named) > 1:
+        raise CommandError(f"{len(named)} flows have that short id. Use the whole id, from the view's line Flow.")
+    if re.fullmatch(f"@[0-9a-f]{{{_SHORT_ID}}}", wanted):
+        return named
+    return named or list(ctx.master.commands.call("view.flows.resolve", wanted))
+
+
+def _outcome(flow: http.HTTPFlow) -> str:
+    return str(flow.metadata.get("dsml_outcome", "clean"))
 
 
 def _is_console() -> bool:
@@ -130,4 +147,4 @@ def _name(flow: http.HTTPFlow) -> str:
     """Its row in the list, where there is one, and the start of its id."""
     shown = ctx.master.addons.get("view")
     row = f" {shown.index(flow) + 1}" if shown and flow in shown else ""
-    return f"Flow{row} ({one_line(flow.id[:8])}, {place(flow)})"
+    return f"Flow{row} ({one_line(flow.id[:_SHORT_ID])}, {place(flow)})"

@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 from mitmproxy import http
 from mitmproxy.flow import Flow
 
+from dsml_lift.proxy.bodies import content_of
 from dsml_lift.wire import keys
 from dsml_lift.wire.protocols import protocol_at
 
@@ -123,12 +124,8 @@ def _with_masked_body(message: http.Message, flow: http.HTTPFlow) -> http.Messag
 
 
 def _short_body(message: http.Message) -> bytes:
-    """Empty if it is long. No client compresses a login, so such a request is not unpacked."""
-    if isinstance(message, http.Request) and "content-encoding" in message.headers:
-        return b""
-    if len(message.raw_content or b"") > _LONGEST_SEARCHED_BODY:
-        return b""
-    body = message.get_content(strict=False) or b""
+    """Empty if it is long."""
+    body = content_of(message, _LONGEST_SEARCHED_BODY) or b""
     return body if len(body) <= _LONGEST_SEARCHED_BODY else b""
 
 

@@ -7,10 +7,12 @@ from mitmproxy import http
 from dsml_lift.dialects_off import note_dialects_off
 from dsml_lift.explain.causes import diagnosed, likely_causes
 from dsml_lift.proxy import record
+from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.lift import rewrite, start_reply
 from dsml_lift.settings import Settings
-from dsml_lift.turn.report import Report
+from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request
+from dsml_lift.turn.verdict import Verdict
 
 _NOT_APPLIED = "This reply is as upstream sent it. What follows is what the command dsml.lift would make of it."
 _EDITED = "The {} was edited after the turn was recorded. What follows is about the flow as it is now."
@@ -39,16 +41,32 @@ def examine(flow: http.HTTPFlow, settings: Settings) -> Findings:
         return Findings(_worked_out(flow, settings), request, False, [_EDITED.format(" and the ".join(edited))])
     if not report.delivery:
         _complete(report, request, flow, settings)
-    note_dialects_off(report, request)
+    reasons = report.unrecovered
+    note_dialects_off(report, request)  # Earlier releases did not record these.
+    if report.unrecovered != reasons:
+        report.causes = likely_causes(request, report)
     return Findings(report, request, True)
+
+
+def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None:
+    """The turns in the bytes that the client got, or None if the flow may not hold those bytes."""
+    body = content_of(flow.response, record.LONGEST_BODY) if flow.response else None
+    # Version 1 kept, after a broken connection, what the client would have got.
+    if body is None or flow.metadata.get("dsml_version") == 1:
+        return None
+    reply = start_reply(flow, settings.without_size_limits())
+    reply.feed(body)
+    reply.close()
+    return [Verdict.unchanged(turn).report() for turn in reply.turns.values()]
 
 
 def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:
     reply = rewrite(flow, settings)[0]
     report = diagnosed(reply)
-    note_dialects_off(report, reply.request)
     if report.outcome != "clean":
         report.delivery = "offline"
+    elif flow.error:
+        report.delivery = "broken"
     return report
 
 

@@ -14,6 +14,7 @@ from dsml_lift.explain.describe import summary as summary
 from dsml_lift.explain.explanation import dialect_of
 from dsml_lift.jsontext import Json, as_object, as_text, read_object
 from dsml_lift.printable import one_line
+from dsml_lift.proxy.bodies import content_of
 from dsml_lift.turn.report import Outcome, Report
 
 # Version 2 has attempts, and reasons that a reader of version 1 would take for damage.
@@ -51,6 +52,8 @@ _MARKS: dict[Outcome, str] = {
     "cleaned": ":broom:",
 }
 _RESTORED = "dsml_restored"
+# A compressed body is inflated no further. The digests depend on it, so it is no option.
+LONGEST_BODY = 2**28
 
 
 class UnreadableRecord(Exception):
@@ -73,6 +76,11 @@ def exists(flow: http.HTTPFlow) -> bool:
 def is_restored(flow: http.HTTPFlow) -> bool:
     """Whether the user asked for upstream's reply, so that opening the flow must not lift it."""
     return _RESTORED in flow.metadata
+
+
+def is_of_live_turn(flow: http.HTTPFlow) -> bool:
+    """Whether the record may tell what a client got, which can't be worked out again."""
+    return exists(flow) and stored_report(flow).delivery != "offline"
 
 
 def mark_restored(flow: http.HTTPFlow) -> None:
@@ -152,7 +160,9 @@ def stored_report(flow: http.HTTPFlow) -> Report:
 def original_body(flow: http.HTTPFlow) -> bytes | None:
     """Upstream's body, decoded."""
     original = _unpack(flow, "dsml_original") if exists(flow) else None
-    return original if original is not None or not flow.response else flow.response.get_content(strict=False)
+    if original is None and flow.response:
+        return content_of(flow.response, LONGEST_BODY)
+    return original
 
 
 def restore(flow: http.HTTPFlow) -> None:
@@ -182,7 +192,7 @@ def _sealed(flow: http.HTTPFlow) -> Json:
 
 def _digests(flow: http.HTTPFlow) -> dict[str, str]:
     sides = {"request": flow.request, "reply": flow.response}
-    return {side: xxh3_64_hexdigest(each.get_content(strict=False) or b"") for side, each in sides.items() if each}
+    return {side: xxh3_64_hexdigest(content_of(each, LONGEST_BODY) or b"") for side, each in sides.items() if each}
 
 
 def _without(comment: str, ours: str) -> str:

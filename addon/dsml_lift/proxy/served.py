@@ -5,6 +5,8 @@ from collections import Counter
 from mitmproxy import http
 
 from dsml_lift.jsontext import as_text, read_object
+from dsml_lift.proxy import options
+from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.metrics import Metrics
 from dsml_lift.proxy.totals import Totals
 from dsml_lift.proxy.turns import TurnWatch
@@ -22,7 +24,7 @@ class Served:
         self.totals.add(report)
         self.causes.update(report.causes[:1])
         if self.metrics:
-            body = read_object(flow.request.get_content(strict=False) or b"") or {}
+            body = read_object(content_of(flow.request, options.read(set()).max_request) or b"") or {}
             self.metrics.add(report, as_text(body.get("model")))
 
 

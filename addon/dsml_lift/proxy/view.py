@@ -1,6 +1,7 @@
 """The content views, for both mitmproxy 11 and 12, whose interfaces differ."""
 
 from collections.abc import Callable
+from textwrap import indent
 from typing import Any
 
 from mitmproxy import contentviews, http
@@ -8,7 +9,7 @@ from mitmproxy import contentviews, http
 from dsml_lift.explain.describe import describe
 from dsml_lift.printable import printable
 from dsml_lift.proxy import record
-from dsml_lift.proxy.findings import examine
+from dsml_lift.proxy.findings import examine, received
 from dsml_lift.proxy.lift import CannotLift, has_turn
 from dsml_lift.settings import Settings
 
@@ -20,9 +21,10 @@ _views: Any = contentviews
 def render(flow: http.HTTPFlow, settings: Settings) -> str:
     found = examine(flow, settings)
     if not found.report.turns and not found.report.fault:
-        raise ValueError("the reply holds no turn")
+        return f"This reply holds no turn. Upstream sent:\n\n{indent(render_original(flow), '    ')}"
+    got = received(flow, settings) if found.report.delivery in ("sent", "broken") else None
     # In mitmweb, this is the only way to name the selected flow to a command.
-    return describe(found.report, found.request, found.notes, {"Flow": f"@{flow.id}"})
+    return describe(found.report, found.request, found.notes, {"Flow": f"@{flow.id}"}, got)
 
 
 def render_original(flow: http.HTTPFlow) -> str:
@@ -50,7 +52,7 @@ class _View:
 
     def _text(self, flow: Any, message: object) -> str:
         if not _is_reply(flow, message):
-            raise ValueError("not a reply from a model")
+            return "This view shows a model's reply, on the Response tab of a turn. Choose another view for this body."
         try:
             return self._render(flow)
         except (CannotLift, record.UnreadableRecord) as reason:

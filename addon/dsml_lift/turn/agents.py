@@ -21,6 +21,8 @@ class Agent(NamedTuple):
     falls_back_to_http: bool = False
     # Whether a request is for a summary or a title, although it has tools.
     wants_text: Callable[[Json], bool] = lambda body: False
+    # The least that such a request holds.
+    text_request: Json | None = None
 
 
 def _codex_asks_for_title(body: Json) -> bool:
@@ -46,11 +48,17 @@ AGENTS = (
         re.compile("codex([-_ ][^/]*)?/", re.IGNORECASE),
         falls_back_to_http=True,
         wants_text=_codex_asks_for_title,
+        text_request={"client_metadata": {"x-codex-turn-metadata": '{"thread_source": "thread_title"}'}},
     ),
     Agent("opencode", re.compile("opencode/")),
     Agent("Kilo", re.compile("Kilo-Code/")),
     Agent("pi", re.compile("pi/")),
-    Agent("Claude Code", re.compile("claude-cli/"), wants_text=_claude_compacts),
+    Agent(
+        "Claude Code",
+        re.compile("claude-cli/"),
+        wants_text=_claude_compacts,
+        text_request={"messages": [{"role": "user", "content": _CLAUDE_COMPACTS}]},
+    ),
 )
 
 

@@ -1,0 +1,74 @@
+"""Says what reached the agent."""
+
+from collections.abc import Iterator
+
+from dsml_lift.explain.cost import counted
+from dsml_lift.recoveries import Reason
+from dsml_lift.turn.report import Report, TurnReport
+
+_OFFLINE = "None of this: it was worked out afterwards, from a saved reply."
+_IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
+_ENDINGS = {
+    "length": "The token limit cut it short.",
+    "filtered": "The content filter cut it short.",
+    "failed": "It ended in upstream's error.",
+    "dropped": "It had no last event.",
+}
+
+
+def agent_got(report: Report, received: list[TurnReport] | None = None) -> str:
+    """`received` is read back from the bytes that the client got, where those are known."""
+    if not report.delivery:
+        return ""
+    if report.delivery == "offline":
+        return _OFFLINE
+    if report.delivery == "broken" and received is None:
+        return "Not all of it: the connection broke."
+    if report.fault and report.delivery == "sent":
+        return "Upstream's reply as it came, with any markup as text."
+    if report.ended_with_error and received is None:
+        return f"No call, and this error: {_our_error(report)}"
+    turns = report.turns if received is None else received
+    return " ".join([_text_and_calls(report, turns), *_troubles(report, turns)])
+
+
+def _text_and_calls(report: Report, turns: list[TurnReport]) -> str:
+    text = _text(report, "".join(turn.text for turn in turns))
+    calls = report.calls[: sum(len(turn.calls) for turn in turns)]
+    withheld = sum(call.withheld for call in calls)
+    others = counted(len(calls) - withheld, "call") if len(calls) > withheld else "no call"
+    if withheld:
+        return f"{text}, {others} that can run and {withheld} that can't."
+    return f"{text} and {others}."
+
+
+def _text(report: Report, got: str) -> str:
+    if not got.strip():
+        return "No text"
+    has_markup = any(markup in got for turn in report.turns for markup in turn.markup)
+    is_whole = got.strip() == "".join(turn.text for turn in report.turns).strip()
+    amount = "The text" if is_whole else f"{counted(len(got), 'character')} of the text"
+    return f"{amount}, with its markup," if has_markup else amount
+
+
+def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
+    has_calls = any(turn.calls for turn in turns)
+    is_spoiled = any(left.reason in _IN_NATIVE_CALL for left in report.unrecovered)
+    if has_calls and is_spoiled and not any(call.withheld for call in report.calls):
+        yield "The broken call went out as it was."
+    if report.delivery == "broken":
+        yield "Then the connection broke."
+    elif error := _our_error(report):
+        yield f"It ended in this error: {error}"
+    else:
+        yield from dict.fromkeys(_ENDINGS[turn.ending] for turn in report.turns if turn.ending in _ENDINGS)
+    for turn in turns:
+        if turn.calls and turn.ending in _ENDINGS and report.calls[-1:] and report.calls[-1].origin == "native":
+            yield "Its last call may be incomplete."
+            return
+
+
+def _our_error(report: Report) -> str:
+    errors = [turn.error for turn in report.turns if turn.ended_with_error]
+    errors += [left.detail for left in report.unrecovered if "dsml_deadline=" in left.detail]
+    return next(iter(errors), "")
