@@ -91,6 +91,21 @@ def test_the_proxy_in_an_agents_settings_comes_after_ours(upstream, outer, tmp_p
     assert f"outer got model.test:{upstream.port}" in outer.log
 
 
+def test_upper_case_names_in_codexs_file_do_outrank_ours(upstream, outer, tmp_path):
+    """That is why `run` refuses them. Inside a script it can't tell that Codex is meant."""
+
+    def with_proxy(home, *setup):
+        started = codex(home, *setup)
+        (home / ".codex" / ".env").write_text(f"HTTP_PROXY={outer.url}\n")
+        return started
+
+    url = f"http://model.test:{upstream.port}{Model(upstream, 'responses').prefix}"
+    script = [BIN / "dsml-lift", "run", "--", "sh", "-c", '"$0" "$@"']
+    result = run_agent(with_proxy, tmp_path, url, "responses", script)
+    assert "All done." in result.stdout
+    assert "no model turns seen" in result.stderr
+
+
 @pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
 def test_interactive_codex_starts_no_daemon_even_inside_a_script(upstream, tmp_path):
     model = Model(upstream, "responses", turn(leaked(codex, "echo ran > proof.txt")))

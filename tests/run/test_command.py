@@ -250,6 +250,7 @@ def test_the_last_line_names_an_outer_proxy_that_refuses(run, secure, outer):
         (["--", "no-such-agent"], 127, "can't run no-such-agent"),
         (["--", __file__], 126, "Permission denied"),
         (["--set", "dsml_history=x", "--", "true"], 125, "dsml_history"),
+        (["--", "./codex", "app-server", "daemon", "start"], 125, "A daemon would outlive the proxy"),
         (["codex"], 2, "name the agent after --"),
     ],
 )

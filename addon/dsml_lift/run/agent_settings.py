@@ -29,6 +29,8 @@ class Program(NamedTuple):
     impose: Callable[[Surroundings, list[str], Mapping[str, str], Path], list[str]] | None = None
     # Variables that it needs under `run`. Every command gets them, since any may start this agent.
     needs: Mapping[str, str] = {}
+    # First arguments whose very purpose is to start a daemon.
+    daemon_commands: tuple[str, ...] = ()
 
 
 PROGRAMS = (
@@ -44,6 +46,7 @@ PROGRAMS = (
         # With this set, even to nothing, Codex neither starts its daemon, which would outlive our proxy, nor joins
         # one that goes around it. --no-daemon would not reach a Codex inside a script, and older versions refuse it.
         needs={"CODEX_EXEC_SERVER_URL": ""},
+        daemon_commands=("app-server daemon", "remote-control start"),
     ),
     Program(
         names=("opencode", "opencode-ai"),
@@ -104,6 +107,11 @@ class AgentCommand(NamedTuple):
     def possible_programs(self) -> tuple[Program, ...]:
         """A program that is not one of the agents may start any of them."""
         return (self.program,) if self.program else PROGRAMS
+
+    @property
+    def starts_daemon(self) -> bool:
+        commands = self.program.daemon_commands if self.program else ()
+        return any(self.arguments[: len(words)] == words for words in map(str.split, commands))
 
     def read_proxy(self, around: Surroundings) -> OwnProxy:
         """Raises CannotChain."""

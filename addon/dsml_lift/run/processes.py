@@ -23,7 +23,7 @@ from dsml_lift.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Tr
 
 
 class ProxyFailed(Exception):
-    """It did not start. The message is its log."""
+    """It did not start. The message is its log, or our reason."""
 
 
 class AgentFailed(Exception):
@@ -41,6 +41,8 @@ class Finished(NamedTuple):
 def run_behind_proxy(agent: list[str], named_hosts: list[Host], mitmproxy_arguments: list[str]) -> Finished:
     """Raises CannotChain, ProxyFailed or AgentFailed."""
     command = AgentCommand.parse(agent)
+    if command.starts_daemon:
+        raise ProxyFailed("A daemon would outlive the proxy and keep its address. Use dsml-lift serve for one.")
     around = Surroundings(os.environ, Path(os.path.expanduser("~")), Path.cwd())
     hosts = [*named_hosts, *own_hosts(command, around)]
     own = command.read_proxy(around)
