@@ -2,5 +2,6 @@
 
 from dsml_lift.library.lift import Call, Result, lift
 from dsml_lift.library.pump import Pump
+from dsml_lift.library.transport import AsyncTransport, Transport
 
-__all__ = ["Call", "Pump", "Result", "lift"]
+__all__ = ["AsyncTransport", "Call", "Pump", "Result", "Transport", "lift"]

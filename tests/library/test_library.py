@@ -111,7 +111,7 @@ def test_an_empty_text_is_clean_because_the_turn_may_have_had_calls():
 
 
 def test_what_is_exported_is_small_and_typed():
-    assert dsml_lift.__all__ == ["Call", "Pump", "Result", "lift"]
+    assert dsml_lift.__all__ == ["AsyncTransport", "Call", "Pump", "Result", "Transport", "lift"]
     assert Path(dsml_lift.__file__).with_name("py.typed").exists()
 
 

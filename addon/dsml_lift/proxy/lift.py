@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 from mitmproxy import http
 
-from dsml_lift.exchange import Exchange, Unreadable
+from dsml_lift.announcing import level_of, safe_address
+from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.printable import one_line
 from dsml_lift.proxy import record
@@ -14,7 +15,7 @@ from dsml_lift.proxy.bodies import content_of, is_compressed
 from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
 from dsml_lift.wire.keys import owner_of
-from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
+from dsml_lift.wire.protocols import Protocol, protocol_at
 from dsml_lift.wire.reply import SHORT_REQUEST
 from dsml_lift.wire.signing import is_signed
 
@@ -25,9 +26,6 @@ NO_BODY = (
     "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py --listen-host 127.0.0.1 -w FILE"
 )
 DEAD_TURN_STATUS = 502
-# A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
-_PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
-_TOO_SHORT_FOR_A_KEY = 5
 
 
 class CannotLift(Exception):
@@ -111,10 +109,7 @@ def lift(flow: http.HTTPFlow, settings: Settings) -> None:
 def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
     if report.outcome == "clean":
         return
-    level = logging.INFO if report.outcome in ("lifted", "mended", "cleaned", "rescued") else logging.WARNING
-    if fault and not isinstance(fault, LimitExceeded | Unreadable):
-        level = logging.ERROR
-    logger.log(level, "%s [%s]", record.summary(report), place(flow))
+    logger.log(level_of(report, fault), "%s [%s]", record.summary(report), place(flow))
 
 
 def warn(flow: http.HTTPFlow, message: str) -> None:
@@ -137,7 +132,4 @@ def contained(flow: http.HTTPFlow) -> Iterator[None]:
 
 
 def place(flow: http.HTTPFlow) -> str:
-    """The host and path, with nothing that could be a credential."""
-    parts = flow.request.path.partition("?")[0].split("/")
-    path = "/".join(part if part in _PATH_WORDS or len(part) <= _TOO_SHORT_FOR_A_KEY else "***" for part in parts)
-    return one_line(flow.request.pretty_host + path)
+    return safe_address(flow.request.pretty_host, flow.request.path)

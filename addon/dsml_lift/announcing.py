@@ -1,0 +1,27 @@
+"""What the proxy and the transports agree on when they log a turn: how loud it is, and how its address is shown."""
+
+import logging
+
+from dsml_lift.exchange import Unreadable
+from dsml_lift.printable import one_line
+from dsml_lift.settings import LimitExceeded
+from dsml_lift.turn.report import Report
+from dsml_lift.wire.protocols import PROTOCOLS
+
+# A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
+_PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
+_TOO_SHORT_FOR_A_KEY = 5
+
+
+def level_of(report: Report, fault: Exception | None) -> int:
+    """For a turn that was not clean."""
+    if fault and not isinstance(fault, LimitExceeded | Unreadable):
+        return logging.ERROR
+    return logging.INFO if report.outcome in ("lifted", "mended", "cleaned", "rescued") else logging.WARNING
+
+
+def safe_address(host: str, path: str) -> str:
+    """The host and path, with nothing that could be a credential."""
+    parts = path.partition("?")[0].split("/")
+    shown = "/".join(part if part in _PATH_WORDS or len(part) <= _TOO_SHORT_FOR_A_KEY else "***" for part in parts)
+    return one_line(host + shown)
