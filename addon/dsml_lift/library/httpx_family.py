@@ -48,23 +48,24 @@ class Routes:
     def transport_for(self, httpx: ModuleType, request: HttpRequest) -> HttpTransport:
         if self._wrapped is not None:
             return self._checked_wrapped(httpx)
-        if httpx not in self._clients:
-            self._add_client(httpx)
+        client = self._clients.get(httpx) or self._add_client(httpx)
         # A client that is given a transport ignores the proxy variables, so one of our own has to read them.
         # Its public `send` would log every request a second time, and keep cookies.
-        return self._clients[httpx]._transport_for_url(request.url)
+        return client._transport_for_url(request.url)
 
     def take_all(self) -> list[Any]:
         """What has to be closed. A later request gets new connections."""
         if self._wrapped is not None:
             return [self._wrapped]
-        clients, self._clients = self._clients, {}
+        with self._lock:
+            clients, self._clients = self._clients, {}
         return list(clients.values())
 
-    def _add_client(self, httpx: ModuleType) -> None:
+    def _add_client(self, httpx: ModuleType) -> Any:
         with self._lock:
             if httpx not in self._clients:
                 self._clients[httpx] = getattr(httpx, self._client_class)(limits=httpx.Limits(**_LIMITS))
+            return self._clients[httpx]
 
     def _checked_wrapped(self, httpx: ModuleType) -> HttpTransport:
         package = package_of(self._wrapped)

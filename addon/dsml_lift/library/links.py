@@ -1,7 +1,7 @@
 """The I/O of one request, once blocking and once on an event loop. `Relay` decides what is done with it."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from types import ModuleType
+from types import AsyncGeneratorType, ModuleType
 from typing import Any, Protocol, TypeVar
 
 from anyio import CancelScope, to_thread
@@ -90,20 +90,23 @@ class AsyncLink:
 
     async def send(self, request: HttpRequest) -> HttpResponse:
         self._response = response = await self._transport.handle_async_request(request)
-        self._chunks: AsyncGenerator[bytes] = response.aiter_bytes()
+        self._chunks: AsyncGeneratorType[bytes, None] = response.aiter_bytes()
         return response
 
     async def receive(self) -> bytes:
         return await anext(self._chunks, b"")
 
     async def leave_upstream(self) -> None:
-        if self._response:
-            with CancelScope(shield=True):
-                await self._response.aclose()
+        if not self._response:
+            return
+        with CancelScope(shield=True):
+            await self._response.aclose()
+            if not self._chunks.ag_running:  # Another task may be waiting in it, and now gets an error.
+                await self._chunks.aclose()
 
     async def run_aside(self, work: Callable[[], T]) -> T:
         with CancelScope(shield=True):  # A cancelled turn is still reported.
-            result = await to_thread.run_sync(work)
+            result: T = await to_thread.run_sync(work)
         return result
 
     def body_from(self, source: Source) -> object:

@@ -48,7 +48,6 @@ class Relay:
         self._is_first = True
         self._is_streaming = False
         self._room = int(settings.max_record)
-        self._wrote_at = monotonic()
         # What was gathered of an unstreamed reply before it had to be streamed after all.
         self._unsent = b""
         self._has_ended = False
@@ -75,15 +74,15 @@ class Relay:
         if codings := unknown_codings(upstream):
             self._telling.log(logging.WARNING, f"left unchanged: unknown content encoding {one_line(min(codings))}")
             return upstream
-        self._wrote_at = monotonic()
         return self._stream(upstream) if self._should_stream(upstream) else await self._gather(upstream)
 
     async def read(self) -> bytes:
         """The next bytes for the client, or none at the reply's end."""
         sent, self._unsent = self._unsent, b""
+        waiting_since = monotonic()
         try:
             while not (sent or self._has_ended):
-                sent = await self._advance() or self._keep_alive()
+                sent = await self._advance() or self._keep_alive(waiting_since)
             # SDKs stop reading at the last event, so the report can't wait for the body's end.
             if self._has_ended or self._exchange.is_over:
                 await self._tell(is_whole=self._error is None)
@@ -92,7 +91,6 @@ class Relay:
             raise
         if self._error and not sent:
             raise self._error
-        self._wrote_at = monotonic()
         return sent
 
     async def close(self) -> None:
@@ -239,11 +237,11 @@ class Relay:
         self._error = self._error or error
         await self._link.leave_upstream()
 
-    def _keep_alive(self) -> bytes:
+    def _keep_alive(self, waiting_since: float) -> bytes:
         """Upstream is speaking and we hold its words. Its own silence is left for the client to see."""
         if self._has_ended or not self._is_streaming:
             return b""
-        if not 0 < self._settings.keepalive <= monotonic() - self._wrote_at:
+        if not 0 < self._settings.keepalive <= monotonic() - waiting_since:
             return b""
         with self._lock:
             return self._exchange.keep_alive()
@@ -251,8 +249,8 @@ class Relay:
     async def _tell(self, is_whole: bool) -> None:
         if self._is_told:
             return
-        self._is_told = True
         await self._run(partial(self._telling.sum_up, self._exchange, is_whole and not self._is_closed))
+        self._is_told = True
         await self._telling.call_back()
 
     async def _run(self, work: Callable[[], T]) -> T:

@@ -23,6 +23,7 @@ class Telling:
     def __init__(self, request: HttpRequest, on_turn: OnTurn | None) -> None:
         self._url = request.url
         self._on_turn = on_turn
+        self._is_summed_up = False
         self._news: tuple[Outcome, str] | None = None
 
     def log(self, level: int, message: str) -> None:
@@ -32,7 +33,10 @@ class Telling:
         self.log(logging.ERROR, f"{result} after a fault: {one_line(repr(fault))}")
 
     def sum_up(self, exchange: Exchange, is_whole: bool) -> None:
-        """Log the turn, and word it for `call_back`. This may take long."""
+        """Log the turn once, and word it for `call_back`. This may take long."""
+        if self._is_summed_up:
+            return
+        self._is_summed_up = True
         try:
             report = diagnosed(exchange)
             report.delivery = "sent" if is_whole else "broken"
