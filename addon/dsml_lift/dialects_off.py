@@ -29,7 +29,7 @@ def note_dialects_off(report: Report, request: Request) -> None:
 
 
 def _note_dialect(turn: TurnReport, request: Request) -> bool:
-    is_expected = bool(chosen("auto", request.model)) or not request.model
+    is_expected = bool(chosen("auto", request.model_names)) or not request.model
     # DeepSeek's markup without its marker looks like theirs, and was judged as DSML.
     if request.trusts_unmarked and not is_expected:
         return False

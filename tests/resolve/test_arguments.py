@@ -76,7 +76,9 @@ def test_a_number_in_a_wrapper_keeps_its_literal():
 
 def test_references_are_followed_and_cycles_end():
     loop = {"a/b": {"anyOf": [{"$ref": "#/$defs/a~1b"}, INTEGER]}}
-    assert value_of("5", {"$ref": "#/$defs/a~1b"}, **{"$defs": loop}) == "5"
+    assert value_of("5", {"$ref": "#/$defs/a~1b"}, **{"$defs": {"a/b": INTEGER}}) == "5"
+    # A branch that is its own whole names no type, so the value stays as it was written.
+    assert value_of("5", {"$ref": "#/$defs/a~1b"}, **{"$defs": loop}) == '"5"'
     assert value_of("5", {"$ref": "#/properties/x"}) == '"5"'
 
 

@@ -25,9 +25,9 @@ def test_rung_3_maps_a_shell_name_to_the_one_shell():
 
 
 def test_rung_3_takes_the_users_shell_names():
-    tools = [tool("terminal", line="string!")]
+    tools = [tool("console", line="string!")]
     assert resolved("bash", tools) == (["bash"], [])
-    assert resolved("bash", tools, shell_names=["zsh, Terminal"]) == (["terminal"], ["name-shell"])
+    assert resolved("bash", tools, shell_names=["zsh, Console"]) == (["console"], ["name-shell"])
 
 
 def test_rung_4_takes_a_unique_substring_unless_it_is_off():

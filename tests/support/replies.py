@@ -23,6 +23,10 @@ def parsed(arguments):
         return arguments
 
 
+def model_of(case):
+    return case.get("reply_model", case.get("model", MODEL))
+
+
 def natives(case):
     return [{"id": f"call_{n:02}_ET_{'N' * 20}0000", **call} for n, call in enumerate(case.get("native_calls", []))]
 
@@ -49,6 +53,7 @@ def _chat(case, size):
         parts += ({"function": {"arguments": piece}} for piece in cut(call["arguments"], size))
         deltas += ({"tool_calls": [{"index": index} | part]} for part in parts)
     events = [*map(chat_chunk, deltas), chat_chunk({"content": ""}, case["finish_reason"], usage=usage)]
+    events = [event | {"model": model_of(case)} for event in events]
     choice = {"index": 0, "message": message, "finish_reason": case["finish_reason"]}
     return events, events[-1] | {"object": "chat.completion", "choices": [choice]}
 
@@ -65,7 +70,7 @@ def _responses(case, size):
         native = {"type": "function_call", "call_id": call["id"], "name": call["name"], "arguments": call["arguments"]}
         items.insert(0 if case.get("natives_first") else len(items), native)
     items = [item | {"id": f"item_{n}", "status": "completed"} for n, item in enumerate(items)]
-    response = {"id": "resp_7", "object": "response", "created_at": 1790000000, "model": MODEL}
+    response = {"id": "resp_7", "object": "response", "created_at": 1790000000, "model": model_of(case)}
     events = [{"type": "response.created", "response": response | {"status": "in_progress", "output": []}}]
     for index, item in enumerate(items):
         blank = {"content": []} if "content" in item else {"arguments": ""}
@@ -111,7 +116,7 @@ def _messages(case, size):
         native = whole, {"input": {}}, deltas("input_json_delta", "partial_json", call["arguments"])
         blocks.insert(0 if case.get("natives_first") else len(blocks), native)
     usage = {"input_tokens": 11, "output_tokens": case.get("tokens", 13)}
-    message = {"id": "msg_7", "type": "message", "role": "assistant", "model": MODEL, "usage": usage}
+    message = {"id": "msg_7", "type": "message", "role": "assistant", "model": model_of(case), "usage": usage}
     events = [{"type": "message_start", "message": message | {"content": [], "stop_reason": None}}]
     for index, (whole, blank, pieces) in enumerate(blocks):
         events.append({"type": "content_block_start", "index": index, "content_block": whole | blank})
@@ -144,7 +149,8 @@ def _ollama(case, size):
     ending = {"done": True, "done_reason": reason, "prompt_eval_count": 11, "eval_count": case.get("tokens", 13)}
     whole = {"content": case["content"], "thinking": case.get("reasoning"), "tool_calls": calls}
     lines = [*(ollama_line(*each) for each in enumerate(messages, 1)), ollama_line(0, {}, **ending)]
-    return lines, ollama_line(0, {key: value for key, value in whole.items() if value}, **ending)
+    body = ollama_line(0, {key: value for key, value in whole.items() if value}, **ending)
+    return [line | {"model": model_of(case)} for line in lines], body | {"model": model_of(case)}
 
 
 _WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages, "ollama": _ollama}

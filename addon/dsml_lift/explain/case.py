@@ -5,6 +5,7 @@ from copy import copy
 
 from dsml_lift.exchange import Exchange
 from dsml_lift.jsontext import INVALID, Json, read_value
+from dsml_lift.markup.dialects import chosen
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
@@ -40,13 +41,23 @@ def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
     if any(native.tool.namespace or native.tool.kind != "function" for native in turn.natives):
         raise NoCase("it has a native call to a freeform tool or one in a namespace, which a case can't express")
     protocol = _protocol(reply, turn)
-    case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": request.model}
+    case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": _telling_model(request)}
     case |= {"protocols": [protocol], "next_request_unchecked": True}
     case |= _tools(request, protocol) | _choice(request) | _setting(request) | _history(reply, body)
     expect = _expect(reply.verdicts[0], request.offer)
     if protocol == "messages":  # There a call with no arguments has an empty object.
         expect["calls"] = [call | {"arguments": call["arguments"] or {}} for call in expect["calls"]]
     return case | _turn(turn, protocol) | {"expect": expect}
+
+
+def _telling_model(request: Request) -> str:
+    """A case has one name for its model, so it gets the one that decided how the turn was read."""
+    settings = request.settings
+    for name in request.model_names:
+        is_trusted = bool(settings.models.search(name))
+        if is_trusted == request.trusts_unmarked and chosen(settings.dialects, [name]) == request.dialects:
+            return name
+    return " ".join(request.model_names)
 
 
 def _protocol(reply: Exchange, turn: Turn) -> str:

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from pydantic_core import to_jsonable_python
-
 from dsml_lift.exchange import read_text
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
-from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_from
+from dsml_lift.library.shapes import read_messages, read_tools
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.any_request import DEFAULT_MODEL, request_of
 
@@ -52,7 +50,7 @@ def lift(
 
     `tools` are the request's, in the form of Chat Completions, Responses or Messages, or as bare
     `{"name": ..., "parameters": ...}`. Give the request's `messages` too, so that a call which only repeats
-    one of them is not lifted. Both may hold an SDK's pydantic objects.
+    one of them is not lifted. Both may hold the objects of an SDK, LangChain or pydantic-ai.
     `options` are the `dsml_` options without that prefix.
 
     Raises TypeError or ValueError for a bad argument, and never for what a model wrote.
@@ -60,7 +58,7 @@ def lift(
     for name, value in {"text": text, "reasoning": reasoning}.items():
         if not isinstance(value, str | None):
             raise TypeError(f"{name} must be a string, not {type(value).__name__}")
-    body = {"model": model, "tools": _objects("tools", tools), "messages": _objects("messages", messages)}
+    body = {"model": model, "tools": read_tools(tools), "messages": read_messages(messages)}
     request = request_of(body | {"tool_choice": tool_choice}, settings_from(options))
     # The ids must differ from turn to turn, since DeepSeek refuses one that is used twice.
     exchange = read_text(request, text or "", reasoning or "", finish_reason, uuid4().hex)
@@ -72,14 +70,3 @@ def lift(
         outcome=report.outcome,
         explanation=describe(report, request),
     )
-
-
-def _objects(name: str, given: Iterable[object] | None) -> list[Json]:
-    items: list[Json] = to_jsonable_python(list(given or ()), fallback=_plain)
-    if not all(isinstance(item, dict) for item in items):
-        raise TypeError(f"{name} must be a list of dictionaries")
-    return items
-
-
-def _plain(value: object) -> object:
-    return dict(value) if isinstance(value, Mapping) else str(value)

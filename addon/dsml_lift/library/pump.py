@@ -53,7 +53,9 @@ class Pump:
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, cut anywhere. Returns what the client may have now, which may be nothing."""
-        sent = self._exchange.feed(chunk)
+        if not isinstance(chunk, bytes | bytearray | memoryview):
+            raise TypeError(f"feed takes the reply's bytes, with their line ends, not {type(chunk).__name__}")
+        sent = self._exchange.feed(bytes(chunk))
         if self._exchange.is_due:
             sent += self._exchange.judge()
         if sent:

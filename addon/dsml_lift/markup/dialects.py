@@ -208,7 +208,7 @@ def parse_choice(text: str) -> str:
     return ",".join(words)
 
 
-def chosen(choice: str, model: str) -> tuple[Dialect, ...]:
+def chosen(choice: str, models: list[str]) -> tuple[Dialect, ...]:
     if choice == "auto":
-        return tuple(each for each in _OPT_IN if re.search(each.models, model, re.IGNORECASE))
+        return tuple(each for each in _OPT_IN if any(re.search(each.models, name, re.IGNORECASE) for name in models))
     return tuple(each for each in _OPT_IN if each.name in choice.split(","))

@@ -2,19 +2,19 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from dsml_lift.jsontext import INVALID, Json, read_value
 from dsml_lift.markup.pieces import Encoding, RawArgument, raw_arguments
 from dsml_lift.recoveries import NotACall, Reason, Recovery
+from dsml_lift.resolve.changes import Changes
+from dsml_lift.resolve.commands import COMMAND_KEYS, fit_command
 from dsml_lift.resolve.schema import Schema, has_type
 
 WRAPPER_KEYS = frozenset({"arguments", "args", "input", "parameters", "params", "tool_params", "tool_input"})
-_COMMAND_KEYS = {"cmd", "command"}
 _SYNONYMS = [
-    _COMMAND_KEYS,
+    COMMAND_KEYS,
     {"path", "filepath", "file", "filename"},
     {"workdir", "cwd", "workingdirectory", "workingdir"},
     {"content", "contents", "filetext"},
@@ -26,18 +26,6 @@ _SHORT_NUMBER = re.compile(r"\s*[-.\d]{1,40}(?:[eE][-+]?\d{1,3})?\s*")
 _PLAIN_WORDS = re.compile(r"[\w.+-][\w.+ -]*")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _SEPARATORS = re.compile(r"[\W_]+")
-
-
-@dataclass
-class Changes:
-    """What resolving changed, for the report."""
-
-    recoveries: set[Recovery] = field(default_factory=set)
-    steps: list[str] = field(default_factory=list)
-
-    def add(self, recovery: Recovery, step: str) -> None:
-        self.recoveries.add(recovery)
-        self.steps.append(step)
 
 
 def matching_keys(key: str, schema: Schema) -> list[str]:
@@ -52,6 +40,8 @@ def matching_keys(key: str, schema: Schema) -> list[str]:
 
 def resolve_arguments(arguments: list[RawArgument], schema: Schema, is_shell: bool, changes: Changes) -> Json:
     arguments = _unwrap(arguments, schema, is_shell, changes)
+    if is_shell:
+        arguments = fit_command(arguments, schema, changes)
     written = {argument.key for argument in arguments}
     targets = [_target(argument.key, written, schema, is_shell) for argument in arguments]
     claims = Counter(targets)
@@ -125,7 +115,7 @@ def _target(key: str | None, written: set[str | None], schema: Schema, is_shell:
     if schema.declares(key):
         return key
     matches = matching_keys(key, schema)
-    if not matches and is_shell and key in _COMMAND_KEYS and (sole := schema.only_required_string()):
+    if not matches and is_shell and key in COMMAND_KEYS and (sole := schema.only_required_string()):
         matches = [sole]
     if schema.takes(key):  # It is valid as it stands, so only a key that must be filled has a claim to it.
         matches = [match for match in matches if match in schema.required]

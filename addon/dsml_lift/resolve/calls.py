@@ -6,7 +6,8 @@ from functools import cached_property
 from dsml_lift.jsontext import Json, write_value
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.recoveries import NotACall
-from dsml_lift.resolve.arguments import Changes, freeform_input, missing_nulls, resolve_arguments
+from dsml_lift.resolve.arguments import freeform_input, missing_nulls, resolve_arguments
+from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.names import Match, find_tool, is_shell
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.settings import Settings

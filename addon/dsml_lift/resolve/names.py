@@ -17,6 +17,8 @@ SHELL_NAMES = frozenset(
         "execute_command",
         "shell_command",
         "run_shell_command",
+        "terminal",
+        "run_commands",
     ]
 )
 # Beside a name, each of these makes it another action.

@@ -2,6 +2,7 @@
 
 import re
 
+from dsml_lift.markup.dialects import chosen
 from dsml_lift.turn.request import Request
 
 _FAMILIES = re.compile(
@@ -18,6 +19,6 @@ def is_other_family(request: Request) -> bool:
     """An unknown name may be a gateway's alias for a model that we do read."""
     if request.trusts_unmarked:
         return False
-    if any(re.search(dialect.models, request.model, re.IGNORECASE) for dialect in request.dialects):
+    if any(dialect in request.dialects for dialect in chosen("auto", request.model_names)):
         return False
     return _FAMILIES.search(request.model) is not None

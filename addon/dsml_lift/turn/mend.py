@@ -8,7 +8,8 @@ from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
 from dsml_lift.markup.reader import read
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.recoveries import NotACall, Recovery
-from dsml_lift.resolve.arguments import Changes, resolve_arguments
+from dsml_lift.resolve.arguments import resolve_arguments
+from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.native import is_shown_in_request, stray_tags
 from dsml_lift.turn.request import Request

@@ -26,6 +26,7 @@ class Request(ABC):
         self.user_agent = user_agent
         # Whose it is. The exchange sets it.
         self.owner = ""
+        self._replying_models: list[str] = []
         self._declared: dict[tuple[str | None, str], bool | None] = {}
 
     @abstractmethod
@@ -96,14 +97,25 @@ class Request(ABC):
     def model(self) -> str:
         return as_text(self.body.get("model"))
 
+    @property
+    def model_names(self) -> list[str]:
+        return [self.model, *self._replying_models]
+
+    def add_model(self, name: str) -> None:
+        """A reply names its model. Behind a gateway, the name in the request is only an alias."""
+        if name and name not in self._replying_models:
+            self._replying_models.append(name)
+            vars(self).pop("trusts_unmarked", None)
+            vars(self).pop("dialects", None)
+
     @cached_property
     def trusts_unmarked(self) -> bool:
-        return bool(self.settings.models.search(self.model))
+        return any(map(self.settings.models.search, self.model_names))
 
     @cached_property
     def dialects(self) -> tuple[Dialect, ...]:
         choice = self.settings.dialects
-        return chosen(choice, self.model if choice == "auto" else "")
+        return chosen(choice, self.model_names if choice == "auto" else [])
 
     @property
     def offers_any(self) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dsml_lift.jsontext import Json, as_object
 from dsml_lift.markup.channel import Channel
 from dsml_lift.markup.gate import Gate
-from dsml_lift.resolve.arguments import Changes
+from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.agents import no_tools_mode
 from dsml_lift.turn.families import is_other_family

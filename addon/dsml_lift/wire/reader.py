@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from dsml_lift.jsontext import Json, write_value
+from dsml_lift.jsontext import Json, as_object, as_text, write_value
 from dsml_lift.markup.channel import Channel
 from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.request import Request
@@ -23,6 +23,7 @@ from dsml_lift.wire.outbox import SEQUENCE, Outbox
 from dsml_lift.wire.usage import tokens_in
 
 _SEQUENCE_NUMBER = re.compile(rb'"%s": ?(\d{1,18})' % SEQUENCE.encode())
+_LONGEST_MODEL = 500
 
 
 class Reader(ABC):
@@ -48,6 +49,7 @@ class Reader(ABC):
         self.last_entries: dict[Turn, Entry] = {}
         # No turn ends better than this.
         self._best_ending = Ending.STOP
+        self._has_model = False
 
     @abstractmethod
     def is_whole(self, data: Json) -> bool:
@@ -96,6 +98,8 @@ class Reader(ABC):
 
     def read(self, data: Json, entry: Entry) -> bool:
         """Take in an event or a body. True if it is nothing but a delta."""
+        if not (self.turns or self._has_model):
+            self._read_model(data)
         if data.get("error") or "error" in (data.get("type"), data.get("object")):
             self.fail(entry)
         if self.streamed:
@@ -198,6 +202,13 @@ class Reader(ABC):
                 entry.dropped = True
             else:
                 entry.changes += (strip,)
+
+    def _read_model(self, data: Json) -> None:
+        """Only before the turn starts, so that all of its text is read by the same rules."""
+        for holder in (data, as_object(data.get("response")), as_object(data.get("message"))):
+            if name := as_text(holder.get("model")):
+                self._has_model = True
+                self.request.add_model(name[:_LONGEST_MODEL])
 
     def _end_in_error(self, message: str, turn: Turn, last: Entry) -> None:
         self.ends_in_error = last.is_last = True
