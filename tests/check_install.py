@@ -1,4 +1,4 @@
-"""Installs the project in a clean environment outside the checkout, and runs `serve` and `report` there.
+"""Installs the project in a clean environment outside the checkout, and runs the commands and a transport there.
 
 python -m tests.check_install WHEEL_OR_URL...
 """
@@ -10,6 +10,7 @@ import tempfile
 import venv
 from pathlib import Path
 
+from tests.support import recipes
 from tests.support.cases import LEAK, LS, request_for
 from tests.support.proxy import CONFDIR, free_port, post, running
 from tests.support.reading import read
@@ -33,7 +34,10 @@ def check(source, folder):
             assert read(post(f"{proxy.url}{base}/chat/completions", request_for(LEAK, "chat")), "chat").calls == [LS]
     assert json.loads(output("report", "saved", "--json"))["outcomes"] == {"lifted": 1}
     assert output("run", "--", "echo", "ran") == "ran\n"
-    print(f"{source}: serve, report, run and script work")
+    subprocess.run([folder / "bin" / "pip", "install", "-q", "openai"], check=True, cwd=folder)
+    with Upstream() as upstream:
+        recipes.check(folder / "bin" / "python", recipes.RECIPES["openai"], upstream, recipes.TURNS["dead"], path="")
+    print(f"{source}: serve, report, run, script and the transport work")
 
 
 if __name__ == "__main__":

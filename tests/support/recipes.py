@@ -1,0 +1,49 @@
+"""Runs the transport's recipes as docs/library.md gives them."""
+
+import os
+import re
+import subprocess
+
+from tests.support.cases import block, turn
+from tests.support.proxy import KEY, ROOT
+from tests.support.upstream import answer_for
+
+_SECTION = (ROOT / "docs" / "library.md").read_text("utf-8").split("\n## ")[1]
+RECIPES = {
+    part.partition("\n")[0]: code
+    for part in _SECTION.split("\n### ")
+    for code in re.findall(r"```python\n(.*?)```", part, re.S)
+}
+GREETING = "Hello from the tool."
+LEAK = turn("I'll say it.\n\n" + block("say", text=GREETING))
+DEAD = turn(LEAK["content"].partition(" the tool")[0])
+TURNS = {"leak": [LEAK], "dead": [DEAD, LEAK]}
+
+
+def check(python, code, upstream, turns, protocol="chat", path=ROOT / "addon"):
+    """The tool runs once, and each broken turn is followed by the same request. `path` has the package."""
+    requests = []
+
+    def model(request):
+        requests.append(request)
+        said = turns[len(requests) - 1] if len(requests) <= len(turns) else turn("All done.")
+        return answer_for(said, protocol, 5 if request.json.get("stream") else 0)
+
+    url = upstream.url + upstream.serve(model)
+    environment = {
+        "PATH": os.environ["PATH"],
+        "PYTHONPATH": str(path),
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "OPENAI_API_KEY": KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": KEY,
+        "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # Or else it fetches its prices.
+    }
+    program = code + "\nimport sys; assert 'mitmproxy' not in sys.modules"
+    ran = subprocess.run([python, "-c", program], env=environment, capture_output=True, text=True, timeout=300)
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count(GREETING) == 1
+    assert [each.body for each in requests[: len(turns)]] == [requests[0].body] * len(turns)
+    after_the_call = requests[len(turns) :]
+    assert [b"Shown." in each.body for each in after_the_call] == [True] * code.count("Shown.")
+    assert "Traceback" not in ran.stderr
