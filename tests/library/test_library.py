@@ -34,7 +34,9 @@ from tests.support.reading import events_in, read
 from tests.support.replies import stream_for
 from tests.support.upstream import Answer, answer_for
 
-*EXAMPLES, GATEWAY = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "library.md").read_text("utf-8"), re.S)
+# The transport's recipes come before this, and need a server.
+MANUAL = (ROOT / "docs" / "library.md").read_text("utf-8").partition("## A finished text")[2]
+*EXAMPLES, GATEWAY = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
 DEAD = CASES["value-never-closed-on-stop"]
 RENAMED = block("shell", cmd="ls")
 
