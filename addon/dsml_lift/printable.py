@@ -1,6 +1,7 @@
 """Keeps model text from reaching a terminal as control codes."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, line separators, direction overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,3 +14,9 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 200) -> str:
     line = " ".join(printable(text[: width * 4]).split())
     return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

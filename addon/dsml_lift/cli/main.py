@@ -12,6 +12,7 @@ _PASSED_ON = "Further arguments go to mitmproxy, for example -w FILE or --set ds
 # Each is a module beside this one, with `declare` and `main`.
 _COMMANDS = {
     "explain": "Say what happened in one reply, why, and what to do.",
+    "check": "Send a server a few short requests, and say whether it leaks.",
     "serve": "Run a reverse proxy in front of one provider.",
     "run": "Run an agent behind a proxy of its own, with no change to its settings.",
     "report": "Summarise the turns in flow or HAR files.",

@@ -15,7 +15,7 @@ from dsml_lift.explain.explanation import diagnosis, dialect_of, repair
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
 from dsml_lift.jsontext import Json
 from dsml_lift.keywords import settings_assigned
-from dsml_lift.printable import one_line
+from dsml_lift.printable import one_line, table
 from dsml_lift.proxy.files import FileProblem, SavedTurn, read_turns
 
 _LARGE_FILE = 10 * 2**20
@@ -137,7 +137,7 @@ def _tables(summary: Json) -> str:
         ("Recovery", "Turns", "Meaning"): recoveries,
         ("Likely cause", "Turns", "Why, and what to change"): causes,
     }
-    parts = [_table([head, *rows]) for head, rows in tables.items() if rows]
+    parts = [table([head, *rows]) for head, rows in tables.items() if rows]
     if summary["extra"]["requests"]:
         parts.append(f"Asking again cost {Cost(**summary['extra'])}.")
     return "\n\n".join(parts)
@@ -169,9 +169,3 @@ def _outcome(turn: Json) -> str:
 def _details(turn: Json) -> str:
     cause = "".join(f" ({name})" for name in turn["causes"][:1])
     return (", ".join(turn["calls"] + turn["reasons"]) + cause).strip()
-
-
-def _table(rows: list[tuple[Any, ...]]) -> str:
-    cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

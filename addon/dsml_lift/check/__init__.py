@@ -1,0 +1,1 @@
+"""All that `dsml-lift check` alone needs."""

@@ -1,0 +1,46 @@
+"""Takes the user's own credentials out of what a server sends, before it is printed or saved."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+from dsml_lift.wire.keys import BARE_KEY
+
+MASK = "masked-by-dsml-lift"
+# A shorter one, such as the dummy key "ollama", may well be a word of the model's text.
+_LONG = 12
+_LONG_WORD = re.compile(rf"[\w-]{{{_LONG},}}", re.ASCII)
+
+
+class Secrets:
+    """`suspects` may be credentials or may be names, as the parts of a path are."""
+
+    def __init__(self, known: Iterable[str], suspects: Iterable[str] = ()) -> None:
+        self._known = _spellings(known)
+        self._suspects = _spellings(suspects)
+
+    def hidden_in_reply(self, text: str) -> str:
+        for secret in self._known:
+            if len(secret) >= _LONG:
+                text = text.replace(secret, MASK)
+        return text
+
+    def hidden_in_error(self, text: str) -> str:
+        """A server may quote a key whole, or its first or last part."""
+        text = self.hidden_in_reply(text)
+        for secret in self._known + self._suspects:
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
+        return BARE_KEY.sub(MASK, _LONG_WORD.sub(self._unless_part_of_key, text))
+
+    def _unless_part_of_key(self, word: re.Match[str]) -> str:
+        return MASK if any(word[0] in secret for secret in self._known) else word[0]
+
+
+def _spellings(secrets: Iterable[str]) -> list[str]:
+    """As each stands in plain text, in a URL and in JSON. The longest come first."""
+    spellings = set()
+    for secret in filter(None, secrets):
+        in_json = json.dumps(secret)[1:-1]
+        spellings |= {secret, quote(secret, safe=""), in_json, in_json.replace("/", r"\/")}
+    return sorted(spellings, key=len, reverse=True)

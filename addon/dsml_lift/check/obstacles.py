@@ -1,0 +1,125 @@
+"""Names what kept a probe from being answered, in the server's own words where it gave some."""
+
+import re
+import socket
+import ssl
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from dsml_lift.check.endpoint import Endpoint
+from dsml_lift.check.sending import Answer
+from dsml_lift.jsontext import as_object, as_text, read_object
+from dsml_lift.printable import one_line
+from dsml_lift.settings import LimitExceeded
+
+
+class Obstacle(StrEnum):
+    NO_CONNECTION = "no-connection"
+    TLS = "tls"
+    TIMEOUT = "timeout"
+    KEY_REFUSED = "key-refused"
+    KEY_NEEDED = "key-needed"
+    NO_CREDIT = "no-credit"
+    UNKNOWN_MODEL = "unknown-model"
+    WRONG_PATH = "wrong-path"
+    REDIRECT = "redirect"
+    NOT_A_REPLY = "not-a-reply"
+    TOO_LARGE = "too-large"
+    RATE_LIMIT = "rate-limit"
+    SERVER_ERROR = "server-error"
+    BROKE_OFF = "broke-off"
+    REFUSED = "refused"
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the next probe may well fare better."""
+        return self in (Obstacle.RATE_LIMIT, Obstacle.SERVER_ERROR, Obstacle.BROKE_OFF, Obstacle.REFUSED)
+
+
+class Failure(NamedTuple):
+    obstacle: Obstacle
+    detail: str
+
+
+_UNKNOWN_MODEL = re.compile(
+    r"""
+    model .{0,40}? (?:not[ _]found | not[ _]exist | doesn't[ ]exist | not[ ]available)
+    | (?:unknown | invalid | not[ ]a[ ]valid | no[ ]such | unsupported | supported[ ]api) [ _]model
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
+_LONGEST_SEARCHED = 2**16
+_WIDTH = 300
+
+
+def failure_of(answer: Answer, endpoint: Endpoint, model: str) -> Failure:
+    """For an answer that holds no finished turn."""
+    if answer.error and answer.status in (0, 200):
+        obstacle, words = _connection_failure(answer, answer.error)
+    else:
+        obstacle, words = _refusal(answer, endpoint, model)
+    return Failure(obstacle, one_line(endpoint.secrets.hidden_in_error(words), _WIDTH))
+
+
+def _connection_failure(answer: Answer, error: BaseException) -> tuple[Obstacle, str]:
+    words = getattr(error, "strerror", None) or str(error)
+    if isinstance(error, TimeoutError):
+        return Obstacle.TIMEOUT, "the reply did not end in time" if answer.status else "no reply began in time"
+    if isinstance(error, LimitExceeded):
+        return Obstacle.TOO_LARGE, words
+    if answer.status:
+        return Obstacle.BROKE_OFF, "the connection closed in the middle of the reply"
+    if isinstance(error, ssl.SSLError):
+        return Obstacle.TLS, words
+    if isinstance(error, socket.gaierror):
+        return Obstacle.NO_CONNECTION, f"the host was not found: {words}"
+    return Obstacle.NO_CONNECTION, words
+
+
+def _refusal(answer: Answer, endpoint: Endpoint, model: str) -> tuple[Obstacle, str]:
+    status, text = answer.status, answer.body[-_LONGEST_SEARCHED:].decode(errors="replace")
+    if 300 <= status < 400:
+        return Obstacle.REDIRECT, f"HTTP {status} to {answer.headers.get('location', '').partition('?')[0]}"
+    message = _message_in(text)
+    if status == 200 and not message:
+        if text.lstrip().startswith(("data:", "event:", ":")) or '"done":false' in text:
+            return Obstacle.BROKE_OFF, "the stream did not end as a finished turn does"
+        return Obstacle.NOT_A_REPLY, f"HTTP 200: {text or 'an empty body'}"
+    message = message or text
+    # A model's name may hold any word.
+    obstacle = _obstacle(status, re.sub(rf"(?<!\w){re.escape(model)}(?!\w)", "", message), endpoint.sends_key)
+    return obstacle, f"HTTP {status}: {message}".removesuffix(": ")
+
+
+def _obstacle(status: int, message: str, sends_key: bool) -> Obstacle:
+    if status in (401, 403):
+        return Obstacle.KEY_REFUSED if sends_key else Obstacle.KEY_NEEDED
+    if status == 402:
+        return Obstacle.NO_CREDIT
+    if status == 429:
+        return Obstacle.RATE_LIMIT
+    if _ABOUT_TOOLS.search(message):  # OpenRouter says so with 404, and llama.cpp with 500.
+        return Obstacle.REFUSED
+    if _UNKNOWN_MODEL.search(message):
+        return Obstacle.UNKNOWN_MODEL
+    if status in (404, 405):
+        return Obstacle.WRONG_PATH
+    return Obstacle.REFUSED if 400 <= status < 500 else Obstacle.SERVER_ERROR
+
+
+def _message_in(text: str) -> str:
+    """The error in a JSON body, or in the last event of a stream that has one."""
+    for piece in (text, *reversed(text.split("\n"))):
+        data = read_object(piece.removeprefix("data:").removeprefix("error:").encode()) or {}
+        if message := _message(data) or _message(as_object(data.get("response")).get("error")):
+            return message
+    return ""
+
+
+def _message(error: Any) -> str:
+    if not isinstance(error, dict):
+        return as_text(error)
+    return as_text(as_object(error.get("error")).get("message")) or next(
+        filter(None, (as_text(error.get(key)) for key in ("error", "message", "detail"))), ""
+    )
