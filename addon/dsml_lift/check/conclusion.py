@@ -21,6 +21,8 @@ class Conclusion(NamedTuple):
 
 # The cure for these is an option of ours as well.
 _OUR_OPTIONS = ("dialect-off", "other-model")
+# With these the server may be set up well.
+_MODEL_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call", "call-in-reasoning")
 _NO_PARSER_HELPS = "No server setting is known to cure this: servers parse calls only where the request allows them."
 _MEANWHILE = "Until then, start your agent with: dsml-lift run -- AGENT"
 
@@ -52,8 +54,8 @@ def _broken(check: Check, broken: list[Trial]) -> Conclusion:
         cures = [_NO_PARSER_HELPS]
     if cause in _OUR_OPTIONS:
         cures.append(f"For dsml-lift: {diagnosis(cause, example.report).step} Try that here with --set.")
-    elif example.probe.wants_call and cause != "server-parser":
-        cures.append(CAUSES[cause].step)
+    elif cause in _MODEL_SLIPS:
+        cures.insert(0, CAUSES[cause].step)
     if any(trial.saved is not Saved.NO for trial in broken):
         cures.append(_MEANWHILE)
     return Conclusion("broken", cause, CAUSES[cause].why, tuple(cures))

@@ -9,12 +9,12 @@ from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from dsml_lift.announcing import safe_address
 from dsml_lift.check.hiding import Secrets
-from dsml_lift.wire.keys import is_credential
+from dsml_lift.wire.keys import BARE_KEY, is_credential
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
 
 _VERSION = re.compile(r"/(?:v\d\w*|beta)(?:/|$)")
 _HEADER_SAFE = re.compile(r"[ -~]+")
-_HOST = re.compile(r"[\w.:%-]+")
+_HOST = re.compile(r"[\w.:-]+", re.ASCII)
 _URL_SAFE = "%/:@!$&'()*+,;=?"
 # The URL is not quoted, because it may hold a key.
 _NOT_A_URL = "the URL should look like http://127.0.0.1:8000/v1 or https://api.deepseek.com"
@@ -43,16 +43,17 @@ def endpoint_at(typed: str, protocol_name: str | None, key: str) -> Endpoint:
     login = _login(parts)
     if key and login:
         raise ValueError("the URL has a login and --key-env gives a key, but a request can carry only one")
-    in_query = [value for name, value in parse_qsl(query) if is_credential(name, value)]
-    in_path = [part for part in path.split("/") if part not in safe_address("", path).split("/")]
+    in_url = [value for name, value in parse_qsl(query) if is_credential(name, value)] + BARE_KEY.findall(path)
+    words = [*path.split("/"), *(value for _, value in parse_qsl(query))]
+    suspects = [word for word in words if safe_address("", word) != word]
     return Endpoint(
         protocol,
         host=parts.hostname or "",
         shown_url=safe_address(origin, path),
         url=origin + path + (f"?{query}" if query else ""),
         headers=_headers(protocol, key, login),
-        secrets=Secrets([key, login, unquote(parts.password or parts.username or ""), *in_query], in_path),
-        sends_key=bool(key or login or in_query),
+        secrets=Secrets([key, login, unquote(parts.password or parts.username or ""), *in_url], suspects),
+        sends_key=bool(key or login or in_url),
     )
 
 

@@ -16,9 +16,9 @@ _LONG_WORD = re.compile(rf"[\w-]{{{_LONG},}}", re.ASCII)
 class Secrets:
     """`suspects` may be credentials or may be names, as the parts of a path are."""
 
-    def __init__(self, known: Iterable[str], suspects: Iterable[str] = ()) -> None:
+    def __init__(self, known: list[str], suspects: list[str]) -> None:
         self._known = _spellings(known)
-        self._suspects = _spellings(suspects)
+        self._all = _spellings([*known, *suspects])
 
     def hidden_in_reply(self, text: str) -> str:
         for secret in self._known:
@@ -29,12 +29,12 @@ class Secrets:
     def hidden_in_error(self, text: str) -> str:
         """A server may quote a key whole, or its first or last part."""
         text = self.hidden_in_reply(text)
-        for secret in self._known + self._suspects:
+        for secret in self._all:
             text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
         return BARE_KEY.sub(MASK, _LONG_WORD.sub(self._unless_part_of_key, text))
 
     def _unless_part_of_key(self, word: re.Match[str]) -> str:
-        return MASK if any(word[0] in secret for secret in self._known) else word[0]
+        return MASK if any(word[0] in secret for secret in self._all) else word[0]
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:

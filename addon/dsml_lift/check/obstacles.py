@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from dsml_lift.check.endpoint import Endpoint
 from dsml_lift.check.sending import Answer
+from dsml_lift.exchange import Exchange
 from dsml_lift.jsontext import as_object, as_text, read_object
 from dsml_lift.printable import one_line
 from dsml_lift.settings import LimitExceeded
@@ -29,6 +30,8 @@ class Obstacle(StrEnum):
     SERVER_ERROR = "server-error"
     BROKE_OFF = "broke-off"
     REFUSED = "refused"
+    # The model did answer, so this counts as a spoiled call.
+    PARSER_FAILED = "parser-failed"
 
     @property
     def may_pass(self) -> bool:
@@ -49,16 +52,21 @@ _UNKNOWN_MODEL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
+# The words of llama.cpp and of Ollama.
+_PARSER_FAILED = re.compile("Failed to parse input at pos|error parsing tool call")
 _LONGEST_SEARCHED = 2**16
 _WIDTH = 300
 
 
-def failure_of(answer: Answer, endpoint: Endpoint, model: str) -> Failure:
-    """For an answer that holds no finished turn."""
+def failure_of(answer: Answer, exchange: Exchange, endpoint: Endpoint) -> Failure:
+    """For an answer in which the exchange found no finished turn."""
     if answer.error and answer.status in (0, 200):
         obstacle, words = _connection_failure(answer, answer.error)
+    elif exchange.fault:
+        obstacle = Obstacle.TOO_LARGE if isinstance(exchange.fault, LimitExceeded) else Obstacle.NOT_A_REPLY
+        words = exchange.report().fault
     else:
-        obstacle, words = _refusal(answer, endpoint, model)
+        obstacle, words = _refusal(answer, exchange, endpoint.sends_key)
     return Failure(obstacle, one_line(endpoint.secrets.hidden_in_error(words), _WIDTH))
 
 
@@ -77,19 +85,19 @@ def _connection_failure(answer: Answer, error: BaseException) -> tuple[Obstacle,
     return Obstacle.NO_CONNECTION, words
 
 
-def _refusal(answer: Answer, endpoint: Endpoint, model: str) -> tuple[Obstacle, str]:
+def _refusal(answer: Answer, exchange: Exchange, sends_key: bool) -> tuple[Obstacle, str]:
     status, text = answer.status, answer.body[-_LONGEST_SEARCHED:].decode(errors="replace")
     if 300 <= status < 400:
         return Obstacle.REDIRECT, f"HTTP {status} to {answer.headers.get('location', '').partition('?')[0]}"
     message = _message_in(text)
     if status == 200 and not message:
-        if text.lstrip().startswith(("data:", "event:", ":")) or '"done":false' in text:
-            return Obstacle.BROKE_OFF, "the stream did not end as a finished turn does"
+        if exchange.turns:
+            return Obstacle.BROKE_OFF, f"the turn did not finish ({exchange.report().turns[0].ending})"
         return Obstacle.NOT_A_REPLY, f"HTTP 200: {text or 'an empty body'}"
     message = message or text
     # A model's name may hold any word.
-    obstacle = _obstacle(status, re.sub(rf"(?<!\w){re.escape(model)}(?!\w)", "", message), endpoint.sends_key)
-    return obstacle, f"HTTP {status}: {message}".removesuffix(": ")
+    without_name = re.sub(rf"(?<!\w){re.escape(exchange.request.model)}(?!\w)", "", message)
+    return _obstacle(status, without_name, sends_key), f"HTTP {status}: {message}".removesuffix(": ")
 
 
 def _obstacle(status: int, message: str, sends_key: bool) -> Obstacle:
@@ -99,6 +107,8 @@ def _obstacle(status: int, message: str, sends_key: bool) -> Obstacle:
         return Obstacle.NO_CREDIT
     if status == 429:
         return Obstacle.RATE_LIMIT
+    if _PARSER_FAILED.search(message):
+        return Obstacle.PARSER_FAILED
     if _ABOUT_TOOLS.search(message):  # OpenRouter says so with 404, and llama.cpp with 500.
         return Obstacle.REFUSED
     if _UNKNOWN_MODEL.search(message):
@@ -120,6 +130,10 @@ def _message_in(text: str) -> str:
 def _message(error: Any) -> str:
     if not isinstance(error, dict):
         return as_text(error)
-    return as_text(as_object(error.get("error")).get("message")) or next(
-        filter(None, (as_text(error.get(key)) for key in ("error", "message", "detail"))), ""
+    places = (
+        as_object(error.get("error")).get("message"),
+        error.get("error"),
+        error.get("message"),
+        error.get("detail"),
     )
+    return next(filter(None, map(as_text, places)), "")

@@ -3,6 +3,7 @@
 import time
 import urllib.request
 from dataclasses import dataclass, field
+from functools import cache
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from urllib.error import URLError
 
@@ -36,7 +37,7 @@ def send(endpoint: Endpoint, body: bytes, timeout: float, max_bytes: int) -> Ans
             _read(response, received, deadline, max_bytes)
     except URLError as error:
         answer.error = error.reason if isinstance(error.reason, BaseException) else error
-    except (OSError, HTTPException, LimitExceeded) as error:
+    except (OSError, HTTPException, LimitExceeded, ValueError) as error:
         answer.error = error
     answer.body, answer.ended = bytes(received), time.time()
     return answer
@@ -53,6 +54,7 @@ def _read(response: HTTPResponse, received: bytearray, deadline: float, max_byte
         raise IncompleteRead(b"", response.length)
 
 
+@cache  # Loading the trusted certificates is slow.
 def _opener(host: str) -> urllib.request.OpenerDirector:
     """With none of the usual handlers for redirects and errors, every status is simply returned."""
     opener = urllib.request.OpenerDirector()

@@ -2,6 +2,7 @@
 
 import re
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from dsml_lift.check.endpoint import Endpoint
 from dsml_lift.check.sending import Answer
@@ -10,7 +11,7 @@ from dsml_lift.check.sending import Answer
 class Server(NamedTuple):
     name: str
     cure: str
-    # Searched for in the host, the headers and the body. Quotes that a model writes are escaped, and don't match.
+    # Searched for in the address, the headers and the body. Quotes that a model writes are escaped, and don't match.
     sign: str
 
 
@@ -30,12 +31,11 @@ _VERSIONS = (
     _Version("V3.1", "", r"v3[._-]?1(?!\d)", "deepseek_v31", "deepseekv31"),
 )
 _HOSTED = "Only the provider can mend its parser. Send them the flows that -w FILE saves, or try another provider."
-# A gateway passes on the signs of the server behind it, whose cure is the one that counts. So gateways come last.
 _OWN_SERVERS = (
     Server(
         "vLLM",
         "Update it, and start it with --enable-auto-tool-choice --tool-call-parser {vllm}.",
-        r'"(?:prompt_token_ids|kv_transfer_params)":|"system_fingerprint": ?"vllm|--enable-auto-tool-choice',
+        r'"(?:prompt_logprobs|kv_transfer_params)":|--enable-auto-tool-choice',
     ),
     Server(
         "SGLang", "Update it, and start it with --tool-call-parser {sglang}.", r'"(?:matched_stop|weight_version)":'
@@ -50,8 +50,8 @@ _OWN_SERVERS = (
         "Ollama",
         "Update it and pull the model again. It has no flag for this: the parser comes with the model, so for one "
         "that you imported, copy the TEMPLATE, RENDERER and PARSER lines that ollama show --modelfile prints for "
-        "the library's model.",
-        r'"system_fingerprint": ?"fp_ollama"|"prompt_eval_duration":|registry\.ollama\.ai',
+        "the library's model. Version 0.24.0 has no parser for DSML at all.",
+        r'"system_fingerprint": ?"fp_ollama"|"prompt_eval_duration":|registry\.ollama\.ai|^port: 11434$',
     ),
 )
 _SERVERS = (
@@ -63,15 +63,17 @@ _SERVERS = (
     ),
     Server("DeepSeek's API", _HOSTED, r"^host: api\.deepseek\.com$"),
     *_OWN_SERVERS,
+    # It may pass on the signs of the server behind it, whose cure is the one that counts.
     Server("LiteLLM", "It is a gateway, so check the server behind it in the same way.", "^x-litellm-"),
 )
 _LONGEST_SEARCHED = 2**14
 
 
 def server_shown_by(answer: Answer, endpoint: Endpoint) -> Server | None:
+    address = [f"host: {endpoint.host}", f"port: {urlsplit(endpoint.url).port}"]
     headers = [f"{name}: {value}" for name, value in answer.headers.items()]
     ends = (answer.body[:_LONGEST_SEARCHED], answer.body[-_LONGEST_SEARCHED:])
-    shown = "\n".join([f"host: {endpoint.host}", *headers, *(end.decode(errors="replace") for end in ends)])
+    shown = "\n".join([*address, *headers, *(end.decode(errors="replace") for end in ends)])
     return next((server for server in _SERVERS if re.search(server.sign, shown, re.MULTILINE)), None)
 
 

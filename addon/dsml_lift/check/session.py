@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from dsml_lift.check.endpoint import Endpoint
-from dsml_lift.check.judging import CameBack, Trial, judged
+from dsml_lift.check.judging import CameBack, Saved, Trial, judged
 from dsml_lift.check.obstacles import Failure, Obstacle, failure_of
 from dsml_lift.check.probes import Probe, probes_for
 from dsml_lift.check.requests import body_of
@@ -62,7 +62,9 @@ class Check:
         if trial := judged(probe, streamed, exchange, answer):
             trial.detail = one_line(self.endpoint.secrets.hidden_in_error(trial.detail))
             return trial
-        failure = failure_of(answer, self.endpoint, self.model)
+        failure = failure_of(answer, exchange, self.endpoint)
+        if failure.obstacle is Obstacle.PARSER_FAILED:
+            return Trial(probe, streamed, CameBack.SPOILED_CALL, Saved.NO, failure.detail, ["model-damage"])
         return Trial(probe, streamed, CameBack.NO_ANSWER, detail=failure.detail, failure=failure)
 
     def _is_hopeless(self) -> bool:
@@ -74,8 +76,10 @@ class Check:
 
     def _with_secrets_hidden(self, answer: Answer, trial: Trial) -> Answer:
         secrets = self.endpoint.secrets
-        hidden = secrets.hidden_in_error if trial.failure else secrets.hidden_in_reply
+        hidden = secrets.hidden_in_error if trial.report is None else secrets.hidden_in_reply
         body = hidden(answer.body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if answer.headers.get("content-encoding", "identity") != "identity":  # A key can't be found in it.
+            body = b""
         headers = {name: secrets.hidden_in_error(value) for name, value in answer.headers.items()}
         error = ConnectionError(trial.detail or "the connection broke") if answer.error else None
         return Answer(answer.started, answer.ended, answer.status, headers, body, error)

@@ -19,7 +19,8 @@ SAVED = {Saved.NOT_NEEDED: "-", Saved.YES: "yes", Saved.WOULD_ASK_AGAIN: "would 
 
 OBSTACLES = {
     Obstacle.NO_CONNECTION: Cause(
-        "There is no connection to the server.", "Check that it is running, and the URL's host and port."
+        "There is no connection to the server.",
+        "Check that it is running, the URL's host and port, and any proxy variables.",
     ),
     Obstacle.TLS: Cause(
         "No secure connection could be made.",
@@ -50,7 +51,10 @@ OBSTACLES = {
     Obstacle.RATE_LIMIT: Cause("The server limits the rate of requests.", "Try again later."),
     Obstacle.SERVER_ERROR: Cause("The server failed.", "Look in its log, or try again later."),
     Obstacle.BROKE_OFF: Cause("The replies broke off.", "Look in the log of the server, and of any gateway."),
-    Obstacle.REFUSED: Cause("The server refused the requests that ask for a call.", "Its message says what to change."),
+    Obstacle.REFUSED: Cause(
+        "The server refused the requests that ask for a call.",
+        "Its message says what to change. If that is the number of tokens, lower --max-tokens.",
+    ),
 }
 NO_PROOF: dict[str, Cause] = {
     CameBack.PROSE: Cause(
