@@ -1,9 +1,11 @@
 """The transport's recipes for frameworks, in an environment with no mitmproxy. tests/library runs the SDKs'."""
 
+import re
+
 import pytest
 
 from tests.agents.python_agents import PYTHON
-from tests.support.recipes import RECIPES, TURNS, check
+from tests.support.recipes import RECIPES, SECTION, TURNS, check
 
 # Each swaps a recipe's last call for one that is async and streams.
 STREAMING = {
@@ -48,3 +50,10 @@ def streamed(**request):
     assert "litellm.completion(" in RECIPES["LiteLLM"]
     code = helper + RECIPES["LiteLLM"].replace("litellm.completion(", "streamed(")
     check(PYTHON, code, upstream, TURNS["dead"])
+
+
+def test_litellms_deepseek_provider_with_the_argument_that_the_page_gives(upstream):
+    (argument,) = re.findall(r"`(client=litellm\..*?)`", SECTION)
+    code = RECIPES["LiteLLM"].replace('model="openai/', f'{argument}, model="deepseek/')
+    assert argument in code
+    check(PYTHON, "import httpx\n" + code, upstream, TURNS["dead"])

@@ -1,6 +1,7 @@
 """The transports under the official SDKs."""
 
 import asyncio
+import json
 import sys
 
 import anthropic
@@ -9,7 +10,8 @@ import openai
 import pytest
 
 import dsml_lift
-from tests.support.cases import CASES, LEAK, LS, PATHS, options_of, protocols_of, request_for
+from tests.support.asking import native
+from tests.support.cases import CASES, LEAK, LS, PATHS, block, options_of, protocols_of, request_for, turn
 from tests.support.reading import from_body
 from tests.support.recipes import RECIPES, TURNS, check
 from tests.support.replies import stream_for
@@ -57,6 +59,35 @@ def test_the_sdks_get_one_turn_with_its_call(upstream, protocol, size, is_async,
         seen = ask(upstream, script, protocol, size)
     assert (seen.calls, seen.text.strip(), seen.finish) == ([LS], "Listing.", "tool_calls")
     assert len(script.requests) == len(cases)
+
+
+RUNS_ON = native(json.dumps({"command": f"ls\nNo, wait.</think>\n\n{block('bash', command='ls')[:60]}"}))
+EXAMPLE = turn(f"A call looks like this:\n\n{block('bash', command='rm -r a')}\n\nEach invoke names a tool.")
+# The replies, the calls that the client gets, the outcome, and how many requests it takes.
+TURNS_OF_EACH_KIND = {
+    "dead, then a leak": ([DEAD, LEAK], [LS], "rescued", 2),
+    "dead, then an answer": ([DEAD, turn(" It is empty.")], [], "rescued", 2),
+    "empty": ([turn(), NATIVE], [LS], "rescued", 2),
+    "only reasoning": ([turn(reasoning="I should list it."), NATIVE], [LS], "rescued", 2),
+    "an empty block": ([turn("Listing.\n\n<§tool_calls>\n</§tool_calls>"), NATIVE], [LS], "rescued", 2),
+    "a native value runs on": ([RUNS_ON, NATIVE], [LS], "rescued", 2),
+    "a call with no tools": ([LEAK | {"tools": None}, turn("Done.")], [], "rescued", 2),
+    "tool_choice none": ([LEAK | {"tool_choice": "none"}, turn("Done.")], [], "rescued", 2),
+    "an example that was meant": ([EXAMPLE, LEAK], [LS], "rescued", 2),
+    "the token limit": ([DEAD | {"finish_reason": "length"}, NATIVE], [], "unrecovered", 1),
+    "an echo": ([LEAK | {"user": LEAK["content"]}, NATIVE], [], "echoed", 1),
+}
+
+
+@streamed_or_not
+@pytest.mark.parametrize("kind", TURNS_OF_EACH_KIND)
+def test_each_kind_of_turn(upstream, protocol, size, kind):
+    replies, calls, outcome, count = TURNS_OF_EACH_KIND[kind]
+    script, told = Script(*(answer_for(each, protocol, size) for each in replies)), []
+    transport = dsml_lift.Transport(on_turn=lambda outcome, _: told.append(outcome))
+    with client_for(protocol, upstream.url, transport=transport) as client:
+        seen = ask_sdk(client, upstream.serve(script), protocol, request_for(replies[0], protocol, size > 0))
+    assert (seen.calls, told, len(script.requests)) == (calls, [outcome], count)
 
 
 def test_ollamas_client_takes_the_transport(upstream):

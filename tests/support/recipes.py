@@ -8,10 +8,10 @@ from tests.support.cases import block, turn
 from tests.support.proxy import KEY, ROOT
 from tests.support.upstream import answer_for
 
-_SECTION = (ROOT / "docs" / "library.md").read_text("utf-8").split("\n## ")[1]
+SECTION = (ROOT / "docs" / "library.md").read_text("utf-8").split("\n## ")[1]
 RECIPES = {
     part.partition("\n")[0]: code
-    for part in _SECTION.split("\n### ")
+    for part in SECTION.split("\n### ")
     for code in re.findall(r"```python\n(.*?)```", part, re.S)
 }
 GREETING = "Hello from the tool."
@@ -35,6 +35,8 @@ def check(python, code, upstream, turns, protocol="chat", path=ROOT / "addon"):
         "PYTHONPATH": str(path),
         "OPENAI_BASE_URL": f"{url}/v1",
         "OPENAI_API_KEY": KEY,
+        "DEEPSEEK_API_BASE": f"{url}/v1",
+        "DEEPSEEK_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": KEY,
         "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # Or else it fetches its prices.
