@@ -3,17 +3,17 @@
 import re
 
 from dsml_lift.markup.channel import Channel
-from dsml_lift.markup.pieces import Evidence
-from dsml_lift.markup.prose import Prose, Undecided
+from dsml_lift.markup.pieces import RequestFacts
+from dsml_lift.markup.prose import ProseWatcher, Undecided
 
 
 class Gate(Channel):
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, request: RequestFacts) -> None:
         super().__init__()
-        self._prose = Prose(evidence)
+        self._prose = ProseWatcher(request)
         self._tags = self._prose.tags
         # A tag starts with one of these. One that has lost its start is found only when the text is read.
-        self.alarms = "".join({"<", "｜", *(head[0] for each in evidence.dialects for head in each.heads)})
+        self.alarms = "".join({"<", "｜", *(head[0] for each in request.dialects for head in each.heads)})
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         # It has met a tag, quoted or not.
         self.has_tag = False

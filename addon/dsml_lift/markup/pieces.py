@@ -10,7 +10,7 @@ from dsml_lift.markup.tags import Tag
 from dsml_lift.recoveries import Reason, Recovery
 
 
-class Evidence(Protocol):
+class RequestFacts(Protocol):
     """The request's tools, as far as they help to tell structure from data."""
 
     @property
@@ -129,7 +129,7 @@ class Refusal(Exception):
 
 
 @dataclass(slots=True)
-class Framing:
+class SpareTag:
     """A tag that holds nothing: a wrapper, a spare closer or an end token."""
 
     start: int
@@ -138,9 +138,9 @@ class Framing:
     is_end_token: bool = False
 
 
-Piece = RawCall | Unread | Framing
+Piece = RawCall | Unread | SpareTag
 # Pieces with only white space between them. Whatever no block covers is prose.
-Block = list[Piece]
+MarkupBlock = list[Piece]
 
 
 def without(text: str, pieces: list[Piece]) -> str:

@@ -6,7 +6,7 @@ The gate and the reader both ask here. It looks only a few characters past a tag
 import re
 
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.pieces import Evidence
+from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.quoting import Quoting
 from dsml_lift.markup.tags import Tag, tags_for
 
@@ -54,20 +54,20 @@ def starts_next_turn(text: str, position: int, tag: Tag | None) -> bool:
     return TURN_END.match(text, position) is not None
 
 
-class Prose:
+class ProseWatcher:
     """The caller feeds `quoting` all that stands before a tag, then asks about the tag."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.tags = tags_for(evidence.dialects)
+    def __init__(self, request: RequestFacts) -> None:
+        self.tags = tags_for(request.dialects)
         self.quoting = Quoting()
         self.has_mention = False
-        self._evidence = evidence
+        self._request = request
         self._has_read_prefix = False
 
     def feed(self, text: str) -> None:
         if not self._has_read_prefix:
             self._has_read_prefix = True
-            text = self._evidence.prefix + text
+            text = self._request.prefix + text
         self.quoting.feed(text)
 
     def passed_length(self, text: str, start: int, is_complete: bool) -> int:
@@ -91,10 +91,10 @@ class Prose:
         if tag.is_marked:
             return True
         if tag.dialect is not DSML:
-            return self._evidence.offers_any
+            return self._request.offers_any
         if tag.has_slash:
             return False
-        return tag.role is not Role.OTHER or self._evidence.offers(tag.word)
+        return tag.role is not Role.OTHER or self._request.offers(tag.word)
 
     def _is_mention(self, tag: Tag, after: str) -> bool:
         before = self.quoting.line

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from dsml_lift.jsontext import INVALID, read_prefix
-from dsml_lift.markup.block import BlockReader
+from dsml_lift.markup.block import BlockParser
+from dsml_lift.markup.cutting import Cutter
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.extents import Extents
-from dsml_lift.markup.pieces import Block, Evidence, Framing, Piece, RawCall, Refusal, Unread, place_of
-from dsml_lift.markup.prose import RESIDUE, SENTENCE_AFTER, SENTENCE_BEFORE, TURN_END, Prose, starts_next_turn
+from dsml_lift.markup.pieces import MarkupBlock, Piece, RawCall, Refusal, RequestFacts, SpareTag, Unread, place_of
+from dsml_lift.markup.prose import RESIDUE, SENTENCE_AFTER, SENTENCE_BEFORE, TURN_END, ProseWatcher, starts_next_turn
 from dsml_lift.markup.tags import MARKER, Tag, starts_line
 from dsml_lift.markup.values import Values
 from dsml_lift.recoveries import Reason, Recovery
@@ -27,7 +27,7 @@ _HALF_A_TAG = re.compile(r"\A[^<]*>\s*\Z|<[^<>\s]*\Z")
 
 @dataclass
 class Reading:
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[MarkupBlock] = field(default_factory=list)
     # Markup outside the blocks, which stays in the text whatever happens.
     passed_over: list[Unread] = field(default_factory=list)
     # Where the model's own turn ends, if it went on past that.
@@ -35,7 +35,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Setting:
+class TurnFacts:
     """How the text came to be."""
 
     cut_off: bool = False
@@ -46,10 +46,10 @@ class Setting:
     ignores_quotes: bool = False
 
 
-def read(text: str, evidence: Evidence, setting: Setting = Setting()) -> Reading:
-    if _is_one_json_value(evidence.prefix + text, setting.cut_off):
+def read(text: str, request: RequestFacts, setting: TurnFacts = TurnFacts()) -> Reading:
+    if _is_one_json_value(request.prefix + text, setting.cut_off):
         return Reading()
-    return _Reader(text, evidence, setting).read()
+    return _TextParser(text, request, setting).read()
 
 
 def _is_one_json_value(text: str, cut_off: bool) -> bool:
@@ -62,15 +62,15 @@ def _is_one_json_value(text: str, cut_off: bool) -> bool:
     return not text[end:].strip()
 
 
-class _Reader:
-    def __init__(self, text: str, evidence: Evidence, setting: Setting) -> None:
-        self._text, self._evidence, self._setting = text, evidence, setting
-        self._prose = Prose(evidence)
+class _TextParser:
+    def __init__(self, text: str, request: RequestFacts, setting: TurnFacts) -> None:
+        self._text, self._request, self._setting = text, request, setting
+        self._prose = ProseWatcher(request)
         self._tags = self._prose.tags
-        self._values = Values(text, self._tags, setting.cut_off, evidence.max_nesting)
-        self._extents = Extents(text, self._tags, setting.cut_off, setting.sent)
+        self._values = Values(text, self._tags, setting.cut_off, request.max_nesting)
+        self._cutter = Cutter(text, self._tags, setting.cut_off, setting.sent)
         self._reading = Reading()
-        self._signs = _signs(evidence)
+        self._signs = _signs(request)
         # How far the quoting has read, and where the prose since the last block starts.
         self._position = self._prose_start = 0
         self._has_call = self._has_lost_call = self._has_markup = self._is_in_wrapper = self._has_other_dialect = False
@@ -95,9 +95,9 @@ class _Reader:
     def _refuse_by_whole_turn(self) -> None:
         pieces = [piece for block in self._reading.blocks for piece in block]
         calls = [piece for piece in pieces if isinstance(piece, RawCall)]
-        wrappers = [piece.opens for piece in pieces if isinstance(piece, Framing) and not piece.is_end_token]
+        wrappers = [piece.opens for piece in pieces if isinstance(piece, SpareTag) and not piece.is_end_token]
         is_balanced = wrappers.count(True) == wrappers.count(False)
-        is_other_models = self._has_other_dialect and self._has_lost_call and not self._evidence.trusts_unmarked
+        is_other_models = self._has_other_dialect and self._has_lost_call and not self._request.trusts_unmarked
         if is_other_models and any(call.dialect == DSML.name and MARKER in call.markup for call in calls):
             self._refuse_calls("DSML may be a value of another model's call")
         for _, same in groupby(calls, key=lambda call: (call.name, call.arguments)):
@@ -125,7 +125,7 @@ class _Reader:
 
     def _note_sign(self, sign: re.Match[str]) -> None:
         if sign["end"] is None:
-            dialect = self._evidence.dialects[int(str(sign.lastgroup)[1:])].name
+            dialect = self._request.dialects[int(str(sign.lastgroup)[1:])].name
             place = place_of(self._text, *sign.span())
             if not self._has_lost_call:
                 detail = "a call has lost its tags"
@@ -140,7 +140,7 @@ class _Reader:
 
     def _read_block(self, start: int) -> int:
         """Returns where the prose goes on."""
-        reader = BlockReader(self._text, self._tags, self._values, self._evidence, self._setting.cut_off)
+        reader = BlockParser(self._text, self._tags, self._values, self._request, self._setting.cut_off)
         refusal = None
         try:
             self._refuse_by_what_precedes(start)
@@ -150,7 +150,7 @@ class _Reader:
             refusal = raised
         if not (reader.seen or refusal):
             return start + 1
-        block = self._extents.pieces(reader, refusal, start)
+        block = self._cutter.pieces(reader, refusal, start)
         if block[-1].end > self._setting.sent:
             self._reading.blocks.append(self._judged(block, reader))
         else:
@@ -179,7 +179,7 @@ class _Reader:
         if self._has_markup and first.is_closer and first.role in (Role.VALUE, Role.CALL) and before.strip():
             raise Refusal(Reason.MALFORMED, "a closer follows text that may be a damaged call", first)
 
-    def _refuse_by_what_follows(self, reader: BlockReader) -> None:
+    def _refuse_by_what_follows(self, reader: BlockParser) -> None:
         if not reader.seen or reader.seen[-1].role is Role.END:
             return
         last, rest = reader.seen[-1], self._text[reader.end : reader.end + _NEARBY].lstrip()
@@ -187,7 +187,7 @@ class _Reader:
         if not is_closed and RESIDUE.search(rest.partition("\n")[0]):
             raise Refusal(Reason.MALFORMED, "text stands where a tag should", last)
 
-    def _judged(self, block: Block, reader: BlockReader) -> Block:
+    def _judged(self, block: MarkupBlock, reader: BlockParser) -> MarkupBlock:
         start, end = block[0].start, block[-1].end
         tags = reader.seen or [tag for tag in [self._tags.at(self._text, start)] if tag]
         if self._is_in_sentence(start, end):
@@ -212,7 +212,7 @@ class _Reader:
 
     def _in_turn(self, piece: Piece, has_marker: bool) -> Piece:
         """The piece, or what it becomes after a lost call or past the end of the turn."""
-        if isinstance(piece, Framing):
+        if isinstance(piece, SpareTag):
             if piece.is_end_token:
                 self._end_turn(piece.end)
             return piece
@@ -223,7 +223,7 @@ class _Reader:
         if isinstance(piece, Unread):
             self._has_lost_call = True
             return piece
-        if not (has_marker or self._evidence.offers(piece.name)):
+        if not (has_marker or self._request.offers(piece.name)):
             return _unread(piece, Reason.MENTIONED, "XML with no marker calls no offered tool")
         if self._has_lost_call or self._prose.quoting.has_doubt:
             return _unread(piece, Reason.AFTER_LOST, f"{piece.name}: it follows a call that was lost")
@@ -239,13 +239,13 @@ class _Reader:
             return True
         return bool(SENTENCE_AFTER.match(text, end)) or not text[end : end + 1].isascii()
 
-    def _counts(self, block: Block, tags: list[Tag], reader: BlockReader) -> bool:
+    def _counts(self, block: MarkupBlock, tags: list[Tag], reader: BlockParser) -> bool:
         """With no marker, a block counts only if it is an enabled dialect's, or starts a line and calls a tool."""
-        start, end, evidence = block[0].start, block[-1].end, self._evidence
+        start, end, request = block[0].start, block[-1].end, self._request
         if all(tag.word == "tool_call" and tag.has_slash and not tag.marker for tag in tags):
             return not self._follows_answer(start)
         if any(tag.is_marked for tag in tags):
-            return evidence.offers_any or all(tag.dialect.name == DSML.name for tag in tags)
+            return request.offers_any or all(tag.dialect.name == DSML.name for tag in tags)
         is_refused = isinstance(block[-1], Unread)
         if is_refused:
             tags_in_reach = self._tags.all(self._text[start:end], with_plain=True)
@@ -254,10 +254,10 @@ class _Reader:
                 return True
         if any(tag.dialect is not DSML for tag in tags):
             return any(map(_shows_call, tags))
-        if not (evidence.trusts_unmarked and evidence.offers_any and starts_line(self._text, start)):
+        if not (request.trusts_unmarked and request.offers_any and starts_line(self._text, start)):
             return False
-        drafts = [*reader.calls, *filter(None, [reader.draft])]
-        if any(evidence.offers(draft.name) for draft in drafts):
+        calls = [*reader.calls, *filter(None, [reader.open_call])]
+        if any(request.offers(call.name) for call in calls):
             return tags[0].role is not Role.OTHER
         return is_refused and tags[0].role is Role.WRAPPER and len(tags) > 1
 
@@ -278,10 +278,10 @@ class _Reader:
                     block[number] = _unread(piece, Reason.AMBIGUOUS, detail)
         self._refused_up_to = len(blocks)
 
-    def _note_lost_start(self, block: Block, tags: list[Tag]) -> None:
+    def _note_lost_start(self, block: MarkupBlock, tags: list[Tag]) -> None:
         """Closers after an answer are stray. After any other text, they end a call that has lost its start."""
         first = tags[0] if tags else None
-        if not (first and first.has_slash and isinstance(block[0], Framing)) or first.role is Role.END:
+        if not (first and first.has_slash and isinstance(block[0], SpareTag)) or first.role is Role.END:
             return
         if first.word == "response" or all(tag.marker and tag.role not in (Role.VALUE, Role.CALL) for tag in tags):
             return
@@ -321,12 +321,12 @@ def _shows_call(tag: Tag) -> bool:
     return tag.dialect is not DSML and (tag.word.endswith("tool_call") or (tag.role is Role.CALL and tag.is_opener))
 
 
-def _signs(evidence: Evidence) -> re.Pattern[str]:
+def _signs(request: RequestFacts) -> re.Pattern[str]:
     """Finds the end of a turn, and in the group dN what is left of a call of the Nth dialect."""
-    tools = "(?:" + ("|".join(map(re.escape, evidence.tool_names)) or "(?!)") + ")"
+    tools = "(?:" + ("|".join(map(re.escape, request.tool_names)) or "(?!)") + ")"
     residues = [
         f"(?P<d{number}>{dialect.residue.replace('{tool}', tools)})"
-        for number, dialect in enumerate(evidence.dialects)
+        for number, dialect in enumerate(request.dialects)
         if dialect.residue
     ]
     return re.compile("|".join([f"(?P<end>(?x:{TURN_END.pattern}))", *residues]))
@@ -336,5 +336,5 @@ def _unread(piece: RawCall | Unread, reason: Reason, detail: str) -> Unread:
     return Unread(piece.start, piece.end, reason, detail, piece.place, piece.dialect)
 
 
-def _mentioned(block: Block, detail: str) -> Unread:
+def _mentioned(block: MarkupBlock, detail: str) -> Unread:
     return Unread(block[0].start, block[-1].end, Reason.MENTIONED, detail)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, V3, Role
-from dsml_lift.markup.draft import Draft
 from dsml_lift.markup.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.markup.values import Value
@@ -14,35 +14,35 @@ Repairs = Iterator[tuple[Recovery, Tag]]
 _OFFICIAL_WRAPPERS = ("tool_calls", "function_calls", "calls")
 
 
-def repairs_in(draft: Draft) -> Repairs:
-    yield from draft.noted.items()
-    if draft.opener:
-        yield from _in_opener(draft.opener)
-    if draft.has_body and draft.dialect is DSML:
-        yield Recovery.JSON_BODY, draft.first
-    for value in draft.values:
+def repairs_in(call: CallParts) -> Repairs:
+    yield from call.noted.items()
+    if call.opener:
+        yield from _in_opener(call.opener)
+    if call.has_body and call.dialect is DSML:
+        yield Recovery.JSON_BODY, call.first
+    for value in call.values:
         yield from _in_value(value)
-    for tag in draft.inner_glue + draft.last_glue:
+    for tag in call.inner_glue + call.last_glue:
         if tag.dialect is DSML or tag.role is not Role.OTHER:
             yield Recovery.BESPOKE_ELEMENT if tag.role is Role.OTHER and tag.word else Recovery.STRAY_TAG, tag
-    if not draft.closer:
-        yield Recovery.MISSING_CLOSER, draft.first
-    elif draft.opener and draft.closer.role is Role.WRAPPER and draft.closer.word != draft.opener.word:
-        yield Recovery.MISSING_CLOSER, draft.closer
-    elif draft.opener and draft.closer is not draft.opener:
-        yield from _in_closer(draft.closer, draft.opener)
+    if not call.closer:
+        yield Recovery.MISSING_CLOSER, call.first
+    elif call.opener and call.closer.role is Role.WRAPPER and call.closer.word != call.opener.word:
+        yield Recovery.MISSING_CLOSER, call.closer
+    elif call.opener and call.closer is not call.opener:
+        yield from _in_closer(call.closer, call.opener)
 
 
-def repairs_around(glue: list[Tag], draft: Draft, cut_off: bool) -> Repairs:
+def repairs_around(glue: list[Tag], call: CallParts, cut_off: bool) -> Repairs:
     """`glue` is all of the block's that stands outside its calls."""
     openers = [tag for tag in glue if not tag.has_slash and tag.role is not Role.CALL]
     closers = [tag for tag in glue if tag.has_slash and tag.role is not Role.END]
     for tag in glue:
         yield from _in_spelling(tag) if tag.is_regular else [(Recovery.GARBLED_WRAPPER, tag)]
-    if draft.dialect is not DSML:
-        has_wrapper = any(row.role is Role.WRAPPER for row in draft.dialect.rows) and draft.opener
+    if call.dialect is not DSML:
+        has_wrapper = any(row.role is Role.WRAPPER for row in call.dialect.rows) and call.opener
         if has_wrapper and not (openers and closers):
-            yield Recovery.MISSING_WRAPPER, draft.first
+            yield Recovery.MISSING_WRAPPER, call.first
         return
     for tag in openers:
         if tag.word not in _OFFICIAL_WRAPPERS:
@@ -52,9 +52,9 @@ def repairs_around(glue: list[Tag], draft: Draft, cut_off: bool) -> Repairs:
             yield Recovery.REPEATED_WRAPPER, tag
         if tag.has_slash and earlier.has_slash:
             yield Recovery.STRAY_TAG, tag
-    is_closed = closers or cut_off or (draft.closer and draft.closer.role is Role.WRAPPER)
+    is_closed = closers or cut_off or (call.closer and call.closer.role is Role.WRAPPER)
     if not (openers and is_closed):
-        yield Recovery.MISSING_WRAPPER, draft.first
+        yield Recovery.MISSING_WRAPPER, call.first
 
 
 def _in_spelling(tag: Tag) -> Repairs:

@@ -6,24 +6,24 @@ Nothing here runs, so it takes what the reader would refuse: quoted, nested, nam
 import re
 from collections.abc import Iterator
 
-from dsml_lift.markup.block import BlockReader
+from dsml_lift.markup.block import BlockParser
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.pieces import Evidence, RawArgument, RawCall, Refusal
+from dsml_lift.markup.pieces import RawArgument, RawCall, Refusal, RequestFacts
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.markup.values import Values
 
 _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
 
 
-def calls_anywhere(text: str, evidence: Evidence) -> Iterator[RawCall]:
+def calls_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
     """A call with no name that can be read has an empty one."""
-    tags = tags_for(evidence.dialects)
-    values = Values(text, tags, False, evidence.max_nesting)
+    tags = tags_for(request.dialects)
+    values = Values(text, tags, False, request.max_nesting)
     already_read: set[int] = set()
     for first in tags.all(text, with_plain=True):
         if first.start in already_read or not tags.head.match(text, first.start):
             continue
-        reader = BlockReader(text, tags, values, evidence, False)
+        reader = BlockParser(text, tags, values, request, False)
         try:
             reader.read(first.start, may_guess_name=False)
         except Refusal:
@@ -33,11 +33,11 @@ def calls_anywhere(text: str, evidence: Evidence) -> Iterator[RawCall]:
         already_read.update(tag.start for tag in reader.seen[:-1])
 
 
-def _refused_call(reader: BlockReader, text: str) -> Iterator[RawCall]:
-    if not reader.draft:
+def _refused_call(reader: BlockParser, text: str) -> Iterator[RawCall]:
+    if not reader.open_call:
         return
-    arguments, last = dict(reader.draft.arguments), reader.seen[-1]
+    arguments, last = dict(reader.open_call.arguments), reader.seen[-1]
     rest = _UP_TO_NEXT_TAG.match(text, last.end)
     if rest and last.role is Role.VALUE and last.name:
         arguments.setdefault(last.name, RawArgument(last.name, rest[0]))
-    yield RawCall(0, 0, reader.draft.name, list(arguments.values()))
+    yield RawCall(0, 0, reader.open_call.name, list(arguments.values()))

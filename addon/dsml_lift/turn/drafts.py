@@ -2,7 +2,7 @@
 
 import re
 
-from dsml_lift.markup.pieces import Block
+from dsml_lift.markup.pieces import MarkupBlock
 
 # The tags around a thought: the usual ones, MiniMax M3's, Gemma's and Kimi K3's.
 _OPENER = r"<(?:mm:)?think>|<\|channel>thought|<\|open\|>think<\|sep\|>"
@@ -12,7 +12,7 @@ _THOUGHT_START = re.compile(rf"\s*+(?:{_OPENER})")
 _THOUGHT_TAG = re.compile(rf"""(?=<)(?<![`"'])(?<!\w )(?:{_OPENER}|({_CLOSER}))""")
 
 
-def closing_blocks(thought: str, blocks: list[Block]) -> list[Block]:
+def closing_blocks(thought: str, blocks: list[MarkupBlock]) -> list[MarkupBlock]:
     """The blocks that no more thought follows."""
     first, end = len(blocks), len(thought)
     while first and not thought[blocks[first - 1][-1].end : end].strip():
@@ -21,7 +21,7 @@ def closing_blocks(thought: str, blocks: list[Block]) -> list[Block]:
     return blocks[first:]
 
 
-def inline_drafts(text: str, blocks: list[Block], ends_turn: bool) -> list[Block]:
+def inline_drafts(text: str, blocks: list[MarkupBlock], ends_turn: bool) -> list[MarkupBlock]:
     """The drafts among the blocks of a text, where a server with no reasoning parser left the thought in it."""
     starts = [0] + [block[-1].end for block in blocks]
     ends = [block[0].start for block in blocks] + [len(text)]

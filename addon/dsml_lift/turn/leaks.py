@@ -3,9 +3,9 @@
 import re
 from functools import cached_property
 
-from dsml_lift.markup.extents import sure_markup
-from dsml_lift.markup.pieces import NOWHERE, Block, Framing, Piece, Place, RawCall, Unread, without
-from dsml_lift.markup.reader import Reading, Setting, read
+from dsml_lift.markup.cutting import sure_markup
+from dsml_lift.markup.pieces import NOWHERE, MarkupBlock, Piece, Place, RawCall, SpareTag, Unread, without
+from dsml_lift.markup.reader import Reading, TurnFacts, read
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve
@@ -117,7 +117,7 @@ class Leaks:
         """Where no call came out of other markup, all stays, so that the reader sees what went wrong."""
         if not any(map(_is_stray, self._blocks)):
             return False
-        others = (piece for block in self._blocks for piece in block if not isinstance(piece, Framing))
+        others = (piece for block in self._blocks for piece in block if not isinstance(piece, SpareTag))
         return bool(self._lifted) or all(map(_is_mention, others))
 
     def may_be_example(self) -> bool:
@@ -139,7 +139,7 @@ class Leaks:
 
     def _is_spare(self, piece: Piece) -> bool:
         """An end token stays if markup follows it, since it shows that the markup is no call."""
-        if not isinstance(piece, Framing):
+        if not isinstance(piece, SpareTag):
             return False
         return not (piece.is_end_token and piece.end <= self._last_unread_start)
 
@@ -151,14 +151,14 @@ class Leaks:
         gate, text = self._turn.text, self._text
         if gate.is_clear and not (gate.has_tag or "DSML" in text or self._request.dialects):
             return Reading()  # This spares most replies a second reading, and their request its parsing.
-        return read(text, self._request, Setting(self._cut_off, bool(self._turn.natives), gate.cleared))
+        return read(text, self._request, TurnFacts(self._cut_off, bool(self._turn.natives), gate.cleared))
 
-    def _note(self, text: str, blocks: list[Block]) -> None:
+    def _note(self, text: str, blocks: list[MarkupBlock]) -> None:
         for block in blocks:
             self.markup.append(text[block[0].start : block[-1].end])
             if any(isinstance(piece, Unread) for piece in block):
                 self._unread.append(self.markup[-1])
-            named = (piece.dialect for piece in block if not isinstance(piece, Framing))
+            named = (piece.dialect for piece in block if not isinstance(piece, SpareTag))
             self.dialect = self.dialect or next(named, "dsml")
 
     def _note_passed_over(self) -> None:
@@ -175,7 +175,7 @@ class Leaks:
             if _is_meant(draft):
                 draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
 
-    def _lift(self, block: Block) -> None:
+    def _lift(self, block: MarkupBlock) -> None:
         for piece in block:
             if isinstance(piece, Unread):
                 self._refuse(piece.reason, piece.detail, piece.place)
@@ -211,7 +211,7 @@ class Leaks:
     def _lift_from_reasoning(self, reasoning: str) -> None:
         reading = read(reasoning, self._request)
         if any(each.reason is Reason.QUOTE_NOT_CLOSED for each in reading.passed_over):
-            reading = read(reasoning, self._request, Setting(ignores_quotes=True))  # Thought leaves fences open.
+            reading = read(reasoning, self._request, TurnFacts(ignores_quotes=True))  # Thought leaves fences open.
         blocks = reading.blocks
         final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
         if not final:
@@ -232,21 +232,21 @@ class Leaks:
         last = self._blocks[-1]
         if not _is_stray(last) or self._text[last[-1].end :].strip():
             return False
-        tags = [piece for piece in last if isinstance(piece, Framing) and not piece.is_end_token]
+        tags = [piece for piece in last if isinstance(piece, SpareTag) and not piece.is_end_token]
         if any(tag.opens for tag in tags):
             return True
         return bool(tags) and not self.prose().strip()
 
 
-def _is_stray(block: Block) -> bool:
-    return all(isinstance(piece, Framing) for piece in block)
+def _is_stray(block: MarkupBlock) -> bool:
+    return all(isinstance(piece, SpareTag) for piece in block)
 
 
 def _is_mention(piece: Piece) -> bool:
     return isinstance(piece, Unread) and piece.reason is Reason.MENTIONED
 
 
-def _is_meant(block: Block) -> bool:
+def _is_meant(block: MarkupBlock) -> bool:
     """Whether any of it was meant as a call."""
     for piece in block:
         if isinstance(piece, RawCall):

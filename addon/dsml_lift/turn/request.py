@@ -16,7 +16,7 @@ from dsml_lift.settings import Settings
 
 
 class Request(ABC):
-    """Each protocol says where things stand in its body. This is also the parser's evidence."""
+    """Each protocol says where things stand in its body. It also gives the reader its RequestFacts."""
 
     history_key = "messages"
 

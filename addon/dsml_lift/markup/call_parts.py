@@ -6,7 +6,7 @@ from typing import Any
 
 from dsml_lift.jsontext import Json, as_text, read_value
 from dsml_lift.markup.dialects import DSML, Dialect
-from dsml_lift.markup.pieces import Encoding, Evidence, RawArgument, Refusal, raw_arguments
+from dsml_lift.markup.pieces import Encoding, RawArgument, Refusal, RequestFacts, raw_arguments
 from dsml_lift.markup.sorting import COMMAND_KEYS, NAME_KEYS
 from dsml_lift.markup.tags import GROUPS, Tag
 from dsml_lift.markup.values import Value, Values
@@ -30,7 +30,7 @@ _PLAIN_CLOSER_AT_END = re.compile(r"</parameter>\s*+\Z")
 
 
 @dataclass
-class Draft:
+class CallParts:
     # The first tag of the call, and the one that named its tool.
     first: Tag
     start: int
@@ -60,10 +60,10 @@ class Draft:
         self.inner_glue += self.last_glue
         self.last_glue = []
 
-    def add_value(self, value: Value, values: Values, evidence: Evidence) -> None:
+    def add_value(self, value: Value, values: Values, request: RequestFacts) -> None:
         opener, key = value.opener, value.key
         self.values.append(value)
-        is_declared = key is not None and evidence.declares(self.name or None, key) and bool(self.name)
+        is_declared = key is not None and request.declares(self.name or None, key) and bool(self.name)
         if opener.is_bare and key in NAME_KEYS and not is_declared:
             self.take_name(value.text.strip(), opener)
             return
@@ -86,14 +86,14 @@ class Draft:
             self.noted[Recovery.NAME_IN_BODY] = tag
         self.name = name
 
-    def open_envelope(self, evidence: Evidence) -> None:
+    def open_envelope(self, request: RequestFacts) -> None:
         """Where the arguments are a `name` and the true arguments, take those instead."""
         members = {key or "": argument.text for key, argument in self.arguments.items()}
         if len(members) != 2 or not (inner := call_in(members)):
             return
         name, arguments = inner
-        is_generic = not self.name or (self.name in _ENVELOPES and not evidence.offers(self.name))
-        is_repeated = name == self.name and evidence.declares(name, "name") is False
+        is_generic = not self.name or (self.name in _ENVELOPES and not request.offers(self.name))
+        is_repeated = name == self.name and request.declares(name, "name") is False
         if is_generic or is_repeated:
             self.name, self.noted[Recovery.NAME_IN_BODY] = name, self.first
             self.arguments = {argument.key: argument for argument in raw_arguments(arguments)}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from dsml_lift.markup.block import BlockReader
+from dsml_lift.markup.block import BlockParser
+from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.draft import Draft
-from dsml_lift.markup.pieces import Block, Framing, RawCall, Refusal, Unread, place_of
+from dsml_lift.markup.pieces import MarkupBlock, RawCall, Refusal, SpareTag, Unread, place_of
 from dsml_lift.markup.repairs import repairs_around, repairs_in
 from dsml_lift.markup.tags import Tag, Tags
 from dsml_lift.recoveries import Reason
@@ -17,7 +17,7 @@ _NEARBY = 512
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
 
 
-def sure_markup(text: str, unread: Unread, tags: Tags) -> Iterator[Framing]:
+def sure_markup(text: str, unread: Unread, tags: Tags) -> Iterator[SpareTag]:
     """The parts of refused markup that can't be prose: its tags, and the values between them."""
     found = tags.all(text[unread.start : unread.end], with_plain=True)
     ours = [tag for tag in found if tag.is_marked or tag.role is not Role.OTHER]
@@ -31,43 +31,43 @@ def sure_markup(text: str, unread: Unread, tags: Tags) -> Iterator[Framing]:
             end = limit
         elif opens_value:
             end += len(gap.partition("\n")[0])
-        yield Framing(start, end, opens=False)
+        yield SpareTag(start, end, opens=False)
 
 
-class Extents:
+class Cutter:
     def __init__(self, text: str, tags: Tags, cut_off: bool, sent: int) -> None:
         self._text, self._tags, self._cut_off, self._sent = text, tags, cut_off, sent
 
-    def pieces(self, reader: BlockReader, refusal: Refusal | None, start: int) -> Block:
-        pieces: Block = [self._call(draft, reader.glue) for draft in reader.calls]
+    def pieces(self, reader: BlockParser, refusal: Refusal | None, start: int) -> MarkupBlock:
+        pieces: MarkupBlock = [self._call(call, reader.glue) for call in reader.calls]
         if refusal:
-            start = max([start, *(draft.end for draft in reader.calls)])
-            if reader.calls or reader.draft:
-                start = reader.draft.start if reader.draft else max(start, min(refusal.tag.start, reader.end))
+            start = max([start, *(call.end for call in reader.calls)])
+            if reader.calls or reader.open_call:
+                start = reader.open_call.start if reader.open_call else max(start, min(refusal.tag.start, reader.end))
             if reader.calls and not self._cut_off:
                 start = min([start, *(tag.start for tag in reader.glue_after(reader.calls[-1]) if tag.is_opener)])
             pieces.append(self._refused(start, refusal, reader))
         for tag in reader.glue:
             if not refusal or tag.end <= start:
-                pieces.append(Framing(tag.start, tag.end, opens=not tag.has_slash, is_end_token=tag.role is Role.END))
+                pieces.append(SpareTag(tag.start, tag.end, opens=not tag.has_slash, is_end_token=tag.role is Role.END))
         pieces.sort(key=lambda piece: piece.start)
         rest = self._text[pieces[-1].end : pieces[-1].end + _NEARBY].lstrip()
         if self._cut_off and not refusal and self._tags.partial_head.match(rest):
-            pieces.append(Framing(pieces[-1].end, len(self._text), opens=False))
+            pieces.append(SpareTag(pieces[-1].end, len(self._text), opens=False))
         return pieces
 
-    def _call(self, draft: Draft, glue: list[Tag]) -> RawCall:
+    def _call(self, call: CallParts, glue: list[Tag]) -> RawCall:
         text = self._text
-        call = RawCall(draft.start, draft.end, draft.name, list(draft.arguments.values()), dialect=draft.dialect.name)
-        call.markup, call.place = text[draft.start : draft.end], place_of(text, draft.first.start, draft.first.end)
+        raw = RawCall(call.start, call.end, call.name, list(call.arguments.values()), dialect=call.dialect.name)
+        raw.markup, raw.place = text[call.start : call.end], place_of(text, call.first.start, call.first.end)
         # A loop can leave thousands of tags, and the first few have every kind of repair.
-        for name, tag in (*repairs_in(draft), *repairs_around(glue[:8] + glue[8:][-8:], draft, self._cut_off)):
-            if name not in call.repaired:
-                call.repaired[name] = place_of(text, tag.start, tag.end)
-        call.recoveries = set(call.repaired)
-        return call
+        for name, tag in (*repairs_in(call), *repairs_around(glue[:8] + glue[8:][-8:], call, self._cut_off)):
+            if name not in raw.repaired:
+                raw.repaired[name] = place_of(text, tag.start, tag.end)
+        raw.recoveries = set(raw.repaired)
+        return raw
 
-    def _refused(self, start: int, refusal: Refusal, reader: BlockReader) -> Unread:
+    def _refused(self, start: int, refusal: Refusal, reader: BlockParser) -> Unread:
         """It reaches on through the tags that follow, up to the first text that must be prose."""
         text, last = self._text, refusal.tag
         for tag in self._tags.all(text, last.end, with_plain=not last.is_marked):
@@ -85,8 +85,8 @@ class Extents:
             blank_line = _BLANK_LINE.search(text, end)
             end = blank_line.start() if blank_line else len(text)
         dialect = next((tag.dialect for tag in (*reader.seen, refusal.tag) if tag.dialect is not DSML), DSML)
-        if reader.draft and reader.draft.dialect is not DSML:
-            dialect = reader.draft.dialect
+        if reader.open_call and reader.open_call.dialect is not DSML:
+            dialect = reader.open_call.dialect
         place = place_of(text, refusal.tag.start, refusal.tag.end)
         unread = Unread(max(start, self._sent), max(end, self._sent), refusal.reason, refusal.detail)
         unread.place, unread.dialect = place, dialect.name
