@@ -3,7 +3,6 @@
 import json
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from dataclasses import replace
 from io import StringIO
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -34,9 +33,8 @@ def model(for_call=CALL, for_text=TEXT):
         reply = reply(request) if callable(reply) else reply
         if not isinstance(reply, dict):
             return reply
-        written = answer_for(reply, protocol_at(request.path).name, 7 if request.json["stream"] else 0)
-        parts = [part.replace(MODEL.encode(), request.json["model"].encode()) for part in written.parts]
-        return replace(written, parts=parts)
+        reply = reply | {"model": request.json["model"]}
+        return answer_for(reply, protocol_at(request.path).name, 7 if request.json["stream"] else 0)
 
     return answer
 

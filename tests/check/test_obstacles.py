@@ -16,7 +16,7 @@ from dsml_lift.check.sending import Answer as Received
 from dsml_lift.check.servers import cures_for, server_shown_by
 from tests.check.server import CALL, check, checked, model, refusal, results
 from tests.support.cases import LEAK, MODEL, block, turn
-from tests.support.proxy import dsml_lift, free_port, saved_flows
+from tests.support.proxy import dsml_lift, free_port, offline, saved_flows
 from tests.support.replies import stream_for
 from tests.support.upstream import DROP, Answer, Script, Silence, Upstream, answer_for, tls_context
 
@@ -215,6 +215,16 @@ def test_the_flow_file_is_private_and_report_reads_it(serving, upstream, tmp_pat
     assert KEY.encode() not in file.read_bytes()
     report = json.loads(dsml_lift("report", "--json", file).stdout)
     assert (report["outcomes"], report["problems"]) == ({"lifted": 8, "clean": found.planned - 8}, [])
+
+
+def test_mitmproxy_opens_the_flows_and_lifts_their_leaks(serving, tmp_path):
+    replies = Script(LEAK, DROP, refusal(429, "Slow down"), CALL)
+    check(serving(model(replies)), "-w", tmp_path / "check.flow")
+    offline("-r", tmp_path / "check.flow", "-w", tmp_path / "opened.flow")
+    flows = saved_flows(tmp_path / "opened.flow")
+    assert (len(flows), flows[0].metadata["dsml_lifted"]) == (12, "bash")
+    assert (flows[1].response, flows[2].response.status_code) == (None, 429)
+    assert "closed connection" in flows[1].error.msg
 
 
 def test_a_full_disk_does_not_cost_the_result(serving):

@@ -24,7 +24,7 @@ _OUR_OPTIONS = ("dialect-off", "other-model")
 # With these the server may be set up well.
 _MODEL_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call", "call-in-reasoning")
 _NO_PARSER_HELPS = "No server setting is known to cure this: servers parse calls only where the request allows them."
-_MEANWHILE = "Until then, start your agent with: dsml-lift run -- AGENT"
+_USE_THE_PROXY = "To keep an agent going, start it with: dsml-lift run -- AGENT"
 
 
 def conclusion_of(check: Check) -> Conclusion:
@@ -57,7 +57,7 @@ def _broken(check: Check, broken: list[Trial]) -> Conclusion:
     elif cause in _MODEL_SLIPS:
         cures.insert(0, CAUSES[cause].step)
     if any(trial.saved is not Saved.NO for trial in broken):
-        cures.append(_MEANWHILE)
+        cures.append(_USE_THE_PROXY)
     return Conclusion("broken", cause, CAUSES[cause].why, tuple(cures))
 
 

@@ -37,9 +37,7 @@ _OWN_SERVERS = (
         "Update it, and start it with --enable-auto-tool-choice --tool-call-parser {vllm}.",
         r'"(?:prompt_logprobs|kv_transfer_params)":|--enable-auto-tool-choice',
     ),
-    Server(
-        "SGLang", "Update it, and start it with --tool-call-parser {sglang}.", r'"(?:matched_stop|weight_version)":'
-    ),
+    Server("SGLang", "Update it, and start it with --tool-call-parser {sglang}.", r'"matched_stop":'),
     Server(
         "llama.cpp",
         "Update it, and start it with --jinja and without --skip-chat-parsing. It picks its parser by the chat "

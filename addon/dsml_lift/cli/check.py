@@ -181,7 +181,7 @@ def _headline(check: Check, conclusion: Conclusion) -> str:
     if conclusion.verdict == "broken":
         saved = Counter(trial.saved for trial in trials if trial.came_back.is_broken)
         return (
-            f"Broken: {_rate(trials)} of the replies leaked, spoiled or lost a call. dsml-lift would have saved "
+            f"Broken: a call was leaked, spoiled or lost in {_rate(trials)}. dsml-lift would have saved "
             f"{saved[Saved.YES]}, asked again for {saved[Saved.WOULD_ASK_AGAIN]}, "
             f"and not helped with {saved[Saved.NO]}."
         )
