@@ -23,9 +23,12 @@ _GEMMA_PART = re.compile(
 def read_json(text: str, start: int) -> tuple[Any, int]:
     """The value may stand in a code fence. It is INVALID if there is none."""
     fence = _FENCE_BEFORE.match(text, start)
-    value, end = read_prefix(text, fence.end() if fence else start)
-    closing_fence = _FENCE_AFTER.match(text, end) if fence else None
-    return value, closing_fence.end() if closing_fence else end
+    if not fence:
+        return read_prefix(text, start)
+    value, end = read_prefix(text, fence.end())
+    if closing_fence := _FENCE_AFTER.match(text, end):
+        end = closing_fence.end()
+    return value, end
 
 
 def read_gemma(text: str, start: int) -> tuple[Any, int]:

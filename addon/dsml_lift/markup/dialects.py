@@ -55,6 +55,15 @@ class Dialect:
     # The form of a call's id, if the model's template shows ids to the model.
     id_form: str = ""
 
+    @property
+    def is_deepseek(self) -> bool:
+        """True of DSML and of V3, which reports also call dsml."""
+        return self.name == "dsml"
+
+    @property
+    def has_json_bodies(self) -> bool:
+        return self.read_body is read_json
+
 
 _NAME = r"(?P<name>[\w.:-]{1,128})"
 WRAPPER, CALL, VALUE, END, OTHER = Role
@@ -71,6 +80,7 @@ def _v3(words: str) -> str:
 
 
 def _k3(token: str, inside: str) -> str:
+    """A tag of Kimi K3, which is two tokens with words between them."""
     return rf"<\|{token}\|> ?{inside} ?(?:<\|sep\|>|\Z)"
 
 
@@ -203,12 +213,15 @@ DIALECTS = {dialect.name: dialect for dialect in _OPT_IN}
 def parse_choice(text: str) -> str:
     """The value of dsml_dialects in its plain form: off, auto, or names with commas."""
     words = list(dict.fromkeys(text.lower().replace(",", " ").split())) or ["off"]
-    if words not in (["off"], ["auto"]) and not DIALECTS.keys() >= set(words):
+    if words in (["off"], ["auto"]):
+        return words[0]
+    if any(word not in DIALECTS for word in words):
         raise ValueError(f"choose off, auto, or any of {', '.join(DIALECTS)}")
     return ",".join(words)
 
 
 def chosen(choice: str, models: list[str]) -> tuple[Dialect, ...]:
+    """The dialects that this value of dsml_dialects turns on for a model with any of these names."""
     if choice == "auto":
         return tuple(each for each in _OPT_IN if any(re.search(each.models, name, re.IGNORECASE) for name in models))
     return tuple(each for each in _OPT_IN if each.name in choice.split(","))

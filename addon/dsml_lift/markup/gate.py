@@ -17,6 +17,7 @@ class Gate(Channel):
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         # It has met a tag, quoted or not.
         self.has_tag = False
+        # Once open it holds nothing, and once shut it holds all the rest.
         self._is_open = self._is_shut = False
         # Quoting matters only at a tag, so it catches up from here when one comes.
         self._quoted_to = 0
@@ -24,7 +25,9 @@ class Gate(Channel):
     def feed(self, text: str) -> None:
         was_clear = self.cleared == self._buffer.tell()
         written = self._buffer.write(text)
-        if was_clear and (self._is_open or not self._find_alarm(text)):
+        if not was_clear:
+            self._scan()
+        elif self._is_open or not self._find_alarm(text):
             self.cleared += written
         else:
             self._scan()
@@ -47,32 +50,36 @@ class Gate(Channel):
         self._is_open = True
         self.cleared = self.length
 
+    def _shut(self) -> None:
+        self._is_shut = True
+        # A long value comes in many small pieces, so `feed` becomes the buffer's own method until `open`.
+        vars(self)["feed"] = self._buffer.write
+
     def _scan(self) -> None:
         # The character before shows whether a tag starts a line.
         offset = max(0, self.cleared - 1)
         text, position = self.read(offset), self.cleared - offset
         while alarm := self._find_alarm(text, position):
             try:
-                length = self._passed_length(text, alarm.start(), offset)
+                length = self._prose_length(text, alarm.start(), offset)
             except Undecided:
                 self.cleared = offset + alarm.start()
                 return
             if not length:
                 self.cleared = offset + alarm.start()
-                # All the rest is held, so it goes straight to the buffer: a long value comes in many small pieces.
-                self._is_shut = True
-                vars(self)["feed"] = self._buffer.write
+                self._shut()
                 return
             position = alarm.start() + length
         self.cleared = self.length
 
-    def _passed_length(self, text: str, start: int, offset: int) -> int:
+    def _prose_length(self, text: str, start: int, offset: int) -> int:
         if not self._tags.head.match(text, start):
             if self._tags.partial_head.match(text, start):
                 raise Undecided
             return 1
         self.has_tag = True
-        if offset + start > self._quoted_to or not self._quoted_to:
+        # A tag at the very start has no text before it, but the request's prefix must still be read.
+        if offset + start > self._quoted_to or self._quoted_to == 0:
             self._prose.feed(self.read(self._quoted_to, offset + start))
             self._quoted_to = offset + start
-        return self._prose.passed_length(text, start, is_complete=False)
+        return self._prose.prose_length(text, start, is_complete=False)

@@ -1,4 +1,8 @@
-"""What the reader returns, and what it may ask about the request."""
+"""What the reader is told about the request and the turn, and what it returns.
+
+It returns *pieces* of the text: calls, markup that stays unread, and spare tags. A *raw* call is as the model wrote
+it, before `resolve/` fits it to a tool.
+"""
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -48,6 +52,18 @@ class RequestFacts(Protocol):
         """The tool whose schema these arguments fit, if there is exactly one."""
 
 
+@dataclass(frozen=True)
+class TurnFacts:
+    """How the text came to be."""
+
+    cut_off: bool = False
+    # The turn also has a call that the server parsed.
+    beside_native: bool = False
+    # So much of the text has gone out, and can't become a call.
+    sent: int = 0
+    ignores_quotes: bool = False
+
+
 class Place(NamedTuple):
     """A tag in its line, to show to people."""
 
@@ -69,6 +85,8 @@ def place_of(text: str, start: int, end: int) -> Place:
 
 
 class Encoding(Enum):
+    """What the markup says about a value's text."""
+
     TEXT = auto()
     JSON = auto()
     UNSTATED = auto()
@@ -141,6 +159,17 @@ class SpareTag:
 Piece = RawCall | Unread | SpareTag
 # Pieces with only white space between them. Whatever no block covers is prose.
 MarkupBlock = list[Piece]
+
+
+@dataclass
+class Reading:
+    """All that the reader found in one text."""
+
+    blocks: list[MarkupBlock] = field(default_factory=list)
+    # Markup outside the blocks, which stays in the text whatever happens.
+    passed_over: list[Unread] = field(default_factory=list)
+    # Where the model's own turn ends, if it went on past that.
+    turn_end: int | None = None
 
 
 def without(text: str, pieces: list[Piece]) -> str:

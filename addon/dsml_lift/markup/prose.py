@@ -1,43 +1,75 @@
-"""Tells the tag at which a block may open from one that prose only quotes or mentions.
+"""What prose shows: a tag that it only quotes or mentions, a call that lost its tags, or the end of the turn.
 
 The gate and the reader both ask here. It looks only a few characters past a tag, so a stream is not held up.
 """
 
 import re
 
-from dsml_lift.markup.dialects import DSML, Role
+from dsml_lift.markup.dialects import DSML, Dialect, Role
 from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.quoting import Quoting
-from dsml_lift.markup.tags import Tag, tags_for
+from dsml_lift.markup.tags import Tag, Tags, tags_for
 
-SENTENCE_AFTER = re.compile(r"[ \t]++[^\s<{]|[,;:)，。、]|\.(?!\S)")
-SENTENCE_BEFORE = re.compile(r"(?:[^\s.!?。！…>}] |[^\x00-\x7f。！…｜])\Z")
-# What is left of a call's tag when its marker and its brackets are not.
-RESIDUE = re.compile(
+# How far from a block the prose is searched for the rest of a damaged tag.
+NEARBY = 512
+BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
+SENTENCE_BEFORE = re.compile(
     r"""
-    nvoke\W.{0,20}name
-  | name[ ]?=\W{0,2}[\w.:-]+\W{0,2}(?:>\s*+(?:\Z|<)|[ ]?string)
-  | string[ ]?=\W{0,2}(?:true|false) | (?:true|false)">
-  | "(?:arguments|args)"[ ]?:
+    (?: [^\s.!?。！…>}][ ]     # A space that follows no full stop, tag or JSON,
+      | [^\x00-\x7f。！…｜]    # or a character of a script that has no spaces.
+    )\Z
+    """,
+    re.VERBOSE,
+)
+SENTENCE_AFTER = re.compile(
+    r"""
+    [ \t]++[^\s<{]         # Another word,
+  | [,;:)，。、] | \.(?!\S)  # or punctuation.
+    """,
+    re.VERBOSE,
+)
+# What is left of a call's tag when its marker and its brackets are not.
+REST_OF_TAG = re.compile(
+    r"""
+    nvoke\W.{0,20}name                                             # invoke name
+  | name[ ]?=\W{0,2}[\w.:-]+\W{0,2}(?:>\s*+(?:\Z|<)|[ ]?string)    # name="key">
+  | string[ ]?=\W{0,2}(?:true|false) | (?:true|false)">            # string="true">
+  | "(?:arguments|args)"[ ]?:                                      # A call as JSON.
     """,
     re.VERBOSE,
 )
 # A server that misses the end of a turn lets the model make up the next message, or a tool's result.
-TURN_END = re.compile(
+_TURN_END = re.compile(
     r"""
-    (?P<token>
+    (?P<token>  # The special token of a role.
         <[｜|][ ]?(?i:user|assistant|system|observation|begin▁of|im_start|im_end|turn|tool[▁_](?:output|response))
       | \[e~\[ | \]~b\]
     )
+    # A tag such as <tool_result>.
   | <(?!/)[^<>\n]{0,16}?(?:(?:result|response|output)s?|observation)\b[^<>\n]{0,80}>
+    # A label at the start of a line.
   | (?<![^\n])[\[*]{0,2}(?i:tool[ _](?:result|output|response)|observation|user|human)\b[^\n:\]]{0,24}[:\]]
   | (?<![^\n])[\[*]{0,2}(?i:result|output)\**[:\]]
     """,
     re.VERBOSE,
 )
-# A tag and the start of what follows it. No more than this decides anything.
-_GLIMPSE = re.compile(r'(?:="[^"\n<]{0,80}+|[^>])*+>\s{0,32}+[\s\S]{2}|[\s\S]{240}')
+_ANSWER = re.compile(
+    r"""
+    [^<>]*[^<>\s]  # No part of a tag,
+    [.!?。！？]     # and the end of a sentence.
+    """,
+    re.VERBOSE,
+)
+# No more than this decides whether a tag is prose.
 _LONGEST_GLIMPSE = 240
+_GLIMPSE = re.compile(
+    rf"""
+    (?:="[^"\n<]{{0,80}}+|[^>])*+>  # A tag, whose attributes may hold a bracket,
+    \s{{0,32}}+[\s\S]{{2}}          # and the start of what follows it.
+  | [\s\S]{{{_LONGEST_GLIMPSE}}}
+    """,
+    re.VERBOSE,
+)
 _MORE_MARKUP = re.compile(r"\s*+(?:[<｜{\[\]&]|\\n)")
 _LINE_ENDS = re.compile(r"[ \t]*+(?:[\r\n]|\Z)")
 _BULLET = re.compile(r"\s*+(?:[-*+]|\d++[.)]) ++")
@@ -47,22 +79,20 @@ class Undecided(Exception):
     """More text is needed."""
 
 
-def starts_next_turn(text: str, position: int, tag: Tag | None) -> bool:
-    """`tag` is the one at that position. An end token is still a part of the model's own turn."""
-    if tag and (tag.role is Role.END or tag.dialect is not DSML):
-        return False
-    return TURN_END.match(text, position) is not None
-
-
 class ProseWatcher:
-    """The caller feeds `quoting` all that stands before a tag, then asks about the tag."""
+    """The caller feeds it all that stands before a tag, then asks about the tag."""
 
     def __init__(self, request: RequestFacts) -> None:
         self.tags = tags_for(request.dialects)
         self.quoting = Quoting()
+        # A marked tag has stood in a sentence.
         self.has_mention = False
         self._request = request
         self._has_read_prefix = False
+
+    @property
+    def is_in_sentence(self) -> bool:
+        return SENTENCE_BEFORE.search(self.quoting.line) is not None
 
     def feed(self, text: str) -> None:
         if not self._has_read_prefix:
@@ -70,44 +100,99 @@ class ProseWatcher:
             text = self._request.prefix + text
         self.quoting.feed(text)
 
-    def passed_length(self, text: str, start: int, is_complete: bool) -> int:
+    def prose_length(self, text: str, start: int, is_complete: bool) -> int:
         """How much of what starts here is prose: none if a block may open. Raises Undecided."""
         glimpse = _GLIMPSE.match(text, start, start + _LONGEST_GLIMPSE)
         if not (glimpse or is_complete):
             raise Undecided
         seen = glimpse[0] if glimpse else text[start:]
-        if not (tag := self.tags.at(seen, 0)):
+        tag = self.tags.at(seen, 0)
+        if not tag:
             return 1
+        # Where a tag has no end, another may start inside it.
+        length = tag.end if tag.is_whole else 1
         if self.quoting.quotes(tag):
-            return tag.end if tag.is_whole else 1
-        if not self._may_open(tag):
+            return length
+        if not self._may_open_block(tag):
             return 1
-        if self._is_mention(tag, seen[tag.end :]):
-            self.has_mention |= tag.is_marked
-            return tag.end if tag.is_whole else 1
-        return 0
+        if not self._is_mention(tag, seen[tag.end :]):
+            return 0
+        if tag.is_marked:
+            self.has_mention = True
+        return length
 
-    def _may_open(self, tag: Tag) -> bool:
+    def _may_open_block(self, tag: Tag) -> bool:
         if tag.is_marked:
             return True
         if tag.dialect is not DSML:
             return self._request.offers_any
         if tag.has_slash:
             return False
-        return tag.role is not Role.OTHER or self._request.offers(tag.word)
+        return tag.is_call_markup or self._request.offers(tag.word)
 
     def _is_mention(self, tag: Tag, after: str) -> bool:
-        before = self.quoting.line
-        is_in_sentence = SENTENCE_BEFORE.search(before) is not None
         if _MORE_MARKUP.match(after):
             return False
         if _LINE_ENDS.match(after):
-            is_debris = not (tag.is_whole or tag.lead)
-            return bool(_BULLET.fullmatch(before)) or (is_in_sentence and (tag.has_slash or is_debris))
-        if not before.strip():
-            # A server may put a space after a token with bars, which is only the start of a tag.
-            is_named = bool(tag.word) or (tag.dialect is not DSML and "|" not in tag.body)
-            return tag.is_whole and is_named and tag.role is not Role.VALUE and bool(SENTENCE_AFTER.match(after))
+            return self._is_mention_at_line_end(tag)
+        if not self.quoting.line.strip():
+            return _may_start_sentence(tag) and SENTENCE_AFTER.match(after) is not None
         if SENTENCE_AFTER.match(after):
-            return is_in_sentence or tag.is_whole
-        return is_in_sentence and tag.role is not Role.VALUE and not after[0].isascii()
+            return tag.is_whole or self.is_in_sentence
+        # Chinese goes on with no space, but so does a value.
+        if tag.role is Role.VALUE or after[0].isascii():
+            return False
+        return self.is_in_sentence
+
+    def _is_mention_at_line_end(self, tag: Tag) -> bool:
+        if _BULLET.fullmatch(self.quoting.line):
+            return True
+        if not self.is_in_sentence:
+            return False
+        has_no_bracket = not (tag.is_whole or tag.lead)
+        return tag.has_slash or has_no_bracket
+
+
+def _may_start_sentence(tag: Tag) -> bool:
+    if not tag.is_whole or tag.role is Role.VALUE:
+        return False
+    if tag.word:
+        return True
+    # A server may put a space after a token with bars, which is only the start of a tag.
+    return tag.dialect is not DSML and "|" not in tag.body
+
+
+def starts_next_turn(text: str, position: int, tags: Tags) -> bool:
+    """An end token is still a part of the model's own turn, and so is a dialect's tag."""
+    if not _TURN_END.match(text, position):
+        return False
+    tag = tags.at(text, position)
+    if tag is None:
+        return True
+    return tag.dialect is DSML and tag.role is not Role.END
+
+
+def prose_before(text: str, prose_start: int, position: int) -> str:
+    return text[max(prose_start, position - NEARBY) : position]
+
+
+def follows_answer(text: str, prose_start: int, position: int) -> bool:
+    """Whether the prose before this position is a finished sentence, or nothing."""
+    before = prose_before(text, prose_start, position).strip()
+    return not before or _ANSWER.fullmatch(before) is not None
+
+
+def clue_pattern(request: RequestFacts) -> re.Pattern[str]:
+    """A *clue* in prose is the end of the turn (the group `turn_end`), or else the residue of a dialect's call."""
+    any_tool = "|".join(map(re.escape, request.tool_names)) or "(?!)"
+    clues = [f"(?P<turn_end>(?x:{_TURN_END.pattern}))"]
+    for number, dialect in enumerate(request.dialects):
+        if dialect.residue:
+            residue = dialect.residue.replace("{tool}", f"(?:{any_tool})")
+            clues.append(f"(?P<dialect_{number}>{residue})")
+    return re.compile("|".join(clues))
+
+
+def dialect_of_clue(clue: re.Match[str], request: RequestFacts) -> Dialect:
+    number = str(clue.lastgroup).removeprefix("dialect_")
+    return request.dialects[int(number)]

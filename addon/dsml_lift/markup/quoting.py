@@ -1,4 +1,8 @@
-"""Follows the ways in which Markdown and HTML quote, through prose and with no look-ahead."""
+"""Follows the ways in which Markdown and HTML quote, through prose and with no look-ahead.
+
+A *fence* is a block of code between lines of ``` or ~~~, and a *span* is code between backticks on one line. A line is
+quoted if it starts with `>` or is indented. It is *weakly* quoted if we take it so but a reader might not.
+"""
 
 import re
 
@@ -6,10 +10,25 @@ from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.tags import Tag
 
 _BULLET = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
-# Tildes further in are a traceback's underline.
-_FENCE = re.compile(rf"([ \t]*+(?:{_BULLET})?)(`{{3,}}+|(?<![ \t]{{4}})~{{3,}}+(?![\^]))")
+_FENCE = re.compile(
+    rf"""
+    (?P<indent> [ \t]*+ (?:{_BULLET})? )
+    (?P<marks>
+        `{{3,}}+
+      | (?<![ \t]{{4}}) ~{{3,}}+ (?![\^])  # Tildes further in, or before a caret, are a traceback's underline.
+    )
+    """,
+    re.VERBOSE,
+)
 _QUOTED_LINE = re.compile(rf" {{0,3}}(?:{_BULLET})?>|(?P<indent> {{4}}| {{0,3}}\t)")
-_INLINE = re.compile(r"(?P<escape>\\)?(?P<ticks>`+)|<(?P<slash>/?)(?P<html>pre|code)(?:>| [^<>]*+>)|<!--|-->")
+_INLINE_MARK = re.compile(
+    r"""
+    (?P<escape>\\)? (?P<ticks>`+)
+  | < (?P<slash>/?) (?P<element>pre|code) (?:>|[ ][^<>]*+>)
+  | <!-- | -->
+    """,
+    re.VERBOSE,
+)
 _TRAILING_FENCE = re.compile(r"```[\w+-]*+\s*+\Z")
 _LINE_END = re.compile(r"\r\n?|\n")
 _KEPT = 32
@@ -21,18 +40,22 @@ class Quoting:
     def __init__(self) -> None:
         # The end of the line so far.
         self.line = ""
+        # How many marked tags, or tags of a dialect, were quoted.
         self.quoted_tags = 0
-        # A marked tag was taken for quoted, but no reader could be sure that it is.
-        self.has_doubt = False
-        # A value of a quoted block has begun on a bare line, so what follows may be part of it.
-        self.in_lazy_value = False
-        self._fence = self._html = ""
-        self._fence_indent = self._ticks = 0
-        self._line_starts_fence = self._line_is_quoted = self._line_has_tag = self._follows_tag_line = False
-        # Indented code can't interrupt a paragraph.
-        self._in_paragraph = self._line_is_lazy = False
-        # The outermost opener of a quoted block whose closer has not been seen.
-        self._unfinished: Role | None = None
+        # A call has ended on a weakly quoted line, so it may have been meant.
+        self.may_hide_call = False
+        # A value has begun on such a line, so what follows may be a part of it.
+        self.may_be_in_value = False
+        # What is open: a fence's marks, an HTML element or "comment", and a span's number of backticks.
+        self._fence = ""
+        self._fence_indent = 0
+        self._html = ""
+        self._ticks = 0
+        # The role of the outermost opener of a quoted block whose closer has not been seen.
+        self._unclosed: Role | None = None
+        # What is known of this line, and of the one before it.
+        self._line_starts_fence = self._line_is_quoted = self._line_is_weak = self._line_has_quoted_tag = False
+        self._follows_quoted_tag = self._follows_paragraph = False
 
     @property
     def is_open(self) -> bool:
@@ -54,64 +77,121 @@ class Quoting:
         self._read(last)
 
     def quotes(self, tag: Tag) -> bool:
-        """Whether the tag that starts here is quoted."""
-        quoted, is_ours = self.is_quoting, tag.is_marked or tag.dialect is not DSML
+        """Whether the tag that starts here is quoted. Ask once for each tag."""
+        is_quoted = self.is_quoting
         # A block is quoted by where it opens, even if its later lines stand bare.
-        goes_on = tag.has_slash or tag.role is Role.VALUE or (self._follows_tag_line and not self.line.strip())
-        if self._unfinished and goes_on and not quoted:
-            quoted = self._line_is_quoted = self._line_is_lazy = True
-        if not quoted or (tag.has_slash and tag.role in (self._unfinished, Role.WRAPPER)):
-            self._unfinished = None
-        elif not tag.has_slash and not self._unfinished and tag.role is not Role.OTHER:
-            self._unfinished = tag.role
+        if not is_quoted and self._goes_on_with_quoted_block(tag):
+            is_quoted = self._line_is_quoted = self._line_is_weak = True
+        if is_quoted:
+            self._line_has_quoted_tag = True
+            self._follow_quoted_block(tag)
+        else:
+            self._unclosed = None
         if tag.role is Role.VALUE:
-            self.in_lazy_value = self._line_is_lazy and not tag.has_slash
-        self._line_has_tag |= quoted
-        self.quoted_tags += quoted and is_ours
-        may_end_call = (tag.has_slash and tag.role in (Role.CALL, Role.WRAPPER)) or not tag.is_regular
-        self.has_doubt |= self._line_is_lazy and is_ours and may_end_call
-        return quoted
+            self.may_be_in_value = self._line_is_weak and not tag.has_slash
+        if tag.is_marked or tag.dialect is not DSML:
+            self._note_model_tag(tag, is_quoted)
+        return is_quoted
+
+    def _goes_on_with_quoted_block(self, tag: Tag) -> bool:
+        if not self._unclosed:
+            return False
+        if tag.has_slash or tag.role is Role.VALUE:
+            return True
+        return self._follows_quoted_tag and not self.line.strip()
+
+    def _follow_quoted_block(self, tag: Tag) -> None:
+        if tag.has_slash:
+            if tag.role in (self._unclosed, Role.WRAPPER):
+                self._unclosed = None
+        elif not self._unclosed and tag.role is not Role.OTHER:
+            self._unclosed = tag.role
+
+    def _note_model_tag(self, tag: Tag, is_quoted: bool) -> None:
+        if is_quoted:
+            self.quoted_tags += 1
+        if not self._line_is_weak:
+            return
+        if tag.ends_call or not tag.is_regular:
+            self.may_hide_call = True
 
     def _read(self, line: str) -> None:
-        starts_line, self.line = not self.line.strip(), (self.line + line)[-_KEPT:]
-        fence = _FENCE.match(line) if starts_line else None
+        starts_line = not self.line.strip()
+        self.line = (self.line + line)[-_KEPT:]
         if self._fence:
-            closes = fence and line.strip() == fence[2] and fence[2].startswith(self._fence)
-            self._fence = "" if fence and closes and len(fence[1]) <= self._fence_indent + 3 else self._fence
+            if starts_line and self._closes_fence(line):
+                self._fence = ""
             return
-        if fence:
-            self._fence_indent, self._line_starts_fence = len(fence[1]), True
-            self._fence = fence[2] * (fence[2][0] == "~")
-        if starts_line and (quoted := _QUOTED_LINE.match(line)):
+        if starts_line:
+            self._read_start_of_line(line)
+        for mark in _INLINE_MARK.finditer(line):
+            if mark["ticks"]:
+                self._read_ticks(mark)
+            elif not self._ticks:
+                self._read_html(mark)
+
+    def _closes_fence(self, line: str) -> bool:
+        fence = _FENCE.match(line)
+        if not fence or line.strip() != fence["marks"]:
+            return False
+        return fence["marks"].startswith(self._fence) and len(fence["indent"]) <= self._fence_indent + 3
+
+    def _read_start_of_line(self, line: str) -> None:
+        if fence := _FENCE.match(line):
+            self._fence_indent = len(fence["indent"])
+            self._line_starts_fence = True
+            # Backticks may yet close on this line, so they are a span until it ends.
+            if fence["marks"].startswith("~"):
+                self._fence = fence["marks"]
+        if quoted := _QUOTED_LINE.match(line):
             self._line_is_quoted = True
             if quoted["indent"]:
-                self._line_is_lazy = self._in_paragraph
+                # Indented code can't interrupt a paragraph.
+                self._line_is_weak = self._follows_paragraph
             else:
                 # With no space after it, the `>` may be what is left of a tag.
-                self._line_is_lazy = not line.startswith(" ", quoted.end())
-        for mark in _INLINE.finditer(line):
-            self._read_mark(mark)
+                self._line_is_weak = not line.startswith(" ", quoted.end())
 
-    def _read_mark(self, mark: re.Match[str]) -> None:
-        if mark["ticks"]:
-            ticks = len(mark["ticks"]) - bool(mark["escape"] and not self._ticks)
-            self._ticks = 0 if ticks == self._ticks else self._ticks or ticks
-            # It may close a span that began on an earlier line.
-            if self._line_is_lazy and self.has_doubt:
-                self.has_doubt, self._ticks = False, 0
-        elif not self._ticks:
-            kind, closes = mark["html"] or "comment", bool(mark["slash"]) or mark[0] == "-->"
-            starts_block = kind != "code" and not mark.string[: mark.start()].strip()
-            is_named = mark.string[mark.end() :].startswith((" ", ",", ".")) and kind != "comment" and not starts_block
-            self._html = "" if closes and kind == self._html else self._html or ("" if closes or is_named else kind)
+    def _read_ticks(self, mark: re.Match[str]) -> None:
+        ticks = len(mark["ticks"])
+        if not self._ticks:
+            self._ticks = ticks - 1 if mark["escape"] else ticks
+        elif ticks == self._ticks:
+            self._ticks = 0
+        # They may close a span that began on an earlier line.
+        if self._line_is_weak and self.may_hide_call:
+            self.may_hide_call = False
+            self._ticks = 0
+
+    def _read_html(self, mark: re.Match[str]) -> None:
+        kind = mark["element"] or "comment"
+        if mark["slash"] or mark[0] == "-->":
+            if kind == self._html:
+                self._html = ""
+        elif not self._html and not _only_names_element(mark):
+            self._html = kind
 
     def _end_line(self, line: str) -> None:
-        # Models also open a fence at the end of a sentence.
-        ends_in_fence = not self._line_is_quoted and _TRAILING_FENCE.search(line)
-        if self._ticks >= 3 and (self._line_starts_fence or ends_in_fence):
+        if self._ticks >= 3 and self._opens_fence(line):
             self._fence = "`" * self._ticks
-        self._follows_tag_line = self._line_has_tag and line.rstrip().endswith(">")
-        is_code = self._line_is_quoted and not self._line_is_lazy
-        self._in_paragraph = bool(self.line.strip()) and not is_code
-        self._line_starts_fence = self._line_is_quoted = self._line_is_lazy = self._line_has_tag = False
+        self._follows_quoted_tag = self._line_has_quoted_tag and line.rstrip().endswith(">")
+        is_surely_quoted = self._line_is_quoted and not self._line_is_weak
+        self._follows_paragraph = bool(self.line.strip()) and not is_surely_quoted
+        self._line_starts_fence = self._line_is_quoted = self._line_is_weak = self._line_has_quoted_tag = False
         self.line, self._ticks = "", 0
+
+    def _opens_fence(self, line: str) -> bool:
+        if self._line_starts_fence:
+            return True
+        # Models also open one at the end of a sentence.
+        return not self._line_is_quoted and _TRAILING_FENCE.search(line) is not None
+
+
+def _only_names_element(mark: re.Match[str]) -> bool:
+    """As in "use <code> here". A comment always opens, and so does a <pre> that starts its line."""
+    line = mark.string
+    if not mark["element"]:
+        return False
+    if mark["element"] == "pre" and not line[: mark.start()].strip():
+        return False
+    return line.startswith((" ", ",", "."), mark.end())

@@ -1,49 +1,66 @@
-"""Names what was repaired in a call, by comparing its tags with the official form. Naming never steers reading."""
+"""Names what was repaired in a call that has been read, by comparing its tags with the official form.
+
+No name decides how a block is read. One later rule, on a call that comes twice, asks `was_damaged`.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, V3, Role
+from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.tags import MARKER, Tag
-from dsml_lift.markup.values import Value
+from dsml_lift.markup.value_edges import Value
 from dsml_lift.recoveries import Recovery
 
 Repairs = Iterator[tuple[Recovery, Tag]]
 _OFFICIAL_WRAPPERS = ("tool_calls", "function_calls", "calls")
+# Every other repair counts as damage, a new one too.
+_NO_DAMAGE = {Recovery.MARKER_VARIANT, Recovery.MARKUP_IN_VALUE}
+
+
+def was_damaged(call: RawCall) -> bool:
+    return bool(call.recoveries - _NO_DAMAGE)
 
 
 def repairs_in(call: CallParts) -> Repairs:
-    yield from call.noted.items()
+    yield from call.repairs.items()
     if call.opener:
         yield from _in_opener(call.opener)
     if call.has_body and call.dialect is DSML:
         yield Recovery.JSON_BODY, call.first
     for value in call.values:
         yield from _in_value(value)
-    for tag in call.inner_glue + call.last_glue:
-        if tag.dialect is DSML or tag.role is not Role.OTHER:
-            yield Recovery.BESPOKE_ELEMENT if tag.role is Role.OTHER and tag.word else Recovery.STRAY_TAG, tag
-    if not call.closer:
-        yield Recovery.MISSING_CLOSER, call.first
-    elif call.opener and call.closer.role is Role.WRAPPER and call.closer.word != call.opener.word:
-        yield Recovery.MISSING_CLOSER, call.closer
-    elif call.opener and call.closer is not call.opener:
-        yield from _in_closer(call.closer, call.opener)
+    for tag in call.glue:
+        yield from _in_glue(tag)
+    yield from _in_end_of_call(call)
 
 
 def repairs_around(glue: list[Tag], call: CallParts, cut_off: bool) -> Repairs:
-    """`glue` is all of the block's that stands outside its calls."""
+    """`glue` is the block's that stands outside its calls."""
     openers = [tag for tag in glue if not tag.has_slash and tag.role is not Role.CALL]
-    closers = [tag for tag in glue if tag.has_slash and tag.role is not Role.END]
+    has_closer = any(tag.has_slash and tag.role is not Role.END for tag in glue)
     for tag in glue:
-        yield from _in_spelling(tag) if tag.is_regular else [(Recovery.GARBLED_WRAPPER, tag)]
-    if call.dialect is not DSML:
-        has_wrapper = any(row.role is Role.WRAPPER for row in call.dialect.rows) and call.opener
-        if has_wrapper and not (openers and closers):
-            yield Recovery.MISSING_WRAPPER, call.first
-        return
+        if tag.is_regular:
+            yield from _in_spelling(tag)
+        else:
+            yield Recovery.GARBLED_WRAPPER, tag
+    if call.dialect is DSML:
+        yield from _in_wrappers(glue, openers)
+        ends_at_wrapper = call.closer is not None and call.closer.role is Role.WRAPPER
+        has_closer = has_closer or ends_at_wrapper or cut_off
+    if _needs_wrapper(call) and not (openers and has_closer):
+        yield Recovery.MISSING_WRAPPER, call.first
+
+
+def _needs_wrapper(call: CallParts) -> bool:
+    if call.dialect is DSML:
+        return True
+    return call.opener is not None and any(row.role is Role.WRAPPER for row in call.dialect.rows)
+
+
+def _in_wrappers(glue: list[Tag], openers: list[Tag]) -> Repairs:
     for tag in openers:
         if tag.word not in _OFFICIAL_WRAPPERS:
             yield Recovery.GARBLED_WRAPPER, tag
@@ -52,9 +69,25 @@ def repairs_around(glue: list[Tag], call: CallParts, cut_off: bool) -> Repairs:
             yield Recovery.REPEATED_WRAPPER, tag
         if tag.has_slash and earlier.has_slash:
             yield Recovery.STRAY_TAG, tag
-    is_closed = closers or cut_off or (call.closer and call.closer.role is Role.WRAPPER)
-    if not (openers and is_closed):
-        yield Recovery.MISSING_WRAPPER, call.first
+
+
+def _in_glue(tag: Tag) -> Repairs:
+    if tag.role is not Role.OTHER:
+        yield Recovery.STRAY_TAG, tag
+    elif tag.dialect is DSML:
+        yield Recovery.BESPOKE_ELEMENT if tag.word else Recovery.STRAY_TAG, tag
+
+
+def _in_end_of_call(call: CallParts) -> Repairs:
+    opener, closer = call.opener, call.closer
+    if not closer:
+        yield Recovery.MISSING_CLOSER, call.first
+    elif not opener or closer is opener:
+        return
+    elif closer.role is Role.WRAPPER and closer.word != opener.word:
+        yield Recovery.MISSING_CLOSER, closer
+    else:
+        yield from _in_closer(closer, opener)
 
 
 def _in_spelling(tag: Tag) -> Repairs:
@@ -66,7 +99,7 @@ def _in_spelling(tag: Tag) -> Repairs:
         yield Recovery.LOST_MARKER, tag
     elif tag.marker != MARKER:
         yield Recovery.MARKER_VARIANT, tag
-    if not (tag.lead and tag.is_whole):
+    if not tag.has_both_brackets:
         yield Recovery.LOST_BRACKET, tag
     if not tag.is_regular:
         yield Recovery.GARBLED_TAG, tag
@@ -89,7 +122,7 @@ def _in_opener(opener: Tag) -> Repairs:
 
 
 def _in_value(value: Value) -> Repairs:
-    opener, ender = value.opener, value.ender
+    opener, end_tag = value.opener, value.end_tag
     if value.key is None:
         return
     yield from _in_spelling(opener)
@@ -97,22 +130,23 @@ def _in_value(value: Value) -> Repairs:
         yield Recovery.BESPOKE_ELEMENT, opener
     if opener.has_slash:
         yield Recovery.SLASHED_OPENER, opener
-    if opener.is_empty:
-        return
-    if (value.holds_markup or MARKER in value.text) and not opener.dialect.nests_values:
+    holds_markup = value.holds_markup or MARKER in value.text
+    if holds_markup and not opener.dialect.nests_values:
         yield Recovery.MARKUP_IN_VALUE, opener
     if value.is_closed:
-        yield from _in_closer(ender, opener)
+        yield from _in_closer(end_tag, opener)
+    elif end_tag.has_slash and not end_tag.is_bare:
+        yield Recovery.FUSED_CLOSER, end_tag
     else:
-        yield Recovery.FUSED_CLOSER if ender.has_slash and not ender.is_bare else Recovery.MISSING_CLOSER, ender
+        yield Recovery.MISSING_CLOSER, end_tag
 
 
 def _in_closer(closer: Tag, opener: Tag) -> Repairs:
     yield from _in_spelling(closer)
-    if not closer.has_slash and closer.lead:
+    if closer.lead and not closer.has_slash:
         yield Recovery.SLASHLESS_CLOSER, closer
     elif not closer.word:
         yield Recovery.NAMELESS_CLOSER, closer
     elif closer.word != opener.word and opener.is_regular:
-        shares_suffix = len(opener.word) >= 4 and closer.word.endswith(opener.word[-4:])
+        shares_suffix = len(opener.word) >= 4 and closer.ends_like(opener)
         yield Recovery.SUFFIX_CLOSER if shares_suffix else Recovery.MISNAMED_CLOSER, closer

@@ -13,10 +13,16 @@ NAME_KEYS = frozenset({"tool_method", "tool_name", "method"})
 COMMAND_KEYS = frozenset({"tool_command", "command", "cmd"})
 # It names no tool, and is a guess at `shell`.
 NAMELESS_COMMAND = "_command"
-_IS_GRAMMAR = re.compile(r"(?:invoke|parameter|name|string|true|false)+").fullmatch
-# All that follows the key must be there, or the value may be another key's.
-_DAMAGED_KEY = re.compile(rf'\s*+(?:(?:parameter name=")++(?={WORD}"))?({WORD})"?(?: string)?="(?:true|false)""?>')
-_HAS_ATTRIBUTE = re.compile(r"""["'“”=&]|name|string""")
+_GRAMMAR_WORDS = re.compile(r"(?:invoke|parameter|name|string|true|false)+")
+_DAMAGED_KEY = re.compile(
+    rf"""
+    \s*+ (?: (?:parameter[ ]name=")++ (?={WORD}") )?  # This may be lost, or come twice.
+    (?P<key>{WORD})
+    "? (?:[ ]string)? ="(?:true|false)""?>            # This must be there, or the value may be another key's.
+    """,
+    re.VERBOSE,
+)
+_PART_OF_ATTRIBUTE = re.compile(r"""["'“”=&]|name|string""")
 
 
 class Kind(Enum):
@@ -40,74 +46,91 @@ class Position(NamedTuple):
     is_in_call: bool
     # That of the call, if it is known.
     tool: str | None
-    # Text follows the tag, and not another tag, JSON or the end.
+    # Text follows the tag, and not another tag or the end.
     holds_text: bool
 
 
-def sort(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
+_GLUE, _BROKEN, _TEXT = Sorted(Kind.GLUE), Sorted(Kind.BROKEN), Sorted(Kind.TEXT)
+
+
+def sort(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     if tag.dialect is not DSML:
-        return _by_row(tag)
+        return _tag_of_dialect(tag)
     if not tag.is_regular:
-        return _by_words(tag, place, request)
+        return _irregular_tag(tag, position, request)
     if tag.attributes:
-        return _by_name(tag, place, request)
+        return _tag_with_attributes(tag, position, request)
     if tag.has_slash:
-        return _closer(tag, place, request)
-    return _opener(tag, place, request)
+        return _bare_closer(tag, position, request)
+    return _bare_opener(tag, position, request)
 
 
-def _by_row(tag: Tag) -> Sorted:
+def _tag_of_dialect(tag: Tag) -> Sorted:
     if not tag.is_regular:
-        return Sorted(Kind.BROKEN)
+        return _BROKEN
     if not tag.name:
-        return Sorted(Kind.GLUE)
+        return _GLUE
     return Sorted(Kind.TOOL if tag.role is Role.CALL else Kind.KEY, tag.name)
 
 
-def _by_name(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
+def _tag_with_attributes(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     """A tag with a name opens something, slash or not."""
     name = tag.name
-    if not (tag.is_marked or tag.role is not Role.OTHER):
-        return Sorted(Kind.TEXT)
-    if not name or (tag.role is Role.VALUE and tag.lead == "<<"):
-        return Sorted(Kind.BROKEN)
+    if not tag.is_call_markup:
+        return _TEXT
+    if not name:
+        return _BROKEN
+    # The first bracket may be all that is left of a closer.
+    if tag.role is Role.VALUE and tag.lead == "<<":
+        return _BROKEN
     if tag.attributes.keys() & {"string", "value"}:
         return Sorted(Kind.KEY, name)
     if tag.role in (Role.CALL, Role.WRAPPER):
         return Sorted(Kind.TOOL, name)
-    if _names_tool(name, place, request):
-        return Sorted(Kind.BROKEN) if place.is_in_call else Sorted(Kind.TOOL, name)
-    if name in GROUPS and not place.holds_text and not request.declares(place.tool, name):
-        return Sorted(Kind.GLUE)
+    if _names_tool(name, position, request):
+        return _BROKEN if position.is_in_call else Sorted(Kind.TOOL, name)
+    may_group_arguments = name in GROUPS and not position.holds_text
+    if may_group_arguments and not request.declares(position.tool, name):
+        return _GLUE
     return Sorted(Kind.KEY, name)
 
 
-def _by_words(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
+def _irregular_tag(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     """Its punctuation can't be trusted. It must have one word besides the grammar's, a known tool or key."""
-    words = [word for word in re.findall(WORD, tag.body) if not _IS_GRAMMAR(word)]
+    word = _only_own_word(tag)
     may_name_tool = tag.role is not Role.VALUE or "invoke" in tag.body
-    if len(words) == 1 and may_name_tool and _names_tool(words[0], place, request):
-        return Sorted(Kind.TOOL, words[0])
-    key = _DAMAGED_KEY.fullmatch(tag.body)
-    if key and place.tool and request.declares(place.tool, key[1]):
-        return Sorted(Kind.KEY, key[1])
+    if word and may_name_tool and _names_tool(word, position, request):
+        return Sorted(Kind.TOOL, word)
+    damaged = _DAMAGED_KEY.fullmatch(tag.body) if position.tool else None
+    if damaged and request.declares(position.tool, damaged["key"]):
+        return Sorted(Kind.KEY, damaged["key"])
     # Inside a call, a damaged tag may have taken a value with it.
-    if place.is_in_call or _HAS_ATTRIBUTE.search(tag.body) or not (tag.lead and tag.is_whole):
-        return Sorted(Kind.BROKEN)
-    return Sorted(Kind.GLUE if tag.role is Role.WRAPPER else Kind.BROKEN)
+    if position.is_in_call or _PART_OF_ATTRIBUTE.search(tag.body):
+        return _BROKEN
+    if tag.role is Role.WRAPPER and tag.has_both_brackets:
+        return _GLUE
+    return _BROKEN
 
 
-def _closer(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
-    if tag.is_marked or tag.role is not Role.OTHER:
-        return Sorted(Kind.GLUE)
-    closes_own = tag.word in GROUPS or request.offers(tag.word)
-    return Sorted(Kind.GLUE if place.is_in_call and closes_own else Kind.TEXT)
+def _only_own_word(tag: Tag) -> str:
+    words = [word for word in re.findall(WORD, tag.body) if not _GRAMMAR_WORDS.fullmatch(word)]
+    return words[0] if len(words) == 1 else ""
 
 
-def _opener(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
+def _bare_closer(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+    if tag.is_call_markup:
+        return _GLUE
+    if not position.is_in_call:
+        return _TEXT
+    if tag.word in GROUPS or request.offers(tag.word):
+        return _GLUE
+    return _TEXT
+
+
+def _bare_opener(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     """With no attributes, its word is all that it says."""
     word = tag.word
-    if place.is_in_call and request.declares(place.tool, word):
+    if _is_key_of_call(word, position, request):
         return Sorted(Kind.KEY, word)
     if word == NAMELESS_COMMAND and tag.is_marked:
         return Sorted(Kind.TOOL, "shell")
@@ -115,18 +138,20 @@ def _opener(tag: Tag, place: Position, request: RequestFacts) -> Sorted:
         if name and request.offers(name):
             return Sorted(Kind.TOOL, name)
     if tag.role is not Role.OTHER:
-        return Sorted(Kind.GLUE)
-    if not (tag.is_marked or place.is_in_call or word in NAME_KEYS):
-        return Sorted(Kind.TEXT)
+        return _GLUE
+    if not (tag.is_marked or position.is_in_call or word in NAME_KEYS):
+        return _TEXT
     if word in GROUPS:
-        return Sorted(Kind.GLUE)
-    if word and place.holds_text:
+        return _GLUE
+    if word and position.holds_text:
         return Sorted(Kind.KEY, word)
     # An element with nothing in it may be a key whose value is empty.
-    return Sorted(Kind.BROKEN if place.is_in_call else Kind.GLUE)
+    return _BROKEN if position.is_in_call else _GLUE
 
 
-def _names_tool(name: str, place: Position, request: RequestFacts) -> bool:
-    if place.is_in_call and request.declares(place.tool, name):
-        return False
-    return request.offers(name)
+def _is_key_of_call(word: str, position: Position, request: RequestFacts) -> bool:
+    return position.is_in_call and bool(request.declares(position.tool, word))
+
+
+def _names_tool(word: str, position: Position, request: RequestFacts) -> bool:
+    return not _is_key_of_call(word, position, request) and request.offers(word)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from dsml_lift.markup.block import BlockParser
+from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import RawArgument, RawCall, Refusal, RequestFacts
 from dsml_lift.markup.tags import tags_for
@@ -27,17 +28,17 @@ def calls_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
         try:
             reader.read(first.start, may_guess_name=False)
         except Refusal:
-            yield from _refused_call(reader, text)
-        yield from (RawCall(0, 0, call.name, list(call.arguments.values())) for call in reader.calls)
+            yield from _refused_call(reader.parts, text)
+        yield from (RawCall(0, 0, call.name, list(call.arguments.values())) for call in reader.parts.calls)
         # The last tag may be one that only this start made it refuse.
-        already_read.update(tag.start for tag in reader.seen[:-1])
+        already_read.update(tag.start for tag in reader.parts.seen[:-1])
 
 
-def _refused_call(reader: BlockParser, text: str) -> Iterator[RawCall]:
-    if not reader.open_call:
+def _refused_call(parts: BlockParts, text: str) -> Iterator[RawCall]:
+    if not parts.open_call:
         return
-    arguments, last = dict(reader.open_call.arguments), reader.seen[-1]
+    arguments, last = dict(parts.open_call.arguments), parts.seen[-1]
     rest = _UP_TO_NEXT_TAG.match(text, last.end)
     if rest and last.role is Role.VALUE and last.name:
         arguments.setdefault(last.name, RawArgument(last.name, rest[0]))
-    yield RawCall(0, 0, reader.open_call.name, list(arguments.values()))
+    yield RawCall(0, 0, parts.open_call.name, list(arguments.values()))

@@ -4,8 +4,19 @@ import re
 from functools import cached_property
 
 from dsml_lift.markup.cutting import sure_markup
-from dsml_lift.markup.pieces import NOWHERE, MarkupBlock, Piece, Place, RawCall, SpareTag, Unread, without
-from dsml_lift.markup.reader import Reading, TurnFacts, read
+from dsml_lift.markup.pieces import (
+    NOWHERE,
+    MarkupBlock,
+    Piece,
+    Place,
+    RawCall,
+    Reading,
+    SpareTag,
+    TurnFacts,
+    Unread,
+    without,
+)
+from dsml_lift.markup.reader import read
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.recoveries import NotACall, Reason, Recovery
 from dsml_lift.resolve.calls import Call, resolve

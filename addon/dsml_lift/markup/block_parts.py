@@ -1,0 +1,80 @@
+"""What has been read of one block so far, and the ways in which a call in it can end."""
+
+from dsml_lift.markup.call_parts import CallParts
+from dsml_lift.markup.checks import confirm
+from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.pieces import Refusal, RequestFacts
+from dsml_lift.markup.tags import Tag
+from dsml_lift.recoveries import Reason, Recovery
+
+
+class BlockParts:
+    def __init__(self, request: RequestFacts, cut_off: bool) -> None:
+        # The calls that are complete, whether or not a later one is refused, and the one that is being read.
+        self.calls: list[CallParts] = []
+        self.open_call: CallParts | None = None
+        # The glue outside the calls, and every tag that was met.
+        self.glue: list[Tag] = []
+        self.seen: list[Tag] = []
+        # Where the last thing that was read ends.
+        self.end = 0
+        self.may_guess_name = False
+        # The closer of a call or a value has stood outside any call.
+        self.has_spare_closer = False
+        self._request, self._cut_off = request, cut_off
+
+    @property
+    def is_between_calls(self) -> bool:
+        return bool(self.calls) and not self.open_call
+
+    def glue_after(self, call: CallParts) -> list[Tag]:
+        first = len(self.glue)
+        while first and self.glue[first - 1].start >= call.end:
+            first -= 1
+        return self.glue[first:]
+
+    def check_no_call_is_lost(self, opener: Tag) -> None:
+        if self.has_spare_closer and not self.calls:
+            raise Refusal(Reason.MALFORMED, "the closers of a lost call stand before this one", opener)
+
+    def end_at_next_call(self, call: CallParts) -> None:
+        if any(tag.is_opener and tag.role is not Role.OTHER for tag in call.last_glue):
+            raise Refusal(Reason.AMBIGUOUS, "a tag opens something that is lost", call.last_glue[-1])
+        self.end_call(call, None)
+
+    def end_at_last_closer(self, call: CallParts) -> None:
+        """For a call with no closer of its own. The end of the text proves nothing, nor does a value's spare closer."""
+        closers = [tag for tag in call.last_glue if tag.has_slash and tag.is_whole]
+        if call.values:
+            closers = [tag for tag in closers if tag.role is not Role.VALUE]
+        if not closers:
+            raise Refusal(Reason.INCOMPLETE, "the call has no end", call.first)
+        call.last_glue.remove(closers[-1])
+        self.end_call(call, closers[-1])
+
+    def end_call(self, call: CallParts, closer: Tag | None, is_in_open_list: bool = False) -> None:
+        call.closer = closer
+        if closer:
+            call.end = max(call.end, closer.end)
+        call.open_envelope(self._request)
+        if not call.name and self._may_name_by_keys(call):
+            call.name = self._request.only_tool_for(list(call.arguments.values()))
+            call.repairs[Recovery.NAME_FROM_KEYS] = call.first
+        if not call.name:
+            raise Refusal(Reason.NO_NAME, "the call names no tool", call.first)
+        if is_in_open_list:
+            raise Refusal(Reason.INCOMPLETE, "the list of calls has no closer", call.first)
+        confirm(call, self._request, self._cut_off)
+        self.calls.append(call)
+        self.open_call = None
+
+    def _may_name_by_keys(self, call: CallParts) -> bool:
+        """Only for the turn's first call, and only if no damaged tag before its first key may have held a name."""
+        first = call.first
+        if self.calls or not self.may_guess_name:
+            return False
+        if first.role is not Role.VALUE:
+            return False
+        if not (first.lead and first.marker):
+            return False
+        return all(tag.has_both_brackets for tag in self.glue)
