@@ -34,7 +34,11 @@ _SDK_HOSTS = {
     "vercel": ["ai-gateway.vercel.sh"],
 }
 # These serve the models too, but the catalogue lacks them.
-_UNLISTED_HOSTS = ["token-plan.maas.qianwenaiapi.com", "token-plan.maas.qwencloudapi.com"]
+_UNLISTED_HOSTS = [
+    "inference-api.nousresearch.com",
+    "token-plan.maas.qianwenaiapi.com",
+    "token-plan.maas.qwencloudapi.com",
+]
 # These write no DSML. Hosts that serve nothing newer, such as a cloud's general API, are better left alone.
 _OLDER_MODELS = re.compile(r"r1|distill|coder|math|ocr|prover|vl")
 _PUBLIC_NAME = re.compile(r"[\w.*-]*[\w-]\.[a-z]{2,}")

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from tests.agents.python_agents import ENVIRONMENT, PYTHON
+from tests.agents.python_agents import AIDER, ENVIRONMENT, HERMES, PYTHON
 from tests.support.cases import MODEL, PROTOCOLS
 from tests.support.proxy import KEY, free_port, is_listening, wait_until
 
@@ -124,6 +124,51 @@ def qwen(home, url, protocol):
     return ["qwen", "--yolo", "go"], {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": MODEL}
 
 
+def qwen_with_provider(home, url, protocol):
+    """The server is named in its settings alone."""
+    command, _ = qwen(home, url, protocol)
+    file = home / ".qwen" / "settings.json"
+    settings = json.loads(file.read_text())
+    settings["modelProviders"] = {"openai": [{"id": MODEL, "baseUrl": f"{url}/v1", "envKey": "LIFT_KEY"}]}
+    settings["model"] = {"name": MODEL}
+    _write(file, settings)
+    return command, {"LIFT_KEY": KEY}
+
+
+def cline(home, url, protocol):
+    provider = {"provider": "openai-compatible", "apiKey": KEY, "model": MODEL, "baseUrl": f"{url}/v1"}
+    entry = {"settings": provider, "updatedAt": "2026-01-01T00:00:00.000Z", "tokenSource": "manual"}
+    settings = home / ".cline" / "data" / "settings"
+    providers = {"version": 1, "lastUsedProvider": "openai-compatible", "providers": {"openai-compatible": entry}}
+    _write(settings / "providers.json", providers)
+    _write(settings / "global-settings.json", {"telemetryOptOut": True, "autoUpdateEnabled": False})
+    # In its default mode a run ends only with a call of a tool of its own.
+    return ["cline", "--act", "--auto-approve", "true", "go on"], {"CLINE_NO_AUTO_UPDATE": "1"}
+
+
+def hermes(home, url, protocol):
+    _write(
+        home / ".hermes" / "config.yaml",
+        f"""
+        model: {{provider: custom, default: {MODEL}, base_url: "{url}/v1", api_key: {KEY}, context_length: {WINDOW}}}
+        # These would fetch a scanner, packages and a catalogue, and ask for a title.
+        security: {{tirith_enabled: false, allow_lazy_installs: false}}
+        model_catalog: {{enabled: false}}
+        auxiliary: {{title_generation: {{enabled: false}}}}
+        """,
+    )
+    return [HERMES / "bin" / "hermes", "--toolsets", "terminal", "--oneshot", "go"], {}
+
+
+def aider(home, url, protocol):
+    settings = {"model": f"openai/{MODEL}", "openai-api-base": f"{url}/v1", "openai-api-key": KEY}
+    settings |= dict.fromkeys(("git", "analytics", "check-update", "show-model-warnings", "show-release-notes"), False)
+    _write(home / ".aider.conf.yml", settings)
+    # Without this it fetches a catalogue.
+    _write(home / ".aider" / "caches" / "model_prices_and_context_window.json", {f"openai/{MODEL}": {"mode": "chat"}})
+    return [AIDER / "bin" / "aider", "--message", "go"], {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+
+
 def openai_agents(home, url, protocol):
     api = {"chat": "chat_completions", "responses": "responses"}[protocol]
     command = [PYTHON, Path(__file__).with_name("openai_agents_program.py"), MODEL, api, str(FULL)]
@@ -173,6 +218,7 @@ _INTERACTIVE = {
     opencode: ["--pure", "--prompt", "go"],
     pi: ["--provider", "lift", "--model", MODEL, "go"],
     claude: ["go"],
+    cline: ["--tui", "--auto-approve", "true", "go on"],
 }
 
 

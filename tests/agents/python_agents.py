@@ -1,25 +1,32 @@
-"""The environment of the agents and gateways that are written in Python, whose needs clash with mitmproxy's.
+"""The environments of the agents and gateways that are written in Python, whose needs clash with mitmproxy's.
 
-python -m tests.agents.python_agents    installs what requirements.txt lists into it
+python -m tests.agents.python_agents    installs them
 """
 
 import os
+import shutil
 import subprocess
-import venv
+import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dsml-lift-tests"
 ENVIRONMENT = CACHE / "python-agents"
 PYTHON = ENVIRONMENT / "bin" / "python"
+# Each of these pins all that it needs, so they can share with no other.
+HERMES, AIDER = CACHE / "hermes-agent", CACHE / "aider-chat"
 
 
-def install():
+def install(environment, python, *requirements):
+    own_python = environment / "bin" / "python"
     # This is also false for a link to an interpreter that has gone.
-    if not PYTHON.exists():
-        venv.create(ENVIRONMENT, clear=True, symlinks=True, with_pip=True)
-    requirements = Path(__file__).with_name("requirements.txt")
-    subprocess.run([PYTHON, "-m", "pip", "install", "-q", "--no-compile", "-r", requirements], check=True)
+    if not own_python.exists():
+        subprocess.run([python, "-m", "venv", "--clear", "--without-pip", environment], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", own_python]
+    subprocess.run([*pip, "install", "-q", "--no-compile", *requirements], check=True)
 
 
 if __name__ == "__main__":
-    install()
+    install(ENVIRONMENT, sys.executable, "-r", Path(__file__).with_name("requirements.txt"))
+    install(HERMES, sys.executable, "hermes-agent==0.19.0")
+    older_python = shutil.which("python3.11") or shutil.which("python3.12")
+    install(AIDER, older_python or sys.exit("aider needs python3.11 or python3.12"), "aider-chat==0.86.2")

@@ -305,7 +305,7 @@ def test_a_script_goes_on_through_the_proxy_in_an_agents_settings(run, upstream,
         ("gpu.corp:8000", "GPU.corp:8000,wiki.corp", "wiki.corp,localhost,127.0.0.1,::1"),
         ("10.1.2.3", "10.0.0.0/8 192.168.0.0/16", "192.168.0.0/16,localhost,127.0.0.1,::1"),
         ("localhost:8000", "127.0.0.0/8,[::1],.corp", ".corp"),
-        ("localhost:8000", "*", ""),
+        ("localhost:8000", "*", "none.invalid"),
     ],
 )
 def test_an_exemption_that_hides_a_model_host_moves_into_the_proxy(host, no_proxy, left):

@@ -22,6 +22,13 @@ COMMENTED = f"""\ufeff// "baseURL": "http://old"\r
 {{"provider": {{"p": {{"name": "a \\" /* ,]", "api": "{GPU}", /* the\r\nbox */ }},}},}}\r\n"""
 PI = json.dumps({"providers": {"p": {"api": "openai-completions", "models": [{"id": "m", "baseUrl": GPU}]}}})
 CLAUDE = json.dumps({"env": {"ANTHROPIC_BASE_URL": GPU}})
+QWEN = json.dumps({"modelProviders": {"openai": [{"baseUrl": GPU}]}, "omni": {"upload": {"baseUrl": "https://files"}}})
+CLINE = json.dumps({"providers": {"openai-compatible": {"settings": {"baseUrl": GPU}}}})
+HERMES = f"""\ufeff# base_url: http://old\r
+model:\r\n  base_url: http://replaced\r\nmodel:\r\n  base_url: {GPU}  # the box\r
+tts: {{openai: {{base_url: "https://speech"}}}}\r\nmcp_servers: {{wiki: {{url: "https://wiki"}}}}\r\n"""
+DOTENV = f"OPENAI_BASE_URL={GPU}\r\nVITE_API_BASE=http://localhost:3000\r\nLANGFUSE_BASE_URL=https://traces\r\n"
+AIDER = f"openai-api-base: {GPU}\nanalytics-posthog-host: https://counts\n1: 2026-01-01\n"
 
 
 @pytest.fixture
@@ -59,10 +66,54 @@ def find(tmp_path):
         ("codex", "home/.codex/.env", 'BOX=gpu\nexport OPENAI_BASE_URL="http://${BOX}:8000" # ours', {}),
         ("./start.sh", "home/.pi/agent/models.json", PI, {}),
         ("npx pi", "home/.pi/agent/models.json", PI, {}),
+        ("qwen", "home/.qwen/settings.json", QWEN, {}),
+        ("qwen", "own/settings.json", QWEN.replace("gpu", "$BOX"), {"QWEN_HOME": "$ROOT/own", "BOX": "gpu"}),
+        ("qwen", "project/src/.qwen/settings.json", json.dumps({"security": {"auth": {"baseUrl": GPU}}}), {}),
+        ("qwen", "home/.qwen/settings.json", CLAUDE, {}),
+        ("npx @qwen-code/qwen-code@latest", "project/.env", DOTENV, {}),
+        ("kilo", "home/.config/kilo/kilo.jsonc", COMMENTED, {}),
+        ("npx @kilocode/cli@7", "project/.kilocode/opencode.json", OPENCODE, {}),
+        ("kilo", "project/kilo.json", "", {"KILO_CONFIG_CONTENT": OPENCODE}),
+        ("cline", "home/.cline/data/settings/providers.json", CLINE, {}),
+        ("cline", "own/data/settings/providers.json", CLINE, {"CLINE_DIR": "$ROOT/own"}),
+        ("cline --data-dir own", "project/src/own/settings/providers.json", CLINE, {"CLINE_DIR": "$ROOT"}),
+        ("cline --config=own", "project/src/own/data/globalState.json", json.dumps({"openAiBaseUrl": GPU}), {}),
+        ("hermes", "home/.hermes/config.yaml", HERMES, {}),
+        ("hermes", "own/config.yaml", f"providers:\n  box:\n    url: {GPU}", {"HERMES_HOME": "$ROOT/own"}),
+        ("hermes -p work", "home/.hermes/profiles/work/config.yaml", f"custom_providers:\n- url: {GPU}", {}),
+        ("hermes -p work", "home/.hermes/profiles/work/.env", DOTENV, {}),
+        ("aider", "home/.aider.conf.yml", AIDER, {}),
+        ("aider -c own.yml", "project/src/own.yml", AIDER, {}),
+        ("aider", "project/src/.aider.conf.yml", f"set-env:\n- HOSTED_VLLM_API_BASE={GPU}", {}),
+        ("aider", "home/.aider.model.settings.yml", f"- name: m\n  extra_params:\n    api_base: {GPU}", {}),
+        ("aider --env-file keys", "project/src/keys", DOTENV, {}),
+        ("aider", "home/.env", "AIDER_OPENAI_API_BASE=http://${BOX:-gpu}:8000", {}),
     ],
 )
 def test_the_agents_settings_are_read(find, program, file, text, variables):
     assert find(program, {file: text}, **variables) == ["gpu:8000"]
+
+
+def test_aider_looks_at_the_top_of_the_repository(find):
+    assert find("aider", {"project/.aider.conf.yml": AIDER}) == []
+    assert find("aider", {"project/.git": ""}) == ["gpu:8000"]
+
+
+def test_an_address_may_refer_to_the_agents_dotenv(find):
+    files = {"home/.hermes/config.yaml": "model:\n  base_url: ${BOX}", "home/.hermes/.env": f"BOX={GPU}"}
+    assert find("hermes", files) == ["gpu:8000"]
+
+
+def test_a_python_environment_is_no_dotenv(find):
+    assert find("aider", {"project/src/.env/pyvenv.cfg": ""}) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("model:\n\tapi_key: secret", "not YAML: line 2 column 1"), ("model: &a [*a]", "Circular reference detected")],
+)
+def test_broken_yaml_is_named_and_not_quoted(find, tmp_path, text, cause):
+    assert find("hermes", {"home/.hermes/config.yaml": text}) == [f"{tmp_path}/home/.hermes/config.yaml ({cause})"]
 
 
 def test_an_agent_does_not_get_anothers_hosts(find):
@@ -110,8 +161,17 @@ def test_arguments(find, command, hosts):
     assert find(command) == hosts
 
 
-def test_a_local_server_may_be_given_by_name(find):
-    assert find("codex", {"home/.codex/config.toml": 'model_provider = "ollama"'}) == ["localhost:11434"]
+@pytest.mark.parametrize(
+    ("program", "file", "text", "port"),
+    [
+        ("codex", ".codex/config.toml", 'model_provider = "ollama"', 11434),
+        ("aider", ".aider.conf.yml", "weak-model: ollama_chat/deepseek", 11434),
+        ("hermes", ".hermes/config.yaml", "model:\n  provider: lmstudio", 1234),
+        ("cline", ".cline/data/settings/providers.json", '{"providers": {"o": {"provider": "ollama"}}}', 11434),
+    ],
+)
+def test_a_local_server_may_be_given_by_name(find, program, file, text, port):
+    assert find(program, {f"home/{file}": text}) == [f"localhost:{port}"]
 
 
 @pytest.mark.parametrize(
@@ -164,8 +224,12 @@ def test_the_list_is_built_from_a_catalogue(upstream, tmp_path):
     result = update_hosts(url, tmp_path / "hosts")
     written = (tmp_path / "hosts").read_text()
     hosts = [line for line in written.splitlines() if not line.startswith("#")]
-    unlisted = ["token-plan.maas.qianwenaiapi.com", "token-plan.maas.qwencloudapi.com"]
-    assert hosts == ["api.deepinfra.com", "api.plain.example", "earlier.example", "llm.*.a.example", *unlisted]
+    unlisted = [
+        "inference-api.nousresearch.com",
+        "token-plan.maas.qianwenaiapi.com",
+        "token-plan.maas.qwencloudapi.com",
+    ]
+    assert hosts == sorted(["api.deepinfra.com", "api.plain.example", "earlier.example", "llm.*.a.example", *unlisted])
     assert [line.split()[0] for line in result.stderr.splitlines()] == ["local", "anywhere"]
     for wrong in ("<html>", "{}", '{"a": 1}'):
         (tmp_path / "wrong").write_text(wrong)

@@ -9,7 +9,7 @@ from dsml_lift.proxy.outer_proxy import CannotChain, OuterProxy
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.environment import check_agent_can_be_led
 from dsml_lift.run.hosts import known_hosts
-from dsml_lift.run.own_proxy import tell_claude
+from dsml_lift.run.own_proxy import tell_aider, tell_claude, tell_qwen
 from dsml_lift.run.routes import Routes
 from dsml_lift.run.settings_files import Surroundings
 
@@ -18,6 +18,8 @@ IN_ENV = json.dumps({"env": {"HTTPS_PROXY": OWN}})
 PI = {"home/.pi/agent/settings.json": json.dumps({"httpProxy": OWN})}
 CLAUDE = {"home/.claude/settings.json": IN_ENV}
 PROJECT = {"work/.claude/settings.json": IN_ENV}
+QWEN = {"home/.qwen/settings.json": json.dumps({"proxy": OWN})}
+DOTENV = {"work/.env": f"HTTPS_PROXY={OWN}"}
 
 
 @pytest.fixture
@@ -50,6 +52,15 @@ def outer_of(tmp_path):
         ("./start.sh", CLAUDE, {}, OWN),
         ("./start.sh", CLAUDE, {"ALL_PROXY": SHELL}, SHELL),
         ("./start.sh -p", PROJECT, {}, None),
+        ("qwen", QWEN, {"https_proxy": SHELL}, OWN),
+        (f"qwen --proxy {SHELL}", QWEN, {}, SHELL),
+        ("qwen", DOTENV, {}, OWN),
+        ("qwen", DOTENV, {"HTTPS_PROXY": SHELL}, SHELL),
+        ("aider", DOTENV, {"HTTPS_PROXY": SHELL}, OWN),
+        (f"aider --set-env HTTPS_PROXY={SHELL}", DOTENV, {}, SHELL),
+        ("hermes", {"home/.hermes/.env": "NO_PROXY=deepseek.com"}, {"HTTPS_PROXY": SHELL}, SHELL),
+        ("./start.sh", QWEN, {}, OWN),
+        ("./start.sh", DOTENV | {"work/.qwen/settings.json": json.dumps({"proxy": OWN})}, {}, None),
     ],
 )
 def test_the_proxy_that_the_agent_would_take_is_chained(outer_of, words, files, variables, outer):
@@ -68,6 +79,38 @@ def test_a_variable_that_leads_codex_past_us_is_named(outer_of, line):
     with pytest.raises(CannotChain, match=rf"own {line.partition('=')[0]} would .* lower case in .*\.env") as error:
         outer_of("codex", {"home/.codex/.env": line})
     assert "secret" not in str(error.value)
+
+
+def test_with_qwens_check_on_a_projects_proxy_counts_only_once_it_is_trusted(outer_of, tmp_path):
+    assert outer_of("qwen", {"home/.qwen/settings.json": '{"security": {"folderTrust": {"enabled": true}}}'}) is None
+    with pytest.raises(CannotChain, match="does not trust"):
+        outer_of("qwen", DOTENV)
+    assert outer_of("qwen", {"home/.qwen/trustedFolders.json": json.dumps({str(tmp_path): "TRUST_FOLDER"})}) == OWN
+
+
+@pytest.mark.parametrize("line", [f"HTTPS_PROXY={OWN}", "no_proxy=deepseek.com"])
+def test_a_variable_that_leads_hermes_past_us_is_named(outer_of, line):
+    with pytest.raises(CannotChain, match=rf"own {line.partition('=')[0]} would .*\.hermes/\.env to your shell"):
+        outer_of("hermes", {"home/.hermes/.env": line})
+
+
+@pytest.mark.parametrize("agent", ["qwen", "hermes"])
+def test_plain_http_takes_a_lone_https_proxy_if_the_agent_would(tmp_path, agent):
+    variables = {"HTTPS_PROXY": SHELL}
+    own = AgentCommand.parse([agent]).read_proxy(Surroundings(variables, tmp_path, tmp_path))
+    assert OuterProxy.from_variables(own.applied_to(variables)).urls == {"https": SHELL, "http": SHELL}
+
+
+def test_aiders_list_of_variables_is_never_lost(outer_of, tmp_path):
+    with pytest.raises(CannotChain, match="own HTTPS_PROXY would"):
+        outer_of("aider", DOTENV | {"work/.aider.conf.yml": "set-env: [KEY=secret]"})
+    assert tell_aider(Surroundings({}, tmp_path, tmp_path / "work"), ["a.py"], {"A": "1"}, tmp_path) == ["a.py"]
+
+
+def test_our_options_outrank_the_users_and_stay_options(tmp_path):
+    around, ours = Surroundings({}, tmp_path, tmp_path), {"HTTPS_PROXY": "ours"}
+    assert tell_qwen(around, ["--proxy", OWN, "-y", "--", "go"], ours, tmp_path) == ["-y", "--proxy=ours", "--", "go"]
+    assert tell_aider(around, ["--set-env=A=1"], ours, tmp_path) == ["--set-env=A=1", "--set-env=HTTPS_PROXY=ours"]
 
 
 def test_claude_keeps_the_settings_and_arguments_that_it_was_given(tmp_path):

@@ -47,7 +47,7 @@ def main(options: Namespace, arguments: list[str], agent: list[str]) -> int:
     except AgentFailed as reason:
         _say(f"can't run {agent[0]}: {reason}")
         return _NOT_FOUND if isinstance(reason.__cause__, FileNotFoundError) else _NOT_EXECUTABLE
-    line = _summary(finished.traffic, finished.unread_settings)
+    line = _summary(finished.traffic, finished.unread_settings, finished.advice)
     if finished.proxy_ended_early:
         line += "; the proxy ended before the agent"
     _say(line)
@@ -61,11 +61,13 @@ def _host(text: str) -> Host:
         raise ArgumentTypeError("give a host name, with a port if you like") from None
 
 
-def _summary(traffic: Traffic, unread_settings: list[str]) -> str:
+def _summary(traffic: Traffic, unread_settings: list[str], advice: str) -> str:
     outcomes = traffic.totals.outcomes.keys()
     reasons = [why for why in (_MISSED if outcomes <= {"clean"} else _ALWAYS_SAID) if why in traffic.missed]
     sentences = [_MISSED[why].format(", ".join(traffic.missed[why])) for why in reasons]
     if not outcomes:
+        if advice:
+            sentences.insert(0, advice)
         sentences = sentences or [_NO_REQUESTS]
         sentences += [f"No hosts could be read from {problem}" for problem in unread_settings]
     return ". ".join([str(traffic.totals), *sentences])

@@ -6,31 +6,52 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from dsml_lift.proxy.addresses import LOOPBACK, Host
 from dsml_lift.proxy.outer_proxy import CannotChain, names_a_proxy
-from dsml_lift.run import own_proxy
+from dsml_lift.run import cline, own_proxy, own_variables
 from dsml_lift.run.own_proxy import OwnProxy
 from dsml_lift.run.settings_files import Surroundings
 
 # Each runs the first of its arguments that is no option and no assignment.
 _LAUNCHERS = frozenset({"npx", "bunx", "pnpx", "uvx", "env"})
 _VERSION = re.compile(r"@[^/]*$")
+_KILO_FILES = ("kilo.json", "kilo.jsonc", "opencode.json", "opencode.jsonc")
+_KILO_FOLDERS = (
+    *("/etc/kilo", "/Library/Application Support/kilo", "~/.kilo", "~/.kilocode"),
+    *("PROJECT", "PROJECT/.kilo", "PROJECT/.kilocode", "$KILO_CONFIG_DIR"),
+)
+# The first that is set counts.
+_CLINE_FOLDERS = (
+    *("--data-dir", "$CLINE_SANDBOX_DATA_DIR", "$CLINE_DATA_DIR"),
+    *("--config/data", "$CLINE_DIR/data", "~/.cline/data"),
+)
 
 
 class Program(NamedTuple):
-    # Its command, and the last part of its package's name.
+    # Its command, and its package's name or the last part of that.
     names: tuple[str, ...]
     # The settings that may name a model host, as `Surroundings.find` takes them.
     files: tuple[str, ...]
+    # The top-level keys in those that are about models, if others name servers too.
+    sections: tuple[str, ...] = ()
+    # Reads the variables that it loads from files. It is given the agent's arguments.
+    read_variables: Callable[[Surroundings, list[str]], Mapping[str, str]] = lambda *_: {}
     # Variables that hold settings as JSON.
     settings_variables: tuple[str, ...] = ()
-    # Reads the proxy in its settings. It is given the agent's arguments.
+    # Reads the proxy in its settings.
     read_proxy: Callable[[Surroundings, list[str]], OwnProxy] = lambda *_: OwnProxy()
+    # Whether it takes a proxy from a project's files without asking the user.
+    trusts_projects: bool = False
     # Returns arguments that make our variables win over its settings. It may write to the folder.
     impose: Callable[[Surroundings, list[str], Mapping[str, str], Path], list[str]] | None = None
     # Variables that it needs under `run`. Every command gets them, since any may start this agent.
     needs: Mapping[str, str] = {}
-    # First arguments whose very purpose is to start a daemon.
+    # More of them, for a command that is this agent, since they depend on its arguments.
+    needs_for: Callable[[Surroundings, list[str]], Mapping[str, str]] = lambda *_: {}
+    # First arguments, or options, whose very purpose is to start a daemon.
     daemon_commands: tuple[str, ...] = ()
+    # What to tell the user, if it goes to loopback directly whatever NO_PROXY says.
+    loopback_advice: str = ""
 
 
 PROGRAMS = (
@@ -80,6 +101,68 @@ PROGRAMS = (
         read_proxy=own_proxy.of_claude,
         impose=own_proxy.tell_claude,
     ),
+    Program(
+        names=("qwen", "qwen-code"),
+        files=own_variables.QWEN_SETTINGS,
+        sections=("modelProviders", "security", "model"),
+        read_variables=own_variables.of_qwen,
+        read_proxy=own_proxy.of_qwen,
+        trusts_projects=True,
+        impose=own_proxy.tell_qwen,
+    ),
+    Program(
+        names=("kilo", "kilocode", "@kilocode/cli"),
+        files=(
+            "$XDG_CONFIG_HOME/kilo/config.json|~/.config/kilo/config.json",
+            *(f"$XDG_CONFIG_HOME/kilo/{name}|~/.config/kilo/{name}" for name in _KILO_FILES),
+            *(f"{folder}/{name}" for folder in _KILO_FOLDERS for name in _KILO_FILES),
+            "$KILO_CONFIG",
+        ),
+        sections=("provider", "model", "small_model", "agent"),
+        settings_variables=("KILO_CONFIG_CONTENT",),
+        # Without it Kilo joins a daemon that is running, which goes around our proxy.
+        needs={"KILO_NO_DAEMON": "1"},
+        daemon_commands=("daemon", "console"),
+    ),
+    Program(
+        names=("cline",),
+        files=tuple(
+            "|".join(f"{folder}/{name}" for folder in _CLINE_FOLDERS)
+            # The last is from before version 3, and is still taken over.
+            for name in ("settings/providers.json", "settings/models.json", "globalState.json")
+        ),
+        needs={"CLINE_SESSION_BACKEND_MODE": "local"},
+        needs_for=cline.without_hub,
+        daemon_commands=("hub", "dashboard", "connect", "schedule", "--zen", "-z"),
+        loopback_advice="Cline takes no proxy to localhost: write 0.0.0.0 in its base URL, or use dsml-lift serve",
+    ),
+    Program(
+        names=("hermes", "hermes-agent", "hermes-acp"),
+        files=(
+            "$HERMES_HOME/config.yaml|~/.hermes/config.yaml",
+            "$HERMES_HOME/profiles/*/config.yaml|~/.hermes/profiles/*/config.yaml",
+            "$HERMES_MANAGED_DIR/config.yaml|/etc/hermes/config.yaml",
+        ),
+        sections=(
+            *("model", "model_aliases", "providers", "custom_providers"),
+            *("fallback_model", "fallback_providers", "auxiliary", "delegation"),
+        ),
+        read_variables=own_variables.of_hermes,
+        read_proxy=own_proxy.of_hermes,
+        daemon_commands=("gateway start", "gateway restart", "gateway install"),
+    ),
+    Program(
+        names=("aider", "aider-chat"),
+        files=(
+            *own_variables.AIDER_SETTINGS,
+            *(f"{folder}/.aider.model.settings.yml" for folder in ("~", "GIT", ".")),
+            "--model-settings-file|$AIDER_MODEL_SETTINGS_FILE",
+        ),
+        read_variables=own_variables.of_aider,
+        read_proxy=own_proxy.of_aider,
+        trusts_projects=True,
+        impose=own_proxy.tell_aider,
+    ),
 )
 
 
@@ -92,10 +175,11 @@ class AgentCommand(NamedTuple):
     @classmethod
     def parse(cls, words: list[str]) -> Self:
         for count, word in enumerate(words, 1):
-            name = Path(_VERSION.sub("", word)).stem.lower()
+            package = _VERSION.sub("", word)
+            name = Path(package).stem.lower()
             if name in _LAUNCHERS or word.startswith("-") or "=" in word:
                 continue
-            program = next((each for each in PROGRAMS if name in each.names), None)
+            program = next((each for each in PROGRAMS if name in each.names or package in each.names), None)
             return cls(words[:count], words[count:], program)
         return cls(words, [], None)
 
@@ -111,7 +195,20 @@ class AgentCommand(NamedTuple):
     @property
     def starts_daemon(self) -> bool:
         commands = self.program.daemon_commands if self.program else ()
+        if any(option in self.arguments for option in commands if option.startswith("-")):
+            return True
         return any(self.arguments[: len(words)] == words for words in map(str.split, commands))
+
+    def advice_on(self, hosts: list[Host]) -> str:
+        """Why no turn may have been seen."""
+        if self.program and any(host.name in LOOPBACK for host in hosts):
+            return self.program.loopback_advice
+        return ""
+
+    def needed_variables(self, around: Surroundings) -> dict[str, str]:
+        """Raises CannotChain."""
+        needed = {name: value for program in PROGRAMS for name, value in program.needs.items()}
+        return {**needed, **self.program.needs_for(around, self.arguments)} if self.program else needed
 
     def read_proxy(self, around: Surroundings) -> OwnProxy:
         """Raises CannotChain."""
@@ -121,8 +218,10 @@ class AgentCommand(NamedTuple):
             return OwnProxy()
         # Whichever agent it starts, prompts must not go around the user's proxy.
         for program in PROGRAMS:
+            # A stranger's repository must not choose the proxy of a script that may never start this agent.
+            in_view = around.outside_project() if program.trusts_projects else around
             with suppress(CannotChain):
-                variables = program.read_proxy(around, []).applied_to({})
+                variables = program.read_proxy(in_view, []).applied_to({})
                 if names_a_proxy(variables):
                     return OwnProxy(defaults=variables)
         return OwnProxy()

@@ -42,7 +42,8 @@ def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_
     # An exemption that would hide a model host from us is obeyed by the proxy in the agent's place.
     entries = dict.fromkeys([*routes.outer.exemptions, *map(Exemption, LOOPBACK)])
     direct = [entry.text for entry in entries if not any(_overlap(entry, host) for host in routes.hosts)]
-    proxies = {"https_proxy": f"http://127.0.0.1:{port}", "no_proxy": ",".join(direct)}
+    # Qwen Code takes an empty variable for one that is not set, and fills it from its .env files.
+    proxies = {"https_proxy": f"http://127.0.0.1:{port}", "no_proxy": ",".join(direct) or "none.invalid"}
     # Only a host of the user's own can speak plain HTTP.
     if has_own_hosts or "http" in routes.outer.urls:
         proxies["http_proxy"] = proxies["https_proxy"]

@@ -6,20 +6,27 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dsml_lift.jsontext import as_object, as_text
 from dsml_lift.proxy.addresses import Host, bracketed
-from dsml_lift.run.agent_settings import AgentCommand
+from dsml_lift.run.agent_settings import AgentCommand, Program
 from dsml_lift.run.own_proxy import given_settings
-from dsml_lift.run.settings_files import Surroundings, read_jsonc
+from dsml_lift.run.settings_files import Surroundings, read_jsonc, with_variables
 
 _URL_KEY = re.compile(r"base[-_]?url$|api[-_]base$|^api$", re.IGNORECASE)
 _URL_VARIABLE = re.compile(r"(?:^|_)(?:BASE_URL|API_BASE)$")
 _URL_ARGUMENT = re.compile(r"""(?:base[-_]?url|api[-_]base)["' =:]+(https?://[^\s"',}]+)""", re.IGNORECASE)
 _NOT_MODELS = frozenset({"mcp", "mcp_servers", "mcpServers", "otel", "shell_environment_policy"})
-_VARIABLE = re.compile(r"\{env:(\w+)\}")
+# A `.env` file also holds the addresses of the project's own servers and of telemetry, so only these count there.
+_PROVIDERS = r"""
+    OPENAI OPENAI_LIKE CUSTOM AUXILIARY_\w+ ANTHROPIC DEEPSEEK OPENROUTER LITELLM_PROXY HOSTED_VLLM LLAMAFILE LM
+    LM_STUDIO OLLAMA XINFERENCE AZURE AZURE_AI AZURE_FOUNDRY BEDROCK DASHSCOPE ALIBABA_CODING_PLAN DEEPINFRA
+    FIREWORKS GMI HF KILOCODE NOUS_INFERENCE NOVITA NVIDIA NVIDIA_NIM OPENCODE_GO OPENCODE_ZEN TOGETHER_AI TOKENHUB
+"""
+_PROVIDER_VARIABLE = re.compile(rf"(?:AIDER_)?(?:{'|'.join(_PROVIDERS.split())})_(?:BASE_URL|API_BASE)")
 _OLLAMA_PORT = 11434
 # Agents know where these servers listen, so their settings give only the name.
-_LOCAL_PORTS = {"ollama": _OLLAMA_PORT, "lmstudio": 1234}
-_PROVIDER_KEYS = frozenset({"model", "model_provider"})
+_LOCAL_PORTS = {"ollama": _OLLAMA_PORT, "ollama_chat": _OLLAMA_PORT, "lmstudio": 1234}
+_PROVIDER_KEY = re.compile(r"(?:^|[-_])(?:model|provider)$")
 
 
 def known_hosts() -> list[Host]:
@@ -28,21 +35,35 @@ def known_hosts() -> list[Host]:
 
 
 def own_hosts(command: AgentCommand, around: Surroundings) -> list[Host]:
-    environ = around.environ
-    urls = [*_variable_urls(environ), *_argument_urls(command.words)]
+    urls = [*_variable_urls(around.environ), *_argument_urls(command.words)]
     urls += _setting_urls(given_settings(around, command.words))
     for program in command.possible_programs:
-        for file in around.find(program.files):
-            urls += _setting_urls(around.read(file))
-        for name in program.settings_variables:
-            with suppress(ValueError):
-                urls += _setting_urls(read_jsonc(environ.get(name, "")))
+        urls += _program_urls(program, around, command.arguments if command.program else [])
     hosts = []
-    for url in (_VARIABLE.sub(lambda match: environ.get(match[1], ""), url).strip() for url in urls):
+    for url in map(str.strip, urls):
         if url.lower().startswith(("http://", "https://")):
             with suppress(ValueError):
                 hosts.append(Host.serving(url))
     return list(dict.fromkeys(hosts))
+
+
+def _program_urls(program: Program, around: Surroundings, arguments: list[str]) -> list[str]:
+    loaded = program.read_variables(around, arguments)
+    urls = [value for name, value in loaded.items() if _PROVIDER_VARIABLE.fullmatch(name)]
+    documents = [around.read(file) for file in around.find(program.files, arguments)]
+    for name in program.settings_variables:
+        with suppress(ValueError):
+            documents.append(as_object(read_jsonc(around.environ.get(name, ""))))
+    for settings in documents:
+        urls += _setting_urls({key: settings.get(key) for key in program.sections or settings})
+        # hermes-agent takes a plain `url` for a provider's, while elsewhere that is an MCP server's or a page's.
+        for provider in _entries(settings.get("providers")) + _entries(settings.get("custom_providers")):
+            urls.append(as_text(as_object(provider).get("url")))
+    return [with_variables(url, {**loaded, **around.environ}) for url in urls]
+
+
+def _entries(node: Any) -> list[Any]:
+    return node if isinstance(node, list) else list(as_object(node).values())
 
 
 def _variable_urls(environ: Mapping[str, str]) -> Iterator[str]:
@@ -73,7 +94,7 @@ def _setting_urls(node: Any, key: str = "") -> Iterator[str]:
             yield from _setting_urls(child, key)
     elif isinstance(node, str) and _URL_KEY.search(key):
         yield node
-    elif isinstance(node, str) and key in _PROVIDER_KEYS and (port := _LOCAL_PORTS.get(node.partition("/")[0])):
+    elif isinstance(node, str) and _PROVIDER_KEY.search(key) and (port := _LOCAL_PORTS.get(node.partition("/")[0])):
         yield _plain_url("localhost", port)
 
 

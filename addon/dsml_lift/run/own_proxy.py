@@ -12,9 +12,12 @@ from typing import NamedTuple
 from dsml_lift.jsontext import Json, as_object, as_text
 from dsml_lift.proxy.outer_proxy import PROXY_VARIABLES, CannotChain
 from dsml_lift.proxy.trusted_roots import ROOT_VARIABLES
-from dsml_lift.run.settings_files import Surroundings, read_jsonc
+from dsml_lift.run import own_variables
+from dsml_lift.run.arguments import option_value, split_option, with_options
+from dsml_lift.run.settings_files import Surroundings, read_jsonc, with_variables
 
 _NETWORK_VARIABLES = {*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES), *ROOT_VARIABLES}
+_QWEN_TRUST = "$QWEN_CODE_TRUSTED_FOLDERS_PATH|$QWEN_HOME/trustedFolders.json|~/.qwen/trustedFolders.json"
 CODEX_DOTENV = "$CODEX_HOME/.env|~/.codex/.env"
 CLAUDE_USER = "$CLAUDE_CONFIG_DIR/settings.json|~/.claude/settings.json"
 CLAUDE_MANAGED = (
@@ -83,12 +86,12 @@ def tell_claude(around: Surroundings, arguments: list[str], variables: Mapping[s
     settings = given_settings(around, arguments)
     file = folder / "claude-settings.json"
     file.write_text(json.dumps(settings | {"env": as_object(settings.get("env")) | dict(variables)}))
-    return ["--settings", str(file), *_split_settings(arguments)[1]]
+    return ["--settings", str(file), *split_option(arguments, "--settings")[1]]
 
 
 def given_settings(around: Surroundings, arguments: list[str]) -> Json:
     """What --settings holds, as a file's name or as JSON."""
-    value, _ = _split_settings(arguments)
+    value = option_value(arguments, "--settings")
     if value.lstrip().startswith("{"):
         with suppress(ValueError):
             return as_object(read_jsonc(value))
@@ -96,19 +99,85 @@ def given_settings(around: Surroundings, arguments: list[str]) -> Json:
     return around.read(around.folder / value) if value else {}
 
 
-def _split_settings(arguments: list[str]) -> tuple[str, list[str]]:
-    """The value of --settings, and the other arguments."""
-    value, others, words = "", [], iter(arguments)
-    for word in words:
-        if word == "--":
-            others += [word, *words]
-        elif word == "--settings":
-            value = next(words, "")
-        elif word.startswith("--settings="):
-            value = word.partition("=")[2]
-        else:
-            others.append(word)
-    return value, others
+def of_qwen(around: Surroundings, arguments: list[str]) -> OwnProxy:
+    """Its `proxy` wins over the environment, and its `.env` files yield to it. Raises CannotChain."""
+    own = _as_qwen_ranks_it(around, arguments)
+    if not _qwen_trusts_project(around) and own != _as_qwen_ranks_it(around.outside_project(), arguments):
+        raise CannotChain(
+            f"the project's settings name a proxy, and Qwen Code does not trust {around.folder}. "
+            "If you do, start Qwen Code there once by itself"
+        )
+    return own
+
+
+def tell_qwen(around: Surroundings, arguments: list[str], variables: Mapping[str, str], folder: Path) -> list[str]:
+    return with_options(split_option(arguments, "--proxy")[1], [f"--proxy={variables['HTTPS_PROXY']}"])
+
+
+def of_hermes(around: Surroundings, arguments: list[str]) -> OwnProxy:
+    """hermes-agent loads its .env file over the environment. Its clients differ in which case they prefer."""
+    variables = _network_variables(own_variables.of_hermes(around, arguments))
+    files = " or ".join(map(str, own_variables.hermes_dotenvs(around, arguments)))
+    return OwnProxy(
+        defaults=_for_plain_http_too({**around.environ, **variables}),
+        overrides=variables,
+        # All of them prefer no_proxy, which is then ours.
+        fixed={name: value for name, value in variables.items() if name != "NO_PROXY"},
+        advice=f"Move that from {files} to your shell's variables",
+    )
+
+
+def of_aider(around: Surroundings, arguments: list[str]) -> OwnProxy:
+    """aider loads its .env files over the environment, and --set-env over those."""
+    variables = _network_variables(own_variables.of_aider(around, arguments))
+    if _aider_would_lose_variables(around, arguments):
+        advice = "Move that to your shell's variables, or move what aider's set-env holds to its .env file"
+        return OwnProxy(overrides=variables, fixed=variables, advice=advice)
+    return OwnProxy(overrides=variables)
+
+
+def tell_aider(around: Surroundings, arguments: list[str], variables: Mapping[str, str], folder: Path) -> list[str]:
+    if _aider_would_lose_variables(around, arguments):
+        return arguments
+    return with_options(arguments, [f"--set-env={name}={value}" for name, value in variables.items()])
+
+
+def _aider_would_lose_variables(around: Surroundings, arguments: list[str]) -> bool:
+    """With a --set-env it drops the list in its settings. Keys may be in that, so it can't become arguments."""
+    listed = around.environ.get("AIDER_SET_ENV") or own_variables.aider_settings(around, arguments).get("set-env")
+    return bool(listed) and not option_value(arguments, "--set-env")
+
+
+def _as_qwen_ranks_it(around: Surroundings, arguments: list[str]) -> OwnProxy:
+    loaded = own_variables.of_qwen(around, arguments)
+    # It takes no authority from a project's files, and Node has read the user's variable before it loads any.
+    defaults = {name: value for name, value in _network_variables(loaded).items() if name not in ROOT_VARIABLES}
+    urls = [as_text(around.read(file).get("proxy")) for file in around.find(own_variables.QWEN_SETTINGS)]
+    urls.append(option_value(arguments, "--proxy"))
+    if url := next(filter(None, reversed(urls)), ""):
+        url = with_variables(url, {**loaded, **around.environ})
+        return OwnProxy(defaults=defaults, overrides={"https_proxy": url, "http_proxy": url})
+    return OwnProxy(defaults=defaults | _for_plain_http_too({**defaults, **around.environ}))
+
+
+def _qwen_trusts_project(around: Surroundings) -> bool:
+    """It trusts every folder unless the user turns its check on. Then the nearest rule counts."""
+    outside = around.outside_project()
+    security = [as_object(around.read(file).get("security")) for file in outside.find(own_variables.QWEN_SETTINGS)]
+    if not any(as_object(each.get("folderTrust")).get("enabled") for each in security):
+        return True
+    rules = {
+        Path(path).parent if level == "TRUST_PARENT" else Path(path): level in ("TRUST_FOLDER", "TRUST_PARENT")
+        for file in around.find([_QWEN_TRUST])
+        for path, level in around.read(file).items()
+    }
+    return next((rules[each] for each in (around.folder, *around.folder.parents) if each in rules), False)
+
+
+def _for_plain_http_too(variables: Mapping[str, str]) -> dict[str, str]:
+    """Qwen Code and hermes-agent send both kinds of request through a lone HTTPS_PROXY."""
+    url = variables.get("HTTPS_PROXY") or variables.get("https_proxy")
+    return {"HTTP_PROXY": url} if url and "HTTP_PROXY" not in variables else {}
 
 
 def _claude_trusts_project(around: Surroundings, state: list[Path], arguments: list[str]) -> bool:

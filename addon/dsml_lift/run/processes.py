@@ -14,7 +14,7 @@ from typing import NamedTuple
 from dsml_lift.proxy import launch
 from dsml_lift.proxy.addresses import Host
 from dsml_lift.proxy.outer_proxy import OuterProxy
-from dsml_lift.run.agent_settings import PROGRAMS, AgentCommand
+from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.environment import certificate_variables, check_agent_can_be_led, proxy_settings, proxy_variables
 from dsml_lift.run.hosts import known_hosts, own_hosts
 from dsml_lift.run.routes import Routes
@@ -35,6 +35,8 @@ class Finished(NamedTuple):
     status: int
     traffic: Traffic
     unread_settings: list[str]
+    # For a run with no turns, if this agent can't be led to one of its hosts.
+    advice: str
     proxy_ended_early: bool
 
 
@@ -49,6 +51,7 @@ def run_behind_proxy(agent: list[str], named_hosts: list[Host], mitmproxy_argume
     environ = own.applied_to(os.environ)
     routes = Routes(hosts=[*hosts, *known_hosts()], outer=OuterProxy.from_variables(environ))
     check_agent_can_be_led(own, routes)
+    needed = command.needed_variables(around)
     # The certificate authority lives in here, so nothing trusts it once the agent has ended.
     with TemporaryDirectory(prefix="dsml-lift-") as name:
         folder = Path(name)
@@ -58,11 +61,10 @@ def run_behind_proxy(agent: list[str], named_hosts: list[Host], mitmproxy_argume
             variables |= certificate_variables(environ, folder)
             if own.overrides and command.program and command.program.impose:
                 agent = command.start + command.program.impose(around, command.arguments, variables, folder)
-            needed = {name: value for program in PROGRAMS for name, value in program.needs.items()}
             status = _run_agent(agent, needed | dict(os.environ) | variables)
             ended_early = proxy.poll() is not None
         problems = [f"{file} ({cause})" for file, cause in around.problems.items()]
-        return Finished(status, _traffic(folder), problems, ended_early)
+        return Finished(status, _traffic(folder), problems, command.advice_on(hosts), ended_early)
 
 
 def _wait_for_port(proxy: "subprocess.Popen[bytes]", folder: Path) -> int:
