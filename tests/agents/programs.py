@@ -142,8 +142,10 @@ def cline(home, url, protocol):
     providers = {"version": 1, "lastUsedProvider": "openai-compatible", "providers": {"openai-compatible": entry}}
     _write(settings / "providers.json", providers)
     _write(settings / "global-settings.json", {"telemetryOptOut": True, "autoUpdateEnabled": False})
-    # In its default mode a run ends only with a call of a tool of its own.
-    return ["cline", "--act", "--auto-approve", "true", "go on"], {"CLINE_NO_AUTO_UPDATE": "1"}
+    # npm may leave no link to it in .bin.
+    program = INSTALLED.parent / "cline" / "bin" / "cline"
+    # Without --act a run ends only with a call of a tool of its own.
+    return [program, "--act", "--auto-approve", "true", "go on"], {"CLINE_NO_AUTO_UPDATE": "1"}
 
 
 def hermes(home, url, protocol):
