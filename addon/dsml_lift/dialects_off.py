@@ -24,6 +24,8 @@ def note_dialects_off(report: Report, request: Request) -> None:
     for turn in report.turns:
         if turn.dialect in DIALECTS or not _POSSIBLE_TAG.search(f"{_ends(turn.text)}\n{_ends(turn.reasoning)}"):
             continue
+        if not request.offer.tools:  # Then no option would make a call of it.
+            return
         if not _note_dialect(turn, request):
             _note_unmarked(turn, request)
 

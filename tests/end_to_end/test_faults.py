@@ -139,14 +139,14 @@ def test_stream_large_bodies(upstream):
 def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
     layers = [
         "markup.gate:Gate.feed",
-        "markup.scanner:Scanner.seek",
-        "markup.call:CallReader.read",
+        "markup.tags:Tags.at",
+        "markup.block:BlockParser.read",
         "resolve.schema:Schema.types",
         "turn.echo:Echoes.refuse_echo",
         "turn.judge:_Trial.finished",
         "wire.framing:Framer.take_events",
         "wire.shortcut:Shape.of",
-        "wire.shortcut:Shortcut.feed",
+        "wire.shortcut:Shortcut.text_in",
         "wire.outbox:Outbox.drain",
         "wire.reader:Reader.read",
         "proxy.live:LiveReply.__init__",
