@@ -6,9 +6,9 @@ sends the client whatever its methods return. None of them raises: after a fault
 
 from dataclasses import dataclass, field
 
-from dsml_lift.jsontext import write_bytes, write_long
-from dsml_lift.recoveries import Problem, Reason
-from dsml_lift.settings import LimitExceeded
+from dsml_lift.common.jsontext import write_bytes, write_long
+from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.asking import is_asked_for, is_worth_asking, note_for
 from dsml_lift.turn.history import cleaned_request
 from dsml_lift.turn.judge import judge
@@ -23,7 +23,7 @@ from dsml_lift.wire.reply import Unreadable as Unreadable
 
 
 @dataclass
-class _Attempt:
+class _LiveAttempt:
     reply: Reply
     has_note: bool = False
     # One for each choice, once it is judged.
@@ -69,7 +69,7 @@ class Exchange:
         self._is_signed = is_signed
         self._body: bytes | None = None
         self._first = self._reply = Reply(protocol.reader(request))
-        self._attempts = [_Attempt(self._first)]
+        self._attempts = [_LiveAttempt(self._first)]
         self._sent: list[Verdict] = []
         # Why we ended the first attempt with an error of our own, if we did.
         self._silence = ""
@@ -226,7 +226,7 @@ class Exchange:
         note = note_for(self._problems, request) if may_add_note else ""
         self.asks_again = False
         self._reply = Reply(self.protocol.reader(request))
-        self._attempts.append(_Attempt(self._reply, has_note=bool(note)))
+        self._attempts.append(_LiveAttempt(self._reply, has_note=bool(note)))
         return write_long(request.with_note(note)) if note else request.raw
 
     @property
@@ -241,7 +241,7 @@ class Exchange:
             doubts_examples = False
         return judge(turn, first, doubts_examples)
 
-    def _after_first(self, attempt: _Attempt) -> bytes:
+    def _after_first(self, attempt: _LiveAttempt) -> bytes:
         if attempt.problem and self._may_ask(attempt.verdicts):
             self.asks_again = True
             return b""
@@ -254,7 +254,7 @@ class Exchange:
             return False
         return is_worth_asking(self._problems, self.request.settings)
 
-    def _after_later(self, attempt: _Attempt) -> bytes:
+    def _after_later(self, attempt: _LiveAttempt) -> bytes:
         if attempt.problem and is_worth_asking(self._problems, self.request.settings):
             self.asks_again = True
             return b""
@@ -267,7 +267,7 @@ class Exchange:
     def _deliver_first(self) -> bytes:
         return self._deliver(self._attempts[0].verdicts, self._attempts[0])
 
-    def _deliver(self, verdicts: list[Verdict], source: _Attempt) -> bytes:
+    def _deliver(self, verdicts: list[Verdict], source: _LiveAttempt) -> bytes:
         self.asks_again, self.is_due, self.is_over = False, False, True
         self._reply.is_due = False
         sent = self._first.deliver(verdicts, source.reply.reader)

@@ -5,11 +5,11 @@ import re
 
 import pytest
 
+from dsml_lift.common.report_names import Problem, Reason, Recovery
 from dsml_lift.explain import causes
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.explanation import explain
 from dsml_lift.explain.glossary import OUTCOMES, PROBLEMS, REASONS, RECOVERIES
-from dsml_lift.recoveries import Problem, Reason, Recovery
 from dsml_lift.turn.report import Outcome
 from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, tool, turn
 from tests.support.inprocess import run, start

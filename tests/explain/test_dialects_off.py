@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.proxy.view import render
-from dsml_lift.settings import Settings
 from flows.build import make_flow
 from tests.support.cases import LS, PROTOCOLS, turn
 from tests.support.dialects import WRITTEN

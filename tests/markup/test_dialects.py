@@ -6,8 +6,8 @@ import re
 
 import pytest
 
+from dsml_lift.common.settings import parse_settings
 from dsml_lift.markup.dialects import DIALECTS, Dialect, Role, Row
-from dsml_lift.settings import parse_settings
 from dsml_lift.turn.turn import Turn
 from tests.support.cases import LS, block, tool, turn
 from tests.support.dialects import WRITTEN

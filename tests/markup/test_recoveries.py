@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.recoveries import Reason, Recovery
+from dsml_lift.common.report_names import Reason, Recovery
 from tests.support.cases import BASH, LS, block, dsml, spelled, tool, turn
 from tests.support.inprocess import run
 

@@ -12,9 +12,9 @@ from mitmproxy.exceptions import CommandError
 from mitmproxy.test import taddons
 from mitmproxy.utils.emoji import emoji
 
+from dsml_lift.common.settings import parse_settings
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.commands import Commands
-from dsml_lift.settings import parse_settings
 from tests.support.cases import LEAK, PATHS, block, request_for, turn
 from tests.support.proxy import dsml_lift, mitmdump, offline, post, saved_flows
 from tests.support.replies import stream_for

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.explain.arguments import laid_out
 from dsml_lift.proxy import view
-from dsml_lift.settings import Settings
 from flows.build import make_flow
 from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, turn
 from tests.support.dialects import WRITTEN

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.proxy.addresses import Host
-from dsml_lift.proxy.outer_proxy import OuterProxy
+from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.outer_proxy import OuterProxy
 from dsml_lift.run.environment import certificate_variables, proxy_variables
 from dsml_lift.run.hosts import known_hosts
 from dsml_lift.run.routes import Routes

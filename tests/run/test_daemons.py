@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.proxy.outer_proxy import CannotChain
+from dsml_lift.launch.outer_proxy import CannotChain
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.settings_files import Surroundings
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dsml_lift.proxy.addresses import Host
+from dsml_lift.launch.addresses import Host
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.hosts import known_hosts, own_hosts
 from dsml_lift.run.routes import Routes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.proxy.outer_proxy import CannotChain, OuterProxy
+from dsml_lift.launch.outer_proxy import CannotChain, OuterProxy
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.environment import check_agent_can_be_led
 from dsml_lift.run.hosts import known_hosts

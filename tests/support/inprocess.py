@@ -2,10 +2,10 @@
 
 import json
 
-from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.common.keywords import settings_from
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import likely_causes
-from dsml_lift.keywords import settings_from
+from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.wire.protocols import PROTOCOLS
 from tests.support.cases import options_of, request_for
 from tests.support.reading import read
@@ -34,7 +34,7 @@ def exchange_for(protocol, request, shortcuts=True, user_agent="", can_ask=False
     body = request if isinstance(request, bytes) else json.dumps(request).encode()
     parsed = PROTOCOLS[protocol].request(body, settings_from(options), user_agent)
     exchange = Driven(PROTOCOLS[protocol], parsed, can_ask, is_signed)
-    exchange._first.takes_shortcuts = shortcuts
+    exchange._first.uses_fast_path = shortcuts
     return exchange
 
 

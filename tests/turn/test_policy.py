@@ -5,7 +5,7 @@ import deepseek_recipe as recipe
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from dsml_lift.recoveries import Reason, Recovery
+from dsml_lift.common.report_names import Reason, Recovery
 from tests.support.cases import CASES, LEAK, LS, block, protocols_of, request_for, tool, turn
 from tests.support.inprocess import run
 

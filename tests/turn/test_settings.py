@@ -1,6 +1,6 @@
 import pytest
 
-from dsml_lift.settings import Settings, parse_settings
+from dsml_lift.common.settings import Settings, parse_settings
 
 SIZES = [field for field in Settings.model_fields if field.startswith("max_") and field != "max_nesting"]
 

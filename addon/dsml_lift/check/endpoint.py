@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from dsml_lift.announcing import safe_address
 from dsml_lift.check.hiding import Secrets
+from dsml_lift.explain.log_line import safe_address
 from dsml_lift.wire.keys import BARE_KEY, is_credential
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
 

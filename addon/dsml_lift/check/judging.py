@@ -6,10 +6,10 @@ from enum import StrEnum
 from dsml_lift.check.obstacles import Failure
 from dsml_lift.check.probes import LONG_VALUE, TOOLS, Probe
 from dsml_lift.check.sending import Answer
+from dsml_lift.common.jsontext import as_object, as_text, read_value
+from dsml_lift.common.report_names import Problem
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
-from dsml_lift.jsontext import as_object, as_text, read_value
-from dsml_lift.recoveries import Problem
 from dsml_lift.turn.report import CallReport, Report
 
 

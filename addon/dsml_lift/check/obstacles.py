@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from dsml_lift.check.endpoint import Endpoint
 from dsml_lift.check.sending import Answer
+from dsml_lift.common.jsontext import as_object, as_text, read_object
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.exchange import Exchange
-from dsml_lift.jsontext import as_object, as_text, read_object
-from dsml_lift.printable import one_line
-from dsml_lift.settings import LimitExceeded
 
 
 class Obstacle(StrEnum):

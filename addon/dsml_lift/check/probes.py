@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dsml_lift.jsontext import Json
+from dsml_lift.common.jsontext import Json
 
 
 class OfferedTool(NamedTuple):

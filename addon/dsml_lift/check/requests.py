@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dsml_lift.check.probes import SYSTEM, TOOLS, EarlierCall, Probe
-from dsml_lift.jsontext import Json, write_value
+from dsml_lift.common.jsontext import Json, write_value
 
 # DeepSeek refuses an earlier call with no reasoning, unless its id has this form.
 _CALL_ID = "call_00_ET_tqopQPgMkwAcHDTgj9FP3906"

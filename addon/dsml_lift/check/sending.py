@@ -8,7 +8,7 @@ from http.client import HTTPException, HTTPResponse, IncompleteRead
 from urllib.error import URLError
 
 from dsml_lift.check.endpoint import Endpoint, is_this_machine
-from dsml_lift.settings import LimitExceeded
+from dsml_lift.common.settings import LimitExceeded
 
 _CHUNK = 2**16
 

@@ -10,10 +10,10 @@ from dsml_lift.check.probes import Probe, probes_for
 from dsml_lift.check.requests import body_of
 from dsml_lift.check.sending import Answer, send
 from dsml_lift.check.servers import Server, server_shown_by
+from dsml_lift.common.jsontext import write_bytes
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import Settings
 from dsml_lift.exchange import Exchange
-from dsml_lift.jsontext import write_bytes
-from dsml_lift.printable import one_line
-from dsml_lift.settings import Settings
 
 _FAILURES_IN_A_ROW = 3
 

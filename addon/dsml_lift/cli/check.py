@@ -15,9 +15,9 @@ from dsml_lift.check.judging import Saved, Trial
 from dsml_lift.check.sending import Answer
 from dsml_lift.check.session import Check
 from dsml_lift.check.wording import SAVED, name_of, what_came_back
-from dsml_lift.jsontext import Json
-from dsml_lift.keywords import settings_assigned
-from dsml_lift.printable import one_line, table
+from dsml_lift.common.jsontext import Json
+from dsml_lift.common.keywords import settings_assigned
+from dsml_lift.common.printable import one_line, table
 from dsml_lift.wire.protocols import PROTOCOLS
 
 _STATUS = {"healthy": 0, "broken": 1, "unchecked": 2}

@@ -1,4 +1,4 @@
-"""dsml-lift explain"""
+"""`dsml-lift explain`: reads its arguments and files, and prints the explanation of one reply."""
 
 import argparse
 import json
@@ -8,19 +8,19 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_value
+from dsml_lift.common.keywords import settings_assigned
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.report_names import Reason, Recovery
+from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import Exchange, read_text
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.explain.explanation import dialect_of, explain
-from dsml_lift.jsontext import Json, as_object, as_text, objects_in, read_value
-from dsml_lift.keywords import settings_assigned
+from dsml_lift.explain.pasted.body import Body
+from dsml_lift.explain.pasted.layout import unfenced
+from dsml_lift.explain.pasted.paste import decoded, read_paste
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.pasted.body import Body
-from dsml_lift.pasted.layout import unfenced
-from dsml_lift.pasted.paste import decoded, read_paste
-from dsml_lift.printable import one_line
-from dsml_lift.recoveries import Reason, Recovery
-from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.any_request import DEFAULT_MODEL, body_for, request_of
@@ -52,7 +52,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Replay:
     """A reply with its request, which can be run under any settings."""
 
     content: Body | str
@@ -72,7 +72,7 @@ class _Trial:
             raise ValueError(f"these {protocol} events hold no turn. Copy the reply from its first event on")
         return report, reply.request
 
-    def offering(self, tools: list[Json]) -> "_Trial":
+    def offering(self, tools: list[Json]) -> "_Replay":
         return replace(self, request=self.request | {"tools": tools})
 
 
@@ -94,8 +94,8 @@ def main(options: argparse.Namespace) -> int:
         named = paste.content.model if isinstance(paste.content, Body) else ""
         model = options.model or as_text(given.get("model")) or named
 
-        def written_by(name: str) -> _Trial:
-            trial = _Trial(paste.content, given | {"model": name}, ending)
+        def written_by(name: str) -> _Replay:
+            trial = _Replay(paste.content, given | {"model": name}, ending)
             return trial if options.tools else _with_assumed_tools(trial, settings)
 
         assumed = model or _assumed_model(written_by, settings)
@@ -158,7 +158,7 @@ def _with_every_dialect(settings: Settings) -> Settings:
     return settings.model_copy(update={"dialects": ",".join(DIALECTS)})
 
 
-def _assumed_model(written_by: Callable[[str], _Trial], settings: Settings) -> str:
+def _assumed_model(written_by: Callable[[str], _Replay], settings: Settings) -> str:
     """DeepSeek, or none if the markup reads at least as well as another model's."""
     other = written_by("").run(_with_every_dialect(settings))[0]
     if dialect_of(other) not in DIALECTS or Recovery.LOST_MARKER in other.recoveries:
@@ -167,7 +167,7 @@ def _assumed_model(written_by: Callable[[str], _Trial], settings: Settings) -> s
     return "" if is_other else DEFAULT_MODEL
 
 
-def _with_assumed_tools(trial: _Trial, settings: Settings) -> _Trial:
+def _with_assumed_tools(trial: _Replay, settings: Settings) -> _Replay:
     """With no word of what was offered, the likeliest is what the model called."""
     settings = settings if settings.models.search(trial.request["model"]) else _with_every_dialect(settings)
     report = trial.run(settings)[0]

@@ -51,7 +51,7 @@ def main() -> int:
 
 def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="dsml-lift", description="Turn leaked DSML markup into real tool calls.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose in _COMMANDS.items():
         epilog = _PASSED_ON if name in ("serve", "run") else None
@@ -61,7 +61,7 @@ def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
     return parser
 
 
-class _Version(argparse.Action):
+class _PrintVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print("dsml-lift", version("dsml-lift"))
         parser.exit()

@@ -1,4 +1,4 @@
-"""dsml-lift report"""
+"""`dsml-lift report`: reads saved flows, and prints what became of their turns."""
 
 import argparse
 import json
@@ -9,13 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from dsml_lift.common.jsontext import Json
+from dsml_lift.common.keywords import settings_assigned
+from dsml_lift.common.printable import one_line, table
 from dsml_lift.explain.attempts import Attempt, attempts_of
 from dsml_lift.explain.cost import Cost, cost_of
 from dsml_lift.explain.explanation import diagnosis, dialect_of, repair
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
-from dsml_lift.jsontext import Json
-from dsml_lift.keywords import settings_assigned
-from dsml_lift.printable import one_line, table
 from dsml_lift.proxy.files import FileProblem, SavedTurn, read_turns
 
 _LARGE_FILE = 10 * 2**20

@@ -1,11 +1,11 @@
-"""dsml-lift run"""
+"""`dsml-lift run`: reads its arguments, runs the agent and prints the last line."""
 
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from dsml_lift.printable import printable
-from dsml_lift.proxy.addresses import Host
-from dsml_lift.proxy.outer_proxy import CannotChain
+from dsml_lift.common.printable import printable
+from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.outer_proxy import CannotChain
 from dsml_lift.run.processes import AgentFailed, ProxyFailed, run_behind_proxy
 from dsml_lift.run.traffic import Missed, Traffic
 

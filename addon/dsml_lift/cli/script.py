@@ -1,8 +1,8 @@
-"""dsml-lift script"""
+"""`dsml-lift script`: prints the path of the addon's script."""
 
 import argparse
 
-from dsml_lift.proxy.launch import SCRIPT
+from dsml_lift.launch.start import SCRIPT
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""dsml-lift serve"""
+"""`dsml-lift serve`: reads its arguments, and starts a reverse proxy before one server."""
 
 import io
 import os
@@ -11,15 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import SplitResult, urlsplit
 
-from dsml_lift.printable import one_line
-from dsml_lift.proxy.addresses import Host, bracketed
-from dsml_lift.proxy.chaining import CHAINING
-from dsml_lift.proxy.launch import SCRIPTS, launch
-from dsml_lift.proxy.metrics import Metrics
-from dsml_lift.proxy.outer_proxy import CannotChain, proxy_for
-from dsml_lift.proxy.served import SERVED
-from dsml_lift.proxy.totals import listed
-from dsml_lift.proxy.trusted_roots import ROOT_VARIABLES, all_roots, write_bundle
+from dsml_lift.common.printable import one_line
+from dsml_lift.launch.addresses import Host, bracketed
+from dsml_lift.launch.outer_proxy import CannotChain, proxy_for
+from dsml_lift.launch.start import PACKAGE, launch
+from dsml_lift.launch.totals import listed
+from dsml_lift.launch.trusted_roots import ROOT_VARIABLES, all_roots, write_bundle
+from dsml_lift.serve.chaining import CHAINING
+from dsml_lift.serve.counting import SERVED
+from dsml_lift.serve.metrics import Metrics
 
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORT = 8080
@@ -63,7 +63,14 @@ def main(options: Namespace, arguments: list[str]) -> int:
         _say(f"other machines can reach the provider through {bracketed(address)}, and their keys travel in clear")
     mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{host}:{free_port}"
     # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
-    own = ["-s", str(SCRIPTS / "served.py"), "--mode", mode, "--set", "connection_strategy=lazy"]
+    own = [
+        "-s",
+        str(PACKAGE / "serve" / "script" / "serve_addons.py"),
+        "--mode",
+        mode,
+        "--set",
+        "connection_strategy=lazy",
+    ]
     with TemporaryDirectory(prefix="dsml-lift-") as folder:
         status = launch(options.ui, [*own, *_trust_arguments(Path(folder), arguments), *arguments])
     _say(str(SERVED.totals) + f". Likeliest causes: {listed(SERVED.causes)}" * bool(SERVED.causes))

@@ -4,7 +4,7 @@ import json
 from textwrap import indent
 from typing import Any
 
-from dsml_lift.jsontext import read_value
+from dsml_lift.common.jsontext import read_value
 
 # The most characters that are shown on one line, as they are sent.
 _SHORT = 76

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import tokens
 from dsml_lift.explain.glossary import PROBLEMS
-from dsml_lift.printable import one_line
 from dsml_lift.turn.report import AttemptReport, Report
 
 # "broken" is a turn with a problem, and "failed" is a request that gave no turn that could be used.

@@ -3,11 +3,11 @@
 import re
 from copy import copy
 
+from dsml_lift.common.jsontext import INVALID, Json, read_value
+from dsml_lift.common.settings import Settings
 from dsml_lift.exchange import Exchange
-from dsml_lift.jsontext import INVALID, Json, read_value
 from dsml_lift.markup.dialects import chosen
 from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.turn.request import Request, strings_in
 from dsml_lift.turn.turn import Ending, Turn

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.exchange import Exchange
-from dsml_lift.recoveries import Problem, Reason
-from dsml_lift.settings import LimitExceeded
+from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.cost import counted
-from dsml_lift.recoveries import Reason
 from dsml_lift.turn.report import Report, TurnReport
 
 _OFFLINE = "None of this: it was worked out afterwards, from a saved reply."

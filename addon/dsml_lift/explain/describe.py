@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill, indent
 from unicodedata import east_asian_width
 
+from dsml_lift.common.printable import one_line, printable
+from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.arguments import laid_out
 from dsml_lift.explain.attempts import Attempt
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, agents_attempt, explain, is_suspect
-from dsml_lift.printable import one_line, printable
-from dsml_lift.recoveries import Reason
 from dsml_lift.turn.report import CallReport, Report, TurnReport
 from dsml_lift.turn.request import Request
 

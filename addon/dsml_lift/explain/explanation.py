@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from dsml_lift.common.jsontext import read_value
+from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.attempts import Attempt, attempts_of
 from dsml_lift.explain.causes import CAUSES
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.delivery import agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
-from dsml_lift.jsontext import read_value
-from dsml_lift.recoveries import Reason
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
 
@@ -41,7 +41,7 @@ class Where:
 
 
 @dataclass(frozen=True)
-class Problem:
+class LeftAsText:
     """Markup that yielded no call, or spoiled one."""
 
     reason: str
@@ -74,7 +74,7 @@ class Explanation:
     where: Where | None
     # Every request to upstream, if there was more than one or the only one had a problem.
     attempts: list[Attempt]
-    problems: list[Problem]
+    problems: list[LeftAsText]
     repairs: list[Repair]
     diagnoses: list[Diagnosis]
     notes: list[str]
@@ -161,7 +161,7 @@ def _is_stalled(report: Report) -> bool:
     return bool(report.unrecovered)
 
 
-def _problem(left: LeftAlone, turn: TurnReport) -> Problem:
+def _problem(left: LeftAlone, turn: TurnReport) -> LeftAsText:
     where = Where(left.line, left.start, left.end) if left.line else None
     if not where and left.reason in (Reason.RUN_ON, Reason.STRAY_MARKER, Reason.SPOILED):
         where = _tag_in_value(turn)
@@ -169,7 +169,7 @@ def _problem(left: LeftAlone, turn: TurnReport) -> Problem:
         where = _first_tag(turn.markup[-1])
     if not where and turn.markup and left.reason.is_about_markup:  # No one tag is at fault, so it is where they end.
         where = _last_tag(turn.markup[-1])
-    return Problem(str(left.reason), REASONS[left.reason], left.detail, where)
+    return LeftAsText(str(left.reason), REASONS[left.reason], left.detail, where)
 
 
 def _repaired_tag(recovery: str, report: Report) -> Where | None:

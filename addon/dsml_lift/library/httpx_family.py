@@ -32,7 +32,7 @@ def with_base(kind: type, base: type) -> type:
     return type(kind.__name__, (kind, base), {})
 
 
-class Routes:
+class ProxyRoutes:
     """Where requests go: to the wrapped transport, or else where a client with no transport would send them."""
 
     def __init__(self, wrapped: HttpTransport | None, client_class: str) -> None:

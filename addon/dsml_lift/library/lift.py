@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
+from dsml_lift.common.keywords import settings_from
 from dsml_lift.exchange import read_text
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
-from dsml_lift.keywords import settings_from
 from dsml_lift.library.shapes import read_messages, read_tools
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.any_request import DEFAULT_MODEL, request_of

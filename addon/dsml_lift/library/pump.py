@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from time import monotonic
 from typing import Any
 
+from dsml_lift.common.jsontext import write_bytes
+from dsml_lift.common.keywords import settings_from
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
-from dsml_lift.jsontext import write_bytes
-from dsml_lift.keywords import settings_from
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.keys import digest
 from dsml_lift.wire.protocols import PROTOCOLS

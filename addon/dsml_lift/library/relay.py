@@ -11,14 +11,14 @@ from time import monotonic
 from types import ModuleType
 from typing import TypeVar
 
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import Exchange
 from dsml_lift.library.answering import error_response, streamed_response, unknown_codings, whole_response
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse
 from dsml_lift.library.links import Link
 from dsml_lift.library.sending import Sending
 from dsml_lift.library.telling import OnTurn, Telling
-from dsml_lift.printable import one_line
-from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.reply import SHORT_REQUEST

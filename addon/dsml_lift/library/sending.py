@@ -2,9 +2,9 @@
 
 from types import ModuleType
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.exchange import Exchange
 from dsml_lift.library.httpx_family import HttpRequest
-from dsml_lift.settings import Settings
 from dsml_lift.wire.keys import owner_of
 from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.signing import is_signed, signs_header

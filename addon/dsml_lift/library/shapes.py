@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from dsml_lift.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
 
 # What the protocols and LangChain call each speaker. All that comes from outside counts as the user's.
 _ROLES = {

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable
 from inspect import isawaitable
 
-from dsml_lift.announcing import level_of, safe_address
+from dsml_lift.common.printable import one_line
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe, summary
+from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.library.httpx_family import HttpRequest
-from dsml_lift.printable import one_line
 from dsml_lift.turn.report import Outcome
 
 logger = logging.getLogger("dsml_lift.transport")

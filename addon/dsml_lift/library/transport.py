@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from anyio import to_thread
 
-from dsml_lift.keywords import settings_from
-from dsml_lift.library.httpx_family import HttpRequest, HttpResponse, HttpTransport, Routes, package_of
+from dsml_lift.common.keywords import settings_from
+from dsml_lift.common.settings import Settings
+from dsml_lift.library.httpx_family import HttpRequest, HttpResponse, HttpTransport, ProxyRoutes, package_of
 from dsml_lift.library.links import AsyncLink, BlockingLink, run_blocking
 from dsml_lift.library.relay import Relay
 from dsml_lift.library.telling import OnTurn
-from dsml_lift.settings import Settings
 from dsml_lift.wire.protocols import Protocol, protocol_at
 
 # A type checker must accept these as the transports of httpx and of httpx2, and either may be missing.
@@ -41,7 +41,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
             raise TypeError("on_turn is a coroutine function, which only AsyncTransport can wait for")
         self._settings = _settings_from(options)
         self._on_turn = on_turn
-        self._routes = Routes(transport, "Client")
+        self._routes = ProxyRoutes(transport, "Client")
 
     def handle_request(self, request: HttpRequest) -> HttpResponse:
         httpx = _package_for(request)
@@ -74,7 +74,7 @@ class AsyncTransport(_AnyTransport):  # type: ignore[misc]
         _check(transport, "handle_async_request", on_turn)
         self._settings = _settings_from(options)
         self._on_turn = on_turn
-        self._routes = Routes(transport, "AsyncClient")
+        self._routes = ProxyRoutes(transport, "AsyncClient")
 
     async def handle_async_request(self, request: HttpRequest) -> HttpResponse:
         httpx = _package_for(request)

@@ -5,6 +5,7 @@ A tag that names a tool starts a call, one that names a key starts a value, and 
 
 import re
 
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import Role
@@ -15,7 +16,6 @@ from dsml_lift.markup.sorting import Kind, Position, Sorted, sort
 from dsml_lift.markup.tags import Tag, Tags, skip_space
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
-from dsml_lift.recoveries import Reason, Recovery
 
 _SURE_END_OF_NAME = re.compile(
     r"""

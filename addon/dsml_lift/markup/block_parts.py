@@ -1,11 +1,11 @@
 """What has been read of one block so far, and the ways in which a call in it can end."""
 
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.checks import confirm
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import Refusal, RequestFacts
 from dsml_lift.markup.tags import Tag
-from dsml_lift.recoveries import Reason, Recovery
 
 
 class BlockParts:

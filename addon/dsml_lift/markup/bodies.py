@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from dsml_lift.jsontext import INVALID, read_prefix, read_value, write_value
+from dsml_lift.common.jsontext import INVALID, read_prefix, read_value, write_value
 
 _FENCE_BEFORE = re.compile(r"```\w*+\s*+")
 _FENCE_AFTER = re.compile(r"\s*+```")

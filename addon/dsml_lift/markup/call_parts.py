@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_text, read_value
+from dsml_lift.common.jsontext import Json, as_text, read_value
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import DSML, Dialect
 from dsml_lift.markup.pieces import Encoding, RawArgument, Refusal, RequestFacts, raw_arguments
 from dsml_lift.markup.sorting import COMMAND_KEYS, NAME_KEYS
 from dsml_lift.markup.tags import GROUPS, Tag
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
-from dsml_lift.recoveries import Reason, Recovery
 
 # An envelope is a call whose two arguments are the true name and arguments. It goes by one of these names.
 _ENVELOPES = {

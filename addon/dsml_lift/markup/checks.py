@@ -2,12 +2,12 @@
 
 import re
 
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.pieces import Refusal, RequestFacts
 from dsml_lift.markup.tags import Tag
 from dsml_lift.markup.value_edges import Value
-from dsml_lift.recoveries import Reason
 
 _OFFICIAL_NAME = re.compile(r' ?invoke name="[^"]+">')
 _OFFICIAL_KEY = re.compile(r' ?parameter name="[^"]+" string="(?:true|false)">')

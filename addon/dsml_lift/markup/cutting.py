@@ -6,6 +6,7 @@ It refuses nothing. It says where each piece starts and ends, so that the piece 
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, Dialect, Role
@@ -13,7 +14,6 @@ from dsml_lift.markup.pieces import MarkupBlock, RawCall, Refusal, SpareTag, Unr
 from dsml_lift.markup.prose import BLANK_LINE, NEARBY
 from dsml_lift.markup.repairs import repairs_around, repairs_in
 from dsml_lift.markup.tags import Tag, Tags
-from dsml_lift.recoveries import Reason
 
 
 class Cutter:

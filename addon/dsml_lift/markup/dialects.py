@@ -210,16 +210,6 @@ _OPT_IN = (
 DIALECTS = {dialect.name: dialect for dialect in _OPT_IN}
 
 
-def parse_choice(text: str) -> str:
-    """The value of dsml_dialects in its plain form: off, auto, or names with commas."""
-    words = list(dict.fromkeys(text.lower().replace(",", " ").split())) or ["off"]
-    if words in (["off"], ["auto"]):
-        return words[0]
-    if any(word not in DIALECTS for word in words):
-        raise ValueError(f"choose off, auto, or any of {', '.join(DIALECTS)}")
-    return ",".join(words)
-
-
 def chosen(choice: str, models: list[str]) -> tuple[Dialect, ...]:
     """The dialects that this value of dsml_dialects turns on for a model with any of these names."""
     if choice == "auto":

@@ -7,7 +7,8 @@ value with no key. Any other text ends the block or refuses the call. The *holde
 import re
 from typing import Any
 
-from dsml_lift.jsontext import INVALID
+from dsml_lift.common.jsontext import INVALID
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.call_parts import CallParts, name_and_arguments
 from dsml_lift.markup.dialects import DSML, Dialect, Role
@@ -17,7 +18,6 @@ from dsml_lift.markup.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.tags import GROUPS, WORD, Tag, Tags
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
-from dsml_lift.recoveries import Reason, Recovery
 
 BODY_START = re.compile(
     r"""

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
-from dsml_lift.jsontext import Json, literal
+from dsml_lift.common.jsontext import Json, literal
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Dialect
 from dsml_lift.markup.tags import Tag
-from dsml_lift.recoveries import Reason, Recovery
 
 
 class RequestFacts(Protocol):

@@ -5,7 +5,8 @@ This is the main loop: pass the prose, read a block, and have `whole_turn` judge
 
 import re
 
-from dsml_lift.jsontext import INVALID, read_prefix
+from dsml_lift.common.jsontext import INVALID, read_prefix
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.block import BlockParser
 from dsml_lift.markup.cutting import Cutter
 from dsml_lift.markup.mentions import Mentions
@@ -14,7 +15,6 @@ from dsml_lift.markup.prose import NEARBY, ProseWatcher, clue_pattern, starts_ne
 from dsml_lift.markup.tags import Tag
 from dsml_lift.markup.values import Values
 from dsml_lift.markup.whole_turn import WholeTurn
-from dsml_lift.recoveries import Reason
 
 _JSON_START = re.compile(
     r"""

@@ -6,13 +6,13 @@ No name decides how a block is read. One later rule, on a call that comes twice,
 from collections.abc import Iterator
 from itertools import pairwise
 
+from dsml_lift.common.report_names import Recovery
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.markup.value_edges import Value
-from dsml_lift.recoveries import Recovery
 
 Repairs = Iterator[tuple[Recovery, Tag]]
 _OFFICIAL_WRAPPERS = ("tool_calls", "function_calls", "calls")

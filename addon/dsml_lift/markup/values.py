@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.pieces import Refusal
 from dsml_lift.markup.tags import Tag, Tags
 from dsml_lift.markup.value_edges import Edges, Value
-from dsml_lift.recoveries import Reason
 
 _QUOTE_MARK = re.compile(
     r"""

@@ -7,6 +7,7 @@ the model's turn had already ended, or if something later casts doubt on it.
 import re
 from itertools import groupby
 
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.pieces import (
@@ -25,7 +26,6 @@ from dsml_lift.markup.prose import NEARBY, REST_OF_TAG, dialect_of_clue, follows
 from dsml_lift.markup.quoting import Quoting
 from dsml_lift.markup.repairs import was_damaged
 from dsml_lift.markup.tags import MARKER, Tag
-from dsml_lift.recoveries import Reason
 
 _HALF_A_TAG = re.compile(
     r"""

@@ -1,1 +1,1 @@
-"""The only code that imports mitmproxy."""
+"""The mitmproxy addon: its hooks, the live stream, the record in a flow, the view and the commands."""

@@ -9,9 +9,11 @@ from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.flow import Flow
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.bodies import is_compressed, set_content
 from dsml_lift.proxy.commands import Commands
+from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.lift import (
     contained,
     has_client,
@@ -27,10 +29,8 @@ from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.saving import Saving
-from dsml_lift.proxy.slots import RequestCopy, SlotLink
+from dsml_lift.proxy.stream_slots import RequestCopy, SlotLink
 from dsml_lift.proxy.typing_guard import TypingGuard
-from dsml_lift.proxy.work import Job
-from dsml_lift.settings import Settings
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at

@@ -14,11 +14,11 @@ from mitmproxy.exceptions import CommandError
 from mitmproxy.flow import Flow
 from mitmproxy.log import ALERT
 
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import Settings
 from dsml_lift.explain.case import NoCase, as_case
-from dsml_lift.printable import one_line
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.lift import CannotLift, has_turn, lift, place, rewrite
-from dsml_lift.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from mitmproxy.flow import Flow
 from mitmproxy.io.har import request_to_flow
 from pydantic_core import from_json
 
-from dsml_lift.jsontext import as_object, as_text
+from dsml_lift.common.jsontext import as_object, as_text
+from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import record
-from dsml_lift.proxy.findings import examine
+from dsml_lift.proxy.inspection import examine
 from dsml_lift.proxy.lift import CannotLift, has_turn, protocol_of
-from dsml_lift.settings import Settings
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.protocols import protocol_at
 

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 from mitmproxy import http
 
-from dsml_lift.announcing import level_of, safe_address
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
-from dsml_lift.printable import one_line
+from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of, is_compressed
-from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.turn.report import Delivery, Report
 from dsml_lift.wire.keys import owner_of
 from dsml_lift.wire.protocols import Protocol, protocol_at

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from mitmproxy import http
 
+from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
@@ -24,7 +25,6 @@ from dsml_lift.proxy.lift import (
     warn,
 )
 from dsml_lift.proxy.outgoing import Client, Outgoing
-from dsml_lift.settings import LimitExceeded, Settings
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.signing import is_signed
 
@@ -37,7 +37,7 @@ _LINGER = 2.0
 _PAUSE = 0.01
 
 
-class Link(Client, Protocol):
+class FlowLink(Client, Protocol):
     """The connections of one flow."""
 
     can_ask: bool
@@ -66,7 +66,7 @@ class LiveReply:
 
     _exchange: Exchange
 
-    def __init__(self, flow: http.HTTPFlow, settings: Settings, link: Link) -> None:
+    def __init__(self, flow: http.HTTPFlow, settings: Settings, link: FlowLink) -> None:
         self._flow = flow
         self._settings = settings
         self._link = link

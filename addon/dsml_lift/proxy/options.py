@@ -9,9 +9,9 @@ from mitmproxy import ctx, flowfilter
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from dsml_lift.keywords import COMMA_LISTS, LISTS
-from dsml_lift.printable import one_line
-from dsml_lift.settings import Settings, parse_settings
+from dsml_lift.common.keywords import COMMA_LISTS, LISTS
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import Settings, parse_settings
 
 logger = logging.getLogger(__name__)
 

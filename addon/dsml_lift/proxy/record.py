@@ -8,12 +8,12 @@ from contextlib import suppress
 from mitmproxy import http
 from xxhash import xxh3_64_hexdigest
 
+from dsml_lift.common.jsontext import Json, as_object, as_text, read_object
+from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline
 from dsml_lift.explain.describe import summary as summary
 from dsml_lift.explain.explanation import dialect_of
-from dsml_lift.jsontext import Json, as_object, as_text, read_object
-from dsml_lift.printable import one_line
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.turn.report import Outcome, Report
 

@@ -17,10 +17,10 @@ from mitmproxy import ctx
 from mitmproxy.addons.save import Save
 from mitmproxy.flow import Flow
 
-from dsml_lift.printable import one_line
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import credentials
 from dsml_lift.proxy.patches import Patches
-from dsml_lift.settings import Settings
 
 logger = logging.getLogger(__name__)
 

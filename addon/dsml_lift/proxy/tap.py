@@ -18,8 +18,8 @@ from typing import Any, Concatenate, ParamSpec
 
 from mitmproxy import ctx, http
 
+from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.live import LiveReply
-from dsml_lift.proxy.work import Job
 
 core: Any  # Its types differ between mitmproxy 11 and 12.
 with suppress(ImportError):  # `missing_names` says which.

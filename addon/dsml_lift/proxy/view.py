@@ -6,12 +6,12 @@ from typing import Any
 
 from mitmproxy import contentviews, http
 
+from dsml_lift.common.printable import printable
+from dsml_lift.common.settings import Settings
 from dsml_lift.explain.describe import describe
-from dsml_lift.printable import printable
 from dsml_lift.proxy import record
-from dsml_lift.proxy.findings import examine, received
+from dsml_lift.proxy.inspection import examine, received
 from dsml_lift.proxy.lift import CannotLift, has_turn
-from dsml_lift.settings import Settings
 
 NAME = "DSML"
 ORIGINAL = "DSML-original"

@@ -3,18 +3,18 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from dsml_lift.jsontext import Json, write_value
+from dsml_lift.common.jsontext import Json, write_value
+from dsml_lift.common.report_names import NotACall
+from dsml_lift.common.settings import Settings
 from dsml_lift.markup.pieces import RawCall
-from dsml_lift.recoveries import NotACall
 from dsml_lift.resolve.arguments import freeform_input, missing_nulls, resolve_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.names import Match, find_tool, is_shell
 from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.settings import Settings
 
 
 @dataclass
-class Call:
+class ResolvedCall:
     tool: Tool
     # A freeform tool's text stands under "input".
     arguments: Json
@@ -36,7 +36,7 @@ class Call:
         return str(self.arguments["input"]) if self.tool.kind == "freeform" else write_value(self.arguments)
 
 
-def resolve(raw: RawCall, offer: Offer, settings: Settings) -> Call:
+def resolve(raw: RawCall, offer: Offer, settings: Settings) -> ResolvedCall:
     """Raises NotACall if the arguments can't be read without a guess."""
     match = find_tool(raw.name, offer, settings)
     if isinstance(match, Match):
@@ -57,11 +57,11 @@ def resolve(raw: RawCall, offer: Offer, settings: Settings) -> Call:
     return call
 
 
-def _call(raw: RawCall, tool: Tool, offered: bool, settings: Settings) -> Call:
+def _call(raw: RawCall, tool: Tool, offered: bool, settings: Settings) -> ResolvedCall:
     changes = Changes(set(raw.recoveries))
     if tool.kind == "freeform":
-        return Call(tool, {"input": freeform_input(raw.arguments)}, offered, changes, dialect=raw.dialect)
+        return ResolvedCall(tool, {"input": freeform_input(raw.arguments)}, offered, changes, dialect=raw.dialect)
     runs_commands = is_shell(tool.name.rpartition("__")[2], settings)
     arguments = resolve_arguments(raw.arguments, tool.shape, runs_commands, changes)
     nulls = missing_nulls(arguments, tool.shape, changes)
-    return Call(tool, arguments | nulls, offered, changes, filled=set(nulls), dialect=raw.dialect)
+    return ResolvedCall(tool, arguments | nulls, offered, changes, filled=set(nulls), dialect=raw.dialect)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dsml_lift.recoveries import Recovery
+from dsml_lift.common.report_names import Recovery
 
 
 @dataclass

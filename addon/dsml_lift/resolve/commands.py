@@ -3,9 +3,9 @@
 Only the key `commands` is such a list. An array under `command` holds the words of one command.
 """
 
-from dsml_lift.jsontext import read_value, write_value
+from dsml_lift.common.jsontext import read_value, write_value
+from dsml_lift.common.report_names import Recovery
 from dsml_lift.markup.pieces import Encoding, RawArgument
-from dsml_lift.recoveries import Recovery
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.schema import Schema
 

@@ -8,7 +8,7 @@ import re2
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012, specification_with
 
-from dsml_lift.jsontext import Json, as_text
+from dsml_lift.common.jsontext import Json, as_text
 
 _LONGEST_PATTERN = 10_000
 _ESCAPE = re.compile(r"\\(?:u([0-9A-Fa-f]{4})|.)", re.DOTALL)

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from dsml_lift.recoveries import Recovery
+from dsml_lift.common.report_names import Recovery
+from dsml_lift.common.settings import Settings
 from dsml_lift.resolve.tools import Offer, Tool, spelling
-from dsml_lift.settings import Settings
 
 SHELL_NAMES = frozenset(
     [

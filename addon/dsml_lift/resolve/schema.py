@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_list, as_object, as_text
+from dsml_lift.common.jsontext import Json, as_list, as_object, as_text
 from dsml_lift.resolve.document import Document
 
 # bool stands before int, of which it is a kind.

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator
 
-from dsml_lift.jsontext import as_object, as_text
+from dsml_lift.common.jsontext import as_object, as_text
 from dsml_lift.resolve.schema import Schema
 
 Kind = Literal["function", "freeform", "tool_search"]

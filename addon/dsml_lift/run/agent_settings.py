@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from dsml_lift.proxy.addresses import LOOPBACK, Host
-from dsml_lift.proxy.outer_proxy import CannotChain, names_a_proxy
+from dsml_lift.launch.addresses import LOOPBACK, Host
+from dsml_lift.launch.outer_proxy import CannotChain, names_a_proxy
 from dsml_lift.run import cline, own_proxy, own_variables
 from dsml_lift.run.own_proxy import OwnProxy
 from dsml_lift.run.settings_files import Surroundings

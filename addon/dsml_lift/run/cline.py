@@ -1,6 +1,6 @@
 """Keeps Cline away from its hub, a daemon that would either outlive our proxy or go around it."""
 
-from dsml_lift.proxy.outer_proxy import CannotChain
+from dsml_lift.launch.outer_proxy import CannotChain
 from dsml_lift.run.arguments import option_value
 from dsml_lift.run.settings_files import Surroundings
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from dsml_lift.proxy.addresses import LOOPBACK, Host
-from dsml_lift.proxy.outer_proxy import CannotChain, Exemption, exemptions_in, without_password
-from dsml_lift.proxy.trusted_roots import NODE_EXTRA, REPLACING, all_roots, usual_roots, write_bundle
+from dsml_lift.launch.addresses import LOOPBACK, Host
+from dsml_lift.launch.outer_proxy import CannotChain, Exemption, exemptions_in, without_password
+from dsml_lift.launch.trusted_roots import NODE_EXTRA, REPLACING, all_roots, usual_roots, write_bundle
 from dsml_lift.run.own_proxy import OwnProxy
 from dsml_lift.run.routes import Routes
 

@@ -7,8 +7,8 @@ from mitmproxy.net import server_spec
 from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layer import NextLayer
 
+from dsml_lift.launch.outer_proxy import authorization, without_password
 from dsml_lift.proxy.lift import protocol_of
-from dsml_lift.proxy.outer_proxy import authorization, without_password
 from dsml_lift.run.routes import Routes
 
 

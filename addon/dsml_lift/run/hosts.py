@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dsml_lift.jsontext import as_object, as_text
-from dsml_lift.proxy.addresses import Host, bracketed
+from dsml_lift.common.jsontext import as_object, as_text
+from dsml_lift.launch.addresses import Host, bracketed
 from dsml_lift.run.agent_settings import AgentCommand, Program
 from dsml_lift.run.own_proxy import given_settings
 from dsml_lift.run.settings_files import Surroundings, read_jsonc, with_variables

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dsml_lift.jsontext import Json, as_object, as_text
-from dsml_lift.proxy.outer_proxy import PROXY_VARIABLES, CannotChain
-from dsml_lift.proxy.trusted_roots import ROOT_VARIABLES
+from dsml_lift.common.jsontext import Json, as_object, as_text
+from dsml_lift.launch.outer_proxy import PROXY_VARIABLES, CannotChain
+from dsml_lift.launch.trusted_roots import ROOT_VARIABLES
 from dsml_lift.run import own_variables
 from dsml_lift.run.arguments import option_value, split_option, with_options
 from dsml_lift.run.settings_files import Surroundings, read_jsonc, with_variables

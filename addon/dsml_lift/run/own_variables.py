@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsml_lift.jsontext import Json, as_object, as_text
+from dsml_lift.common.jsontext import Json, as_object, as_text
 from dsml_lift.run.arguments import option_value, split_option
 from dsml_lift.run.settings_files import Surroundings
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from dsml_lift.proxy import launch
-from dsml_lift.proxy.addresses import Host
-from dsml_lift.proxy.outer_proxy import OuterProxy
+from dsml_lift.launch import start
+from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.outer_proxy import OuterProxy
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.environment import certificate_variables, check_agent_can_be_led, proxy_settings, proxy_variables
 from dsml_lift.run.hosts import known_hosts, own_hosts
@@ -82,7 +82,8 @@ def _start_proxy(
     # Files and not arguments, which other users can see: an outer proxy's password may be among them.
     (folder / ROUTES_FILE).write_text(routes.model_dump_json(), "utf-8")
     (folder / "config.yaml").write_text(json.dumps(proxy_settings(routes, environ, folder)))
-    command = [sys.executable, "-P", "-m", launch.__name__, "-s", str(launch.SCRIPTS / "supervised.py")]
+    script = start.PACKAGE / "run" / "script" / "run_addons.py"
+    command = [sys.executable, "-P", "-m", start.__name__, "-s", str(script)]
     with (folder / "log").open("wb") as log:
         return subprocess.Popen(
             [*command, "--set", f"confdir={folder}", "--flow-detail", "0", *arguments],

@@ -5,8 +5,8 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from dsml_lift.proxy.addresses import Host
-from dsml_lift.proxy.outer_proxy import OuterProxy
+from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.outer_proxy import OuterProxy
 
 
 class Routes(BaseModel):

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import yaml
 
-from dsml_lift.jsontext import Json, as_object
+from dsml_lift.common.jsontext import Json, as_object
 from dsml_lift.run.arguments import option_value
 
 _JSON_STRING = r'("(?:[^"\\]|\\.)*")'

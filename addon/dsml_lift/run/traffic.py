@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from pydantic import BaseModel
 
-from dsml_lift.proxy.totals import Totals
+from dsml_lift.launch.totals import Totals
 
 FOLDER_VARIABLE = "DSML_LIFT_RUN"
 ROUTES_FILE = "routes.json"

@@ -1,1 +1,1 @@
-"""Files for `mitmproxy -s`. They have a folder to themselves, because mitmproxy puts it on the import path."""
+"""The file for `mitmproxy -s`. Users put its path in their settings, so it must not move."""

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from dsml_lift.recoveries import Problem
-from dsml_lift.settings import Settings
+from dsml_lift.common.report_names import Problem
+from dsml_lift.common.settings import Settings
 from dsml_lift.turn.agents import wants_only_text
 from dsml_lift.turn.request import Request
 

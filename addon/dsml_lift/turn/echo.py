@@ -11,12 +11,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from dsml_lift.jsontext import as_text, read_value
+from dsml_lift.common.jsontext import as_text, read_value
+from dsml_lift.common.report_names import NotACall, Reason
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import tags_for
-from dsml_lift.recoveries import NotACall, Reason
-from dsml_lift.resolve.calls import Call, resolve
-from dsml_lift.turn.copies import calls_anywhere
+from dsml_lift.resolve.calls import ResolvedCall, resolve
+from dsml_lift.turn.echo_values import calls_anywhere
 from dsml_lift.turn.request import Request, strings_in
 
 # Letters that survive any escaping: those of a call's tags, and those of markup in any spelling or dialect.
@@ -54,7 +54,7 @@ class Echoes:
         # For the whole turn, so that a turn of many calls costs no more than a few.
         self._work = 0
 
-    def refuse_echo(self, raw: RawCall, call: Call) -> None:
+    def refuse_echo(self, raw: RawCall, call: ResolvedCall) -> None:
         """Raises NotACall if the call is an echo, or if that can't be ruled out."""
         if not self._texts:
             return
@@ -70,7 +70,7 @@ class Echoes:
             self._spend(len(text) // _READ_PER_UNIT)
             self._check(text, markup, call)
 
-    def _check(self, text: str, markup: str, call: Call) -> list[RawCall]:
+    def _check(self, text: str, markup: str, call: ResolvedCall) -> list[RawCall]:
         """Raises NotACall if the text holds the call. Returns the calls that it does hold."""
         readings = list(_readings(text)) if _may_hold_call(text) else []
         self._spend(1 + sum(map(self._work_of, readings)))
@@ -80,12 +80,12 @@ class Echoes:
             raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
         return copies
 
-    def _is_part(self, copy: RawCall, call: Call) -> bool:
+    def _is_part(self, copy: RawCall, call: ResolvedCall) -> bool:
         """Whether it has some of the call's values, and no other."""
         theirs = self._resolved(copy, call.tool.full_name)
         return theirs is not None and set() < _values(theirs) < _values(call)
 
-    def _resolved(self, copy: RawCall, name: str) -> Call | None:
+    def _resolved(self, copy: RawCall, name: str) -> ResolvedCall | None:
         try:
             return resolve(RawCall(0, 0, name, copy.arguments), self._request.offer, self._request.settings)
         except NotACall:
@@ -95,7 +95,7 @@ class Echoes:
     def _texts(self) -> list[str]:
         return list(filter(_may_hold_call, strings_in(list(self._request.outside_input()))))
 
-    def _places(self, raw: RawCall, call: Call) -> Iterator[tuple[str, str]]:
+    def _places(self, raw: RawCall, call: ResolvedCall) -> Iterator[tuple[str, str]]:
         """Each stretch that has the call's words, after the text that it is in."""
         # The same call holds no more blocks in its values than this one does.
         reach = raw.markup.count("call") + raw.markup.count(_CALL_WORD) + 2
@@ -123,7 +123,7 @@ class Echoes:
             self._copies[text] = list(calls_anywhere(text, self._request))
         return self._copies[text]
 
-    def _is_copy(self, copy: RawCall, call: Call) -> bool:
+    def _is_copy(self, copy: RawCall, call: ResolvedCall) -> bool:
         """Whether the copy names no other tool, and either call has all the values of the other."""
         as_named = self._resolved(copy, copy.name) if copy.name else None
         if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
@@ -144,7 +144,7 @@ def _may_hold_call(text: str) -> bool:
     return any(word in text for word in _MARKUP_WORDS) or any(tag.search(text) for tag in _MARKUP_TAGS)
 
 
-def _searches(raw: RawCall, call: Call) -> list[re.Pattern[str]]:
+def _searches(raw: RawCall, call: ResolvedCall) -> list[re.Pattern[str]]:
     """One for the call in any spelling. Resolving may add or decode its words, so one must find its own markup."""
     # The model may have added the optional values.
     required = [value for key, value in call.arguments.items() if key in call.tool.shape.required]
@@ -153,7 +153,7 @@ def _searches(raw: RawCall, call: Call) -> list[re.Pattern[str]]:
     return [words, as_written] if as_written else [words]
 
 
-def _any_name_of(call: Call) -> re.Pattern[str]:
+def _any_name_of(call: ResolvedCall) -> re.Pattern[str]:
     """Markup may lack the tool's name, and then has its keys. Only whole words count, since every tag has an `n`."""
     names = {spelling for name in (call.tool.name, *call.arguments) for spelling in _spellings(name) if spelling}
     return re.compile("|".join(_starting(name) + _WORD_END for name in sorted(names)), re.IGNORECASE)
@@ -212,7 +212,7 @@ def _readings(text: str) -> Iterator[str]:
         yield from dict.fromkeys([layer, _GUTTER.sub("\n", layer)])
 
 
-def _values(call: Call) -> set[tuple[str, str]]:
+def _values(call: ResolvedCall) -> set[tuple[str, str]]:
     return {(key, _plain(value)) for key, value in call.written.items()}
 
 

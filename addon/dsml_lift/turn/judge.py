@@ -3,15 +3,15 @@
 import re
 from itertools import groupby
 
-from dsml_lift.recoveries import Problem, Reason, Recovery
-from dsml_lift.resolve.calls import Call
+from dsml_lift.common.report_names import Problem, Reason, Recovery
+from dsml_lift.resolve.calls import ResolvedCall
 from dsml_lift.turn.agents import no_tools_mode, wants_only_text
-from dsml_lift.turn.drafts import answer_in
 from dsml_lift.turn.families import is_other_family
 from dsml_lift.turn.ids import give_ids
 from dsml_lift.turn.leaks import Leaks
 from dsml_lift.turn.mend import mend
 from dsml_lift.turn.native import disable, flaw_in
+from dsml_lift.turn.thoughts import answer_in
 from dsml_lift.turn.turn import Ending, Turn, TurnCall
 from dsml_lift.turn.twins import merge_twins
 from dsml_lift.turn.verdict import Verdict
@@ -29,18 +29,18 @@ def judge(turn: Turn, first: Turn, doubts_examples: bool) -> Verdict:
     assert turn.ending
     if turn.is_left_alone:
         return Verdict.unchanged(turn)
-    trial = _Trial(turn, turn.ending)
-    verdict = trial.unfinished() if turn.ending.is_failure else trial.finished(doubts_examples)
+    judging = _Judge(turn, turn.ending)
+    verdict = judging.unfinished() if turn.ending.is_failure else judging.finished(doubts_examples)
     give_ids(verdict.calls, turn, first)
     return verdict
 
 
-class _Trial:
+class _Judge:
     def __init__(self, turn: Turn, ending: Ending) -> None:
         self._turn, self._ending, self._request = turn, ending, turn.request
         self._leaks = Leaks(turn)
         self._natives = [native.as_call() for native in turn.natives]
-        self._lifted: list[Call] = []
+        self._lifted: list[ResolvedCall] = []
         self._may_change_natives = bool(turn.natives) and turn.holds_natives
         self._has_spoiled_call = False
 
@@ -218,7 +218,7 @@ def _size(text: str) -> int:
     return len(text.encode("utf-8", "surrogatepass"))
 
 
-def _without_loops(calls: list[Call], ending: Ending) -> list[Call]:
+def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCall]:
     """A model may mean a call two or three times, but not if it went on repeating it up to the token limit."""
     runs = [list(run) for _, run in groupby(calls, key=lambda call: (call.tool.full_name, call.payload))]
     for run in runs:
@@ -229,5 +229,5 @@ def _without_loops(calls: list[Call], ending: Ending) -> list[Call]:
     return [call for run in runs for call in run]
 
 
-def _as_turn_call(call: Call) -> TurnCall:
+def _as_turn_call(call: ResolvedCall) -> TurnCall:
     return TurnCall(call.tool, call.payload, "lifted", changes=call.changes, offered=call.offered, dialect=call.dialect)

@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.cutting import sure_markup
 from dsml_lift.markup.pieces import (
     NOWHERE,
@@ -18,13 +19,12 @@ from dsml_lift.markup.pieces import (
 )
 from dsml_lift.markup.reader import read
 from dsml_lift.markup.tags import tags_for
-from dsml_lift.recoveries import NotACall, Reason, Recovery
-from dsml_lift.resolve.calls import Call, resolve
+from dsml_lift.resolve.calls import ResolvedCall, resolve
 from dsml_lift.turn.agents import wants_only_text
-from dsml_lift.turn.drafts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import strings_in
+from dsml_lift.turn.thoughts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.turn import Ending, Turn
 
 _TAG = re.compile(r"<[^<>\n]*>")
@@ -36,7 +36,7 @@ _SHORTEST_ECHO = 40
 
 class Leaks:
     def __init__(self, turn: Turn) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[ResolvedCall] = []
         self.markup: list[str] = []
         self.left: list[LeftAlone] = []
         self.repaired: dict[Recovery, Place] = {}
@@ -203,7 +203,7 @@ class Leaks:
         self._is_after_lost |= reason.is_damage
         self.leave(reason, detail, place)
 
-    def _admit(self, raw: RawCall) -> Call:
+    def _admit(self, raw: RawCall) -> ResolvedCall:
         request = self._request
         if not request.body:
             raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")

@@ -2,12 +2,12 @@
 
 import re
 
-from dsml_lift.jsontext import Json, read_value, write_value
+from dsml_lift.common.jsontext import Json, read_value, write_value
+from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
 from dsml_lift.markup.reader import read
 from dsml_lift.markup.tags import MARKER, Tag
-from dsml_lift.recoveries import NotACall, Recovery
 from dsml_lift.resolve.arguments import resolve_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool

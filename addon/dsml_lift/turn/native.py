@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from dsml_lift.jsontext import INVALID, is_strict_json, read_value, write_value
+from dsml_lift.common.jsontext import INVALID, is_strict_json, read_value, write_value
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.values import Values
-from dsml_lift.recoveries import Reason
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.turn.request import Request, strings_in
 from dsml_lift.turn.turn import TurnCall

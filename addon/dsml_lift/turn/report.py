@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dsml_lift.recoveries import Problem, Reason
+from dsml_lift.common.report_names import Problem, Reason
 
 # From the most to the least in need of attention.
 Outcome = Literal["fault", "unrecovered", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"]

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_text, objects_in, read_object
+from dsml_lift.common.jsontext import Json, as_text, objects_in, read_object
+from dsml_lift.common.report_names import NotACall
+from dsml_lift.common.settings import Settings
 from dsml_lift.markup.dialects import Dialect, chosen
 from dsml_lift.markup.pieces import RawArgument, RawCall
-from dsml_lift.recoveries import NotACall
 from dsml_lift.resolve.arguments import matching_keys
 from dsml_lift.resolve.calls import resolve
 from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.settings import Settings
 
 
 class Request(ABC):

@@ -2,17 +2,19 @@
 
 from contextlib import suppress
 
-from dsml_lift.jsontext import INVALID, Json, as_object, read_value
+from dsml_lift.common.jsontext import INVALID, Json, as_object, read_value
+from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.pieces import RawCall, raw_arguments
-from dsml_lift.recoveries import NotACall, Recovery
-from dsml_lift.resolve.calls import Call, resolve
+from dsml_lift.resolve.calls import ResolvedCall, resolve
 from dsml_lift.resolve.tools import spelling
-from dsml_lift.turn.pairing import Candidate, pair
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import TurnCall
+from dsml_lift.turn.twin_index import Candidate, pair
 
 
-def merge_twins(natives: list[TurnCall], lifted: list[Call], request: Request, may_change: bool) -> list[Call]:
+def merge_twins(
+    natives: list[TurnCall], lifted: list[ResolvedCall], request: Request, may_change: bool
+) -> list[ResolvedCall]:
     """Give each native call the fuller arguments of its twin. Returns the lifted calls that have none."""
     if not (natives and lifted):
         return lifted
@@ -28,7 +30,7 @@ def merge_twins(natives: list[TurnCall], lifted: list[Call], request: Request, m
     return [call for number, call in enumerate(lifted) if number not in twins]
 
 
-def _candidate(call: Call) -> Candidate:
+def _candidate(call: ResolvedCall) -> Candidate:
     return Candidate(spelling(call.tool.full_name), call.written, call.payload)
 
 

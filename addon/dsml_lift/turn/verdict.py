@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
+from dsml_lift.common.report_names import Problem, Recovery
 from dsml_lift.markup.pieces import Place
-from dsml_lift.recoveries import Problem, Recovery
-from dsml_lift.turn.drafts import answer_in
 from dsml_lift.turn.report import LeftAlone, TurnReport
+from dsml_lift.turn.thoughts import answer_in
 from dsml_lift.turn.turn import Turn, TurnCall
 
 

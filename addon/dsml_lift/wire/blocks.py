@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsml_lift.jsontext import Json
+from dsml_lift.common.jsontext import Json
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Turn
 from dsml_lift.wire.entries import Block, Entry, Path, dig

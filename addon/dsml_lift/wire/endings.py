@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsml_lift.jsontext import as_text
+from dsml_lift.common.jsontext import as_text
 from dsml_lift.turn.turn import Ending
 
 # From the best ending to the worst.

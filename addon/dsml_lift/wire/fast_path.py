@@ -1,8 +1,8 @@
-"""Takes the deltas that a shortcut can read past the full path, and keeps the two in step. It handles no fault."""
+"""Takes the deltas that a matcher can read past the full path, and keeps the two in step. It handles no fault."""
 
+from dsml_lift.wire.delta_matcher import DeltaMatcher, Shape
 from dsml_lift.wire.entries import Entry, Span
 from dsml_lift.wire.reader import Reader
-from dsml_lift.wire.shortcut import Shape, Shortcut
 
 # A longer chunk is left for the full path, which can be postponed.
 SHORT_CHUNK = 2**13
@@ -14,37 +14,38 @@ class FastPath:
         self._max_event = max_event
         self._max_chunk = min(max_event, SHORT_CHUNK)
         self._shape: Shape | None = None
-        self._shortcut: Shortcut | None = None
-        # The shortcut, while nothing is held or half seen: text with no alarm can go out before the turn has it.
-        self._calm: Shortcut | None = None
+        self._matcher: DeltaMatcher | None = None
+        # The matcher, while nothing is held or half seen: text with no alarm can go out before the turn has it.
+        self._calm: DeltaMatcher | None = None
         # A delta that ended a calm, with its text's place. Most often it ends in a `<`, and the next one frees it.
         self._doubtful: tuple[bytes, int, int] | None = None
 
     @property
     def skimmed_size(self) -> int:
         """Of the text that has gone out and that the turn has not had."""
-        return len(self._shortcut.skimmed) if self._shortcut else 0
+        return len(self._matcher.skimmed) if self._matcher else 0
 
     def take(self, chunk: bytes) -> bytes | None:
         """What the client may have now, or None if the chunk was left in the framer or outbox for the full path."""
         # Most events end in these few lines, where every call that is saved shows in the proxy's CPU time.
-        shortcut = self._shortcut
-        if shortcut and chunk.startswith(shortcut.head) and chunk.endswith(shortcut.tail):
-            middle = chunk[shortcut.middle]
-            if self._calm and len(chunk) <= self._max_chunk and (calm := shortcut.match_calm(middle)):
-                shortcut.skimmed += calm[1]
+        matcher = self._matcher
+        size = len(chunk)
+        if matcher and size <= self._max_chunk and chunk.startswith(matcher.head) and chunk.endswith(matcher.tail):
+            middle = chunk[matcher.middle]
+            calm = self._calm and matcher.match_calm(middle)
+            if calm:
+                matcher.skimmed += calm[1]
                 return chunk
-            text = shortcut.text_in(middle) if len(chunk) <= self._max_chunk and not self._framer.rest else ""
-            if text and not shortcut.slot.channel.meets_tag(text):
-                return self._take_delta(chunk, shortcut, text)
+            if not self._framer.rest:
+                return self._take_delta(chunk, middle, matcher)
         self._framer.rest += chunk
         return None
 
     def pause(self) -> None:
         """Before the full path runs: give the outbox and the turn what they have not had."""
-        if self._shortcut:
+        if self._matcher:
             self._queue_doubtful()
-            self._shortcut.catch_up()
+            self._matcher.catch_up()
 
     def resume(self) -> None:
         self._calm = None if self._framer.rest else self._if_calm()
@@ -56,36 +57,42 @@ class FastPath:
 
     def read(self, entry: Entry) -> bool:
         """Read a framed event, if it has the known shape."""
-        shortcut = self._shortcut
-        if not (shortcut and (text := shortcut.text_of(entry.raw))):
+        matcher = self._matcher
+        if not (matcher and (text := matcher.text_of(entry.raw))):
             return False
-        entry.block, entry.pattern = shortcut.block, self._shape
-        self._reader.carry(entry, shortcut.slot, shortcut.path, text)
+        entry.block, entry.pattern = matcher.block, self._shape
+        self._reader.carry(entry, matcher.slot, matcher.path, text)
         return True
 
-    def learn(self, delta: Entry, takes_shortcuts: bool) -> None:
-        """The outbox needs the shape even with no shortcut, to tell which emptied deltas can be left out."""
+    def learn(self, delta: Entry, uses_fast_path: bool) -> None:
+        """The outbox needs the shape even with no matcher, to tell which emptied deltas can be left out."""
         delta.pattern = self._shape = Shape.of(delta, self._shape)
-        self._shortcut = self._shape.shortcut() if takes_shortcuts else None
+        self._matcher = self._shape.matcher() if uses_fast_path else None
 
     def forget(self) -> None:
-        self._shape = self._shortcut = self._calm = None
+        self._shape = self._matcher = self._calm = None
 
-    def _if_calm(self) -> Shortcut | None:
-        shortcut = self._shortcut
-        return shortcut if shortcut and not self._outbox.waiting and shortcut.slot.channel.is_clear else None
+    def _if_calm(self) -> DeltaMatcher | None:
+        matcher = self._matcher
+        if not matcher or self._outbox.waiting:
+            return None
+        return matcher if matcher.slot.channel.is_clear else None
 
-    def _take_delta(self, event: bytes, shortcut: Shortcut, text: str) -> bytes | None:
+    def _take_delta(self, event: bytes, middle: bytes, matcher: DeltaMatcher) -> bytes | None:
         try:
-            end = shortcut.feed(text)
+            text = matcher.text_in(middle)
+            if not text or matcher.slot.channel.meets_tag(text):
+                self._framer.rest += event
+                return None
+            end = matcher.feed(text)
         except Exception:
             self._framer.rest += event  # The reply releases what it finds there and in the outbox.
             self._queue_doubtful()
             raise
-        channel = shortcut.slot.channel
+        channel = matcher.slot.channel
         if self._calm or self._doubtful:
             if channel.cleared == end:
-                doubtful, self._doubtful, self._calm = self._doubtful, None, shortcut
+                doubtful, self._doubtful, self._calm = self._doubtful, None, matcher
                 return doubtful[0] + event if doubtful else event
             if self._calm and end - channel.cleared <= self._reader.max_held:
                 self._doubtful, self._calm = (event, end - len(text), end), None
@@ -101,7 +108,7 @@ class FastPath:
             self._doubtful = None
 
     def _queue(self, event: bytes, start: int, end: int) -> None:
-        shortcut = self._shortcut
-        assert shortcut
-        span = Span(shortcut.slot, start, end, shortcut.path, True)
-        self._outbox.waiting.append(Entry(event, (span,), shortcut.block, False, self._shape))
+        matcher = self._matcher
+        assert matcher
+        span = Span(matcher.slot, start, end, matcher.path, True)
+        self._outbox.waiting.append(Entry(event, (span,), matcher.block, False, self._shape))

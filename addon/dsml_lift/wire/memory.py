@@ -8,7 +8,7 @@ from collections import OrderedDict
 from threading import Lock
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_list, as_object, as_text, read_object, write_bytes
+from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, read_object, write_bytes
 from dsml_lift.turn.request import Request
 
 # A request goes on from what the server has stored only with one of these.

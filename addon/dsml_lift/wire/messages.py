@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.request import Request, assistant_texts_in
 from dsml_lift.turn.turn import Ending, Turn, TurnCall

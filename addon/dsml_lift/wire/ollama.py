@@ -1,6 +1,6 @@
 """Ollama's own chat API. Requests are like Chat Completions; calls come whole, with an object for arguments."""
 
-from dsml_lift.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Ending, Turn, TurnCall

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from dsml_lift.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
 
 # A gateway may put its own name before the type, and a version may follow it.

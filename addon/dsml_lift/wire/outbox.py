@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from dsml_lift.jsontext import Json, read_object
+from dsml_lift.common.jsontext import Json, read_object
 from dsml_lift.wire.entries import Block, Entry, Span, dig
 from dsml_lift.wire.framing import Framer
 

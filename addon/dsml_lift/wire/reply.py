@@ -3,8 +3,8 @@
 Nothing is changed before `deliver`, so after a fault the events that are held can always go out as they came.
 """
 
-from dsml_lift.jsontext import read_object, write_bytes
-from dsml_lift.settings import LimitExceeded
+from dsml_lift.common.jsontext import read_object, write_bytes
+from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.entries import Entry
 from dsml_lift.wire.fast_path import SHORT_CHUNK, FastPath
@@ -22,7 +22,7 @@ class Unreadable(Exception):
 
 class Reply:
     # Tests turn this off, to compare the fast path with the full one.
-    takes_shortcuts = True
+    uses_fast_path = True
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
@@ -172,7 +172,7 @@ class Reply:
         if (data := read_object(payload)) is not None:
             if reader.read(data, entry) and len(entry.spans) <= 1:
                 if entry.spans:
-                    self._fast_path.learn(entry, self.takes_shortcuts)
+                    self._fast_path.learn(entry, self.uses_fast_path)
                 return
         elif payload == b"[DONE]":
             reader.read_done(entry)

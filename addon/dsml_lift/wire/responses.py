@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from dsml_lift.jsontext import Json, as_list, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Kind, Tool
 from dsml_lift.turn.request import Request, assistant_texts_in
 from dsml_lift.turn.turn import Ending, Turn, TurnCall

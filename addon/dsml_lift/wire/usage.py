@@ -1,6 +1,6 @@
 """Reads the count of tokens, in whichever protocol's words."""
 
-from dsml_lift.jsontext import Json, as_object
+from dsml_lift.common.jsontext import Json, as_object
 from dsml_lift.turn.turn import Tokens
 
 _INPUT = ("prompt_tokens", "input_tokens", "prompt_eval_count")

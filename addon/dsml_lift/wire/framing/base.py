@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from dsml_lift.jsontext import Json
+from dsml_lift.common.jsontext import Json
 
 # The protocol's answer to whether an object is a whole reply, and not one event of it.
 IsWhole = Callable[[Json], bool]

@@ -1,6 +1,6 @@
 """One JSON object on each line."""
 
-from dsml_lift.jsontext import Json, read_object, write_bytes
+from dsml_lift.common.jsontext import Json, read_object, write_bytes
 from dsml_lift.wire.framing.base import Framing, IsWhole
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from dsml_lift.jsontext import Json, write_bytes
+from dsml_lift.common.jsontext import Json, write_bytes
 from dsml_lift.wire.framing.base import Framing, IsWhole
 
 _EOL = rb"(?>\r\n|\r|\n)"

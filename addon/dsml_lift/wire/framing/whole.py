@@ -1,6 +1,6 @@
 """An unstreamed reply: one event, which ends with the body."""
 
-from dsml_lift.jsontext import Json, write_bytes
+from dsml_lift.common.jsontext import Json, write_bytes
 from dsml_lift.wire.framing.base import Framing, IsWhole
 
 

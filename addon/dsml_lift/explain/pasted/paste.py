@@ -5,10 +5,10 @@ import json
 import re
 from dataclasses import dataclass
 
-from dsml_lift.jsontext import as_object, read_value
-from dsml_lift.pasted.body import Body, find_body
-from dsml_lift.pasted.escapes import unescaped, unescaped_text
-from dsml_lift.pasted.layout import without_layout
+from dsml_lift.common.jsontext import as_object, read_value
+from dsml_lift.explain.pasted.body import Body, find_body
+from dsml_lift.explain.pasted.escapes import unescaped, unescaped_text
+from dsml_lift.explain.pasted.layout import without_layout
 
 # Colours and cursor moves, and titles and links.
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")

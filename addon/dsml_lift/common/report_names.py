@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+# Other models' markup. markup/dialects.py has a table for each.
+DIALECT_NAMES = ("glm", "qwen", "hermes", "minimax", "minimax-m3", "kimi", "kimi-k3", "gemma")
+
 
 class Recovery(StrEnum):
     """One kind of damage that was repaired."""

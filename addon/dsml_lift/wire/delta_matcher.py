@@ -1,6 +1,8 @@
 """Reads an event that has the shape of the deltas before it, without parsing its JSON.
 
 It knows no protocol. A value may vary once the full path has seen it vary and has read the same delta all the same.
+Text is "calm" if it has no character that may start a tag, and is "skimmed" if its event has gone out before the
+turn got the text.
 """
 
 import re
@@ -9,7 +11,7 @@ from json.decoder import scanstring  # type: ignore[attr-defined]
 
 from dsml_lift.wire.entries import Entry
 
-# Compiling a shortcut costs as much as reading some dozens of events, so a shape must first repeat.
+# Compiling a matcher costs as much as reading some dozens of events, so a shape must first repeat.
 _WORTH_LEARNING = 4
 # A key with its colon, a string, a number, or an event's id line. What stands between them never varies.
 _TOKEN = re.compile(rb'("(?:[^"\\\x00-\x1f]++|\\.)*+"(?: *+:)?|-?\d[\d.eE+-]*+|(?<![^\r\n])id:[^\r\n]*+)')
@@ -22,7 +24,7 @@ _WHOLE_CHARACTER = (
 # What may stand in place of a token that varies: a pattern for the usual case, which is faster, and one for any.
 _STRING = rb'"[ !#-\[\]-~]*+"', rb'"(?:[ !#-\[\]-\x7f]++|%s)*+"' % _WHOLE_CHARACTER
 _NUMBER = rb"[1-9]\d{0,18}+", rb"-?+(?:[1-9]\d{0,18}+|0)(?:\.\d++)?+(?:[eE][-+]?\d++)?+"
-_ID_LINE = (rb"id:[^\r\n]*+",) * 2
+_ID_LINE = rb"id:[^\r\n]*+", rb"id:[^\r\n]*+"
 _SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 
 
@@ -37,7 +39,7 @@ class Shape:
         # The pattern of each part that has varied.
         self._varying: dict[int, bytes] = {}
         self._repeats = 1
-        self._shortcut: Shortcut | None = None
+        self._matcher: DeltaMatcher | None = None
 
     @classmethod
     def of(cls, entry: Entry, last: "Shape | None") -> "Shape":
@@ -45,10 +47,12 @@ class Shape:
         parts = _TOKEN.split(entry.raw)
         return last if last and last._takes(entry, parts) else cls(entry, parts)
 
-    def shortcut(self) -> "Shortcut | None":
-        if self._repeats >= _WORTH_LEARNING and not self._shortcut and (text_at := self._text_at()):
-            self._shortcut = Shortcut(self._entry, self._parts, self._varying, text_at)
-        return self._shortcut
+    def matcher(self) -> "DeltaMatcher | None":
+        if self._matcher or self._repeats < _WORTH_LEARNING:
+            return self._matcher
+        if text_at := self._text_at():
+            self._matcher = DeltaMatcher(self._entry, self._parts, self._varying, text_at)
+        return self._matcher
 
     def _takes(self, entry: Entry, parts: list[bytes]) -> bool:
         span, known = entry.spans[0], self._parts
@@ -61,7 +65,7 @@ class Shape:
             usual, general = patterns
             varying[n] = varying.get(n, usual) if re.fullmatch(usual, parts[n]) else general
         if varying != self._varying:
-            self._varying, self._shortcut = varying, None
+            self._varying, self._matcher = varying, None
         self._repeats += 1
         return True
 
@@ -76,7 +80,7 @@ class Shape:
         return strings[0] if len(strings) == 1 and not any(b"\\" in key for key in keys.values()) else 0
 
 
-class Shortcut:
+class DeltaMatcher:
     """An event is `head`, a middle and `tail`. Only the middle is matched, as comparing is much faster."""
 
     __slots__ = ("_match_any", "block", "head", "match_calm", "middle", "path", "skimmed", "slot", "tail")
@@ -99,7 +103,10 @@ class Shortcut:
 
     def text_of(self, event: bytes) -> str:
         """The event's text, or nothing if it has to be read in full."""
-        return self.text_in(event[self.middle]) if event.startswith(self.head) and event.endswith(self.tail) else ""
+        return self.text_in(event[self.middle]) if self._has_shape(event) else ""
+
+    def _has_shape(self, event: bytes) -> bool:
+        return event.startswith(self.head) and event.endswith(self.tail)
 
     def text_in(self, middle: bytes) -> str:
         try:
@@ -110,8 +117,10 @@ class Shortcut:
     def skim(self, unread: list[bytes], out: list[bytes], max_event: int) -> bool:
         """Move calm events from the end of `unread` to `out`. True if there were any."""
         count = len(unread)
-        while unread and (event := unread[-1]).startswith(self.head) and event.endswith(self.tail):
-            if len(event) > max_event or not (calm := self.match_calm(event[self.middle])):
+        while unread and len(unread[-1]) <= max_event:
+            event = unread[-1]
+            calm = self._has_shape(event) and self.match_calm(event[self.middle])
+            if not calm:
                 break
             self.skimmed += calm[1]
             out.append(unread.pop())

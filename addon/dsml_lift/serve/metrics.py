@@ -5,7 +5,7 @@ import re
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
 
 from dsml_lift.explain.attempts import attempts_of
-from dsml_lift.proxy.totals import actions
+from dsml_lift.launch.totals import actions
 from dsml_lift.turn.report import Report
 
 MOST_MODELS = 20

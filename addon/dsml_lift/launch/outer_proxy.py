@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel
 
-from dsml_lift.proxy.addresses import THIS_MACHINE, Host
+from dsml_lift.launch.addresses import THIS_MACHINE, Host
 
 # In the order in which HTTPS takes them.
 _URL_VARIABLES = ("https_proxy", "all_proxy", "http_proxy")

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from dsml_lift.turn import pairing
-from dsml_lift.turn.pairing import Candidate, Twin, pair
+from dsml_lift.turn import twin_index
+from dsml_lift.turn.twin_index import Candidate, Twin, pair
 
 
 def call(arguments, name="a", is_unsent=True):
@@ -65,8 +65,8 @@ def test_the_number_of_comparisons_is_linear(monkeypatch, native, twins):
         def issuperset(self, other):
             return compared.append(other) or super().issuperset(other)
 
-    facts = pairing._facts
-    monkeypatch.setattr(pairing, "_facts", lambda each: Facts(facts(each)))
+    facts = twin_index._facts
+    monkeypatch.setattr(twin_index, "_facts", lambda each: Facts(facts(each)))
     natives = [call(native(n)) for n in reversed(range(500))]
     assert len(pair(natives, [call({"cwd": "/", "n": n}) for n in range(500)])) == twins
     assert len(compared) <= 1000

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from dsml_lift.settings import Settings, parse_settings
+from dsml_lift.common.settings import Settings, parse_settings
 
 LISTS = frozenset(field for field, info in Settings.model_fields.items() if isinstance(info.default, list))
 # One string, which may hold several names.

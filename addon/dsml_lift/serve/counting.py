@@ -4,12 +4,12 @@ from collections import Counter
 
 from mitmproxy import http
 
-from dsml_lift.jsontext import as_text, read_object
+from dsml_lift.common.jsontext import as_text, read_object
+from dsml_lift.launch.totals import Totals
+from dsml_lift.launch.turn_watch import TurnWatch
 from dsml_lift.proxy import options
 from dsml_lift.proxy.bodies import content_of
-from dsml_lift.proxy.metrics import Metrics
-from dsml_lift.proxy.totals import Totals
-from dsml_lift.proxy.turns import TurnWatch
+from dsml_lift.serve.metrics import Metrics
 from dsml_lift.turn.report import Report
 
 

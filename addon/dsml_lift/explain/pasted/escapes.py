@@ -4,7 +4,7 @@ import html
 import json
 import re
 
-from dsml_lift.jsontext import read_value
+from dsml_lift.common.jsontext import read_value
 from dsml_lift.turn.request import strings_in
 
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|(?P<bytes>(?:\\x[0-9a-fA-F]{2})+)|\\[\\"/bfnrt]|(?P<quote>\\')""")

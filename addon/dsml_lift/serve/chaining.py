@@ -4,7 +4,7 @@ from mitmproxy import http
 from mitmproxy.connection import Server
 from mitmproxy.net import server_spec
 
-from dsml_lift.proxy.outer_proxy import authorization, without_password
+from dsml_lift.launch.outer_proxy import authorization, without_password
 
 
 class Chaining:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from mitmproxy import http
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.proxy.live import LiveReply, joined
-from dsml_lift.settings import Settings
 
 
 class RequestCopy:

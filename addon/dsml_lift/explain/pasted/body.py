@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from dsml_lift.jsontext import Json, as_object, as_text, objects_in, write_bytes
-from dsml_lift.pasted.layout import GUTTER
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, write_bytes
+from dsml_lift.explain.pasted.layout import GUTTER
 
 _START = re.compile(r'\{\s*"|data: ?\[DONE\]')
 # A line that starts with a whole tag, which `<Response [200]>` and a log's `<--` are not.

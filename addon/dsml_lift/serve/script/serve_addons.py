@@ -1,6 +1,6 @@
 """The second script of the proxy that `dsml-lift serve` starts."""
 
-from dsml_lift.proxy.chaining import CHAINING
-from dsml_lift.proxy.served import SERVED
+from dsml_lift.serve.chaining import CHAINING
+from dsml_lift.serve.counting import SERVED
 
 addons = [SERVED, CHAINING]

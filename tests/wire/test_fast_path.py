@@ -7,8 +7,8 @@ import pytest
 
 from dsml_lift.markup.channel import Channel
 from dsml_lift.wire import reply as reply_module
+from dsml_lift.wire.delta_matcher import Shape
 from dsml_lift.wire.entries import Entry, Slot, Span
-from dsml_lift.wire.shortcut import Shape
 from tests.bench.workloads import recorded_stream
 from tests.servers.scripts import ROUTES
 from tests.support.cases import block, turn
@@ -113,7 +113,7 @@ def test_no_spelling_of_an_alarm_is_calm(alarm):
     span = Span(Slot(channel, dict), 0, 1, ("text",), True)
     for text in "abcd":
         shape = Shape.of(Entry(sse({"text": text}), (span,)), shape)
-    match_calm = shape.shortcut().match_calm
+    match_calm = shape.matcher().match_calm
     units = alarm.encode("utf-16-be").hex(" ", 2).split()
     spellings = {json.dumps(alarm, ensure_ascii=False)[1:-1].replace("/", each) for each in ("/", "\\/")}
     spellings |= {"".join(f"\\u{case(unit)}" for unit in units) for case in (str.lower, str.upper)}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
 
-from dsml_lift.markup.dialects import DIALECTS, parse_choice
+from dsml_lift.common.report_names import DIALECT_NAMES
 
 _SIZE = re.compile(r"(?:\d+|\d{1,3}(?:[,_ ]\d{3})+)(?:\.0)?|(?:\d*\.)?\d+ *[A-Za-z]+")
 
@@ -37,6 +37,16 @@ def _any_case(pattern: str) -> re.Pattern[str]:
         return re.compile(pattern, re.IGNORECASE)
     except re.error as error:
         raise ValueError(f"not a regular expression: {error}") from error
+
+
+def _dialect_choice(text: str) -> str:
+    """The value in its plain form: off, auto, or names with commas."""
+    words = list(dict.fromkeys(text.lower().replace(",", " ").split())) or ["off"]
+    if words in (["off"], ["auto"]):
+        return words[0]
+    if any(word not in DIALECT_NAMES for word in words):
+        raise ValueError(f"choose off, auto, or any of {', '.join(DIALECT_NAMES)}")
+    return ",".join(words)
 
 
 class Settings(BaseModel):
@@ -75,8 +85,8 @@ class Settings(BaseModel):
     websocket: Literal["auto", "allow"] = _option(
         "auto", help="A WebSocket is not lifted. auto refuses Codex's, so that it uses HTTP; allow lets it through."
     )
-    dialects: Annotated[str, AfterValidator(parse_choice)] = _option(
-        "off", help=f"Other models' markup to lift: off, auto, or any of {', '.join(DIALECTS)}, with commas."
+    dialects: Annotated[str, AfterValidator(_dialect_choice)] = _option(
+        "off", help=f"Other models' markup to lift: off, auto, or any of {', '.join(DIALECT_NAMES)}, with commas."
     )
     keepalive: float = _option(
         "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while the client waits; 0 for none."

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from mitmproxy import http
 
-from dsml_lift.dialects_off import note_dialects_off
+from dsml_lift.common.settings import Settings
 from dsml_lift.explain.causes import diagnosed, likely_causes
+from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.lift import rewrite, start_reply
-from dsml_lift.settings import Settings
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
@@ -19,7 +19,7 @@ _EDITED = "The {} was edited after the turn was recorded. What follows is about 
 
 
 @dataclass
-class Findings:
+class Inspection:
     report: Report
     request: Request
     # The report says what the addon did. If not, it says what the addon would do.
@@ -27,25 +27,25 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def examine(flow: http.HTTPFlow, settings: Settings) -> Findings:
+def examine(flow: http.HTTPFlow, settings: Settings) -> Inspection:
     """Raises CannotLift or UnreadableRecord."""
     request = start_reply(flow, settings).request
     if not record.exists(flow):
         report = _worked_out(flow, settings)
-        return Findings(report, request, False, [_NOT_APPLIED] * (report.outcome != "clean"))
+        return Inspection(report, request, False, [_NOT_APPLIED] * (report.outcome != "clean"))
     report = record.stored_report(flow)
     if edited := record.edited(flow):
         if "reply" in edited:
             flow = flow.copy()
             record.clear(flow)
-        return Findings(_worked_out(flow, settings), request, False, [_EDITED.format(" and the ".join(edited))])
+        return Inspection(_worked_out(flow, settings), request, False, [_EDITED.format(" and the ".join(edited))])
     if not report.delivery:
         _complete(report, request, flow, settings)
     reasons = report.unrecovered
     note_dialects_off(report, request)  # Earlier releases did not record these.
     if report.unrecovered != reasons:
         report.causes = likely_causes(request, report)
-    return Findings(report, request, True)
+    return Inspection(report, request, True)
 
 
 def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-SCRIPTS = Path(__file__).resolve().parent.parent / "scripts"
-SCRIPT = SCRIPTS / "dsml.py"
+PACKAGE = Path(__file__).resolve().parent.parent
+SCRIPT = PACKAGE / "scripts" / "dsml.py"
 
 
 def launch(ui: str | None, arguments: list[str]) -> int:

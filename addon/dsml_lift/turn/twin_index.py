@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from dsml_lift.jsontext import Json
+from dsml_lift.common.jsontext import Json
 
 # A call's name, and each of its arguments with that name. One call contains another if its facts do.
 _Facts = frozenset[Hashable]

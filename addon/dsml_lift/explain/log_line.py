@@ -2,9 +2,9 @@
 
 import logging
 
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.exchange import Unreadable
-from dsml_lift.printable import one_line
-from dsml_lift.settings import LimitExceeded
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.protocols import PROTOCOLS
 
