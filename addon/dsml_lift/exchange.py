@@ -10,7 +10,7 @@ from dsml_lift.common.jsontext import write_bytes, write_long
 from dsml_lift.common.report_names import Problem, Reason
 from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.asking import is_asked_for, is_worth_asking, note_for
-from dsml_lift.turn.history import cleaned_request
+from dsml_lift.turn.history import clean_history
 from dsml_lift.turn.judge import judge
 from dsml_lift.turn.report import AttemptReport, LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request
@@ -208,7 +208,7 @@ class Exchange:
         if self.fault or self._is_signed:
             return request.raw
         try:
-            if request.settings.history == "clean" and cleaned_request(request):
+            if request.settings.history == "clean" and clean_history(request):
                 self.notes.append("removed leaked markup from the history")
         except LimitExceeded as fault:
             self.stop(fault)

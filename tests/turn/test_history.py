@@ -1,8 +1,7 @@
-import json
 
 import pytest
 
-from dsml_lift.turn.history import cleaned_request
+from dsml_lift.turn.history import clean_history
 from tests.support.cases import CASES, LEAK, block, turn
 from tests.support.inprocess import start
 from tests.support.reading import assert_deepseek_accepts
@@ -16,10 +15,10 @@ def said(protocol, text):
 
 
 def cleaned(protocol, *history, **fields):
-    body = cleaned_request(start(turn(history=history, **fields), protocol).request)
-    if body is None:
+    parsed = start(turn(history=history, **fields), protocol).request
+    if not clean_history(parsed):
         return None
-    request = json.loads(body)
+    request = parsed.body
     assert_deepseek_accepts(request, protocol)
     return request["input" if protocol == "responses" else "messages"][1:]
 

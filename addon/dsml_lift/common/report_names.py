@@ -1,6 +1,5 @@
 """The names that a report uses. They are stored in flows, so they never change; docs/recoveries.md explains each."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 
 # Other models' markup. markup/dialects.py has a table for each.
@@ -55,10 +54,6 @@ class Recovery(StrEnum):
     NATIVE_CLOSERS = "native-closers"
     NATIVE_MARKUP = "native-markup"
     NATIVE_UNWRAPPED = "native-unwrapped"
-
-
-def those_that_hold(conditions: Mapping[Recovery, object]) -> frozenset[Recovery]:
-    return frozenset(recovery for recovery, holds in conditions.items() if holds)
 
 
 class Reason(StrEnum):

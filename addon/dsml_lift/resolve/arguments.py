@@ -86,23 +86,38 @@ def _loose(key: str) -> str:
 
 
 def _unwrap(arguments: list[RawArgument], schema: Schema, is_shell: bool, changes: Changes) -> list[RawArgument]:
-    while len(arguments) == 1 and (sole := arguments[0]).key in WRAPPER_KEYS and not schema.declares(sole.key):
-        text = decoded if isinstance(decoded := read_value(sole.text), str) else sole.text
-        inner, opens_object = read_value(text), text.lstrip().startswith("{")
-        # `input` may hold a command that starts with a brace.
-        if inner is INVALID and opens_object and sole.key != "input" and (schema.properties or sole.key == "arguments"):
-            raise NotACall(Reason.BAD_ARGUMENTS, f"{sole.key!r} holds an object that is not valid JSON")
-        # With no schema `input` may be the tool's own key, and only `arguments` is sure to be a wrapper.
-        if not schema.properties and (sole.key != "arguments" or not isinstance(inner, dict)):
+    """Takes off each layer such as {"arguments": ...} that the tool does not declare."""
+    while len(arguments) == 1:
+        (wrapper,) = arguments
+        inner = _inside(wrapper, schema, is_shell)
+        if inner is None:
             break
-        if isinstance(inner, dict):
-            arguments = raw_arguments(inner)
-        elif isinstance(inner, list) or opens_object or not _sole_string(schema, is_shell):
-            break
-        else:
-            arguments = [RawArgument(None, sole.text, sole.encoding)]
-        changes.add(Recovery.ARGUMENTS_UNWRAPPED, f"key {sole.key} unwrapped")
+        changes.add(Recovery.ARGUMENTS_UNWRAPPED, f"key {wrapper.key} unwrapped")
+        arguments = inner
     return arguments
+
+
+def _inside(wrapper: RawArgument, schema: Schema, is_shell: bool) -> list[RawArgument] | None:
+    """The arguments that it holds, or None if it is no wrapper."""
+    if wrapper.key not in WRAPPER_KEYS or schema.declares(wrapper.key):
+        return None
+    # With no schema `input` may be the tool's own key, and only `arguments` is sure to be a wrapper.
+    if not schema.properties and wrapper.key != "arguments":
+        return None
+    decoded = read_value(wrapper.text)
+    text = decoded if isinstance(decoded, str) else wrapper.text
+    inner = read_value(text)
+    if isinstance(inner, dict):
+        return raw_arguments(inner)
+    if text.lstrip().startswith("{"):
+        if wrapper.key == "input":  # It may hold a command that starts with a brace.
+            return None
+        raise NotACall(Reason.BAD_ARGUMENTS, f"{wrapper.key!r} holds an object that is not valid JSON")
+    if isinstance(inner, list) or not schema.properties:
+        return None
+    if not _sole_string(schema, is_shell):
+        return None
+    return [RawArgument(None, wrapper.text, wrapper.encoding)]
 
 
 def _sole_string(schema: Schema, is_shell: bool) -> str | None:
@@ -115,8 +130,10 @@ def _target(key: str | None, written: set[str | None], schema: Schema, is_shell:
     if schema.declares(key):
         return key
     matches = matching_keys(key, schema)
-    if not matches and is_shell and key in COMMAND_KEYS and (sole := schema.only_required_string()):
-        matches = [sole]
+    is_command = is_shell and key in COMMAND_KEYS
+    if is_command and not matches:
+        sole = schema.only_required_string()
+        matches = [sole] if sole else []
     if schema.takes(key):  # It is valid as it stands, so only a key that must be filled has a claim to it.
         matches = [match for match in matches if match in schema.required]
     unfilled = [match for match in matches if match not in written]
@@ -150,7 +167,10 @@ def _typed_tree(key: str, tree: Any, types: set[str], schema: Schema) -> Any:
     if isinstance(tree, dict):
         return {name: _typed_tree(name, each, schema.types(name), schema.part(name)) for name, each in tree.items()}
     if not tree and not has_type("", types):
-        tree = "[]" if "array" in types else "{}" if "object" in types else tree
+        if "array" in types:
+            tree = "[]"
+        elif "object" in types:
+            tree = "{}"
     return _typed(key, RawArgument(key, tree), types, Changes())
 
 
@@ -158,8 +178,16 @@ def _converted(text: str, types: set[str]) -> Any:
     """The text as one of the types, where that loses nothing."""
     value = read_value(_PYTHON_WORDS.get(text.strip(), text))
     if isinstance(value, float):
-        exact = _SHORT_NUMBER.fullmatch(text) and Decimal(repr(value)) == Decimal(text.strip())
-        value = INVALID if not exact else int(value) if value.is_integer() and abs(value) < 2**53 else value
+        value = _exact_number(value, text)
     if value is not INVALID and not isinstance(value, str) and has_type(value, types):
         return value
     return text if has_type(text, types) else INVALID
+
+
+def _exact_number(number: float, text: str) -> Any:
+    """INVALID if the number is not quite what the text says. A whole one becomes an integer."""
+    if not _SHORT_NUMBER.fullmatch(text) or Decimal(repr(number)) != Decimal(text.strip()):
+        return INVALID
+    if number.is_integer() and abs(number) < 2**53:
+        return int(number)
+    return number

@@ -9,7 +9,7 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.resolve.arguments import freeform_input, missing_nulls, resolve_arguments
 from dsml_lift.resolve.changes import Changes
-from dsml_lift.resolve.names import Match, find_tool, is_shell
+from dsml_lift.resolve.names import find_tool, is_shell
 from dsml_lift.resolve.tools import Offer, Tool
 
 
@@ -39,21 +39,28 @@ class ResolvedCall:
 def resolve(raw: RawCall, offer: Offer, settings: Settings) -> ResolvedCall:
     """Raises NotACall if the arguments can't be read without a guess."""
     match = find_tool(raw.name, offer, settings)
-    if isinstance(match, Match):
-        try:
-            call = _call(raw, match.tool, True, settings)
-        except NotACall:
-            if not match.must_fit:
-                raise
-        else:
-            if not match.must_fit or match.tool.shape.fits(call.arguments):
-                if match.how:
-                    call.changes.recoveries.add(match.how)
-                    call.changes.steps.insert(0, f"name {raw.name} -> {match.tool.full_name} ({match.how})")
-                return call
-        match = f"the arguments do not fit {match.tool.full_name}"
+    if isinstance(match, str):
+        return _unoffered(raw, match, settings)
+    call = _fitting_call(raw, match.tool, settings) if match.must_fit else _call(raw, match.tool, True, settings)
+    if not call:
+        return _unoffered(raw, f"the arguments do not fit {match.tool.full_name}", settings)
+    if match.how:
+        call.changes.recoveries.add(match.how)
+        call.changes.steps.insert(0, f"name {raw.name} -> {match.tool.full_name} ({match.how})")
+    return call
+
+
+def _fitting_call(raw: RawCall, tool: Tool, settings: Settings) -> ResolvedCall | None:
+    try:
+        call = _call(raw, tool, True, settings)
+    except NotACall:
+        return None
+    return call if tool.shape.fits(call.arguments) else None
+
+
+def _unoffered(raw: RawCall, why: str, settings: Settings) -> ResolvedCall:
     call = _call(raw, Tool(name=raw.name), False, settings)
-    call.changes.steps.insert(0, f"name {raw.name} kept: {match}")
+    call.changes.steps.insert(0, f"name {raw.name} kept: {why}")
     return call
 
 

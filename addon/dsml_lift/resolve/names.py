@@ -1,4 +1,4 @@
-"""The ladder from a recovered name to an offered tool. Two plausible candidates means no substitution."""
+"""Finds the offered tool that a name means, by ever looser rules. Two plausible candidates means no substitution."""
 
 import re
 from typing import NamedTuple
@@ -59,7 +59,9 @@ def find_tool(name: str, offer: Offer, settings: Settings) -> Match | str:
     if len(candidates) > 1:
         return "it could be any of " + ", ".join(tool.full_name for tool in candidates)
     (tool,) = candidates
-    if how is Recovery.NAME_SUBSTRING and (tool.kind == "freeform" or not _same_action(name, tool.full_name)):
+    if how is not Recovery.NAME_SUBSTRING:
+        return Match(tool, how)
+    if tool.kind == "freeform" or not _same_action(name, tool.full_name):
         return f"{tool.full_name} is alike but may do something else"
     return Match(tool, how)
 

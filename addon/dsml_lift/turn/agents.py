@@ -77,8 +77,9 @@ def no_tools_mode(request: Request) -> str:
     """What becomes of markup that asking again did not cure: "call", "strip" or "text"."""
     settings = request.settings
     if settings.no_tools == "auto":
-        strips = agent_of(request.user_agent) and settings.unoffered != "text"
-        return "strip" if strips and wants_only_text(request) else "call"
+        if settings.unoffered == "text" or not agent_of(request.user_agent):
+            return "call"
+        return "strip" if wants_only_text(request) else "call"
     if settings.no_tools == "call" or not request.body or not _lacks_tools(request):
         return "call"
     if settings.no_tools == "strip" and settings.unoffered == "text":

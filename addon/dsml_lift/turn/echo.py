@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from dsml_lift.common import details
 from dsml_lift.common.jsontext import as_text, read_value
 from dsml_lift.common.report_names import NotACall, Reason
 from dsml_lift.markup.pieces import RawCall
@@ -31,7 +32,13 @@ _MARKUP_TAGS = [
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+|\\'""")
 _ESCAPE_LEVELS = 3
 # What readers, grep, diffs, quotes and comments put in front of a line.
-_GUTTER = re.compile(r"\n(?:[ \t]*+(?:(?:[\w./-]{1,200}?[:-]|L)?\d++[ \t]*+[:|→│.)-]?|[>+#*|-]|//))++")
+_GUTTER = re.compile(
+    r"""\n(?:[ \t]*+(?:
+        (?:[\w./-]{1,200}?[:-]|L)? \d++ [ \t]*+ [:|→│.)-]?  # A line number, perhaps after a file's name.
+        | [>+#*|-] | //                                     # The sign of a quote, a diff, a list or a comment.
+    ))++""",
+    re.VERBOSE,
+)
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 # The letter of an escaped line break or tab is no word.
@@ -77,7 +84,7 @@ class Echoes:
         copies = [copy for reading in readings for copy in self._calls_in(reading)]
         is_verbatim = any(markup in _plain(reading) for reading in readings)
         if is_verbatim or any(self._is_copy(each, call) for each in copies):
-            raise NotACall(Reason.ECHOED, "the same call stands in a user or tool message")
+            raise NotACall(Reason.ECHOED, details.ECHOED)
         return copies
 
     def _is_part(self, copy: RawCall, call: ResolvedCall) -> bool:
@@ -112,8 +119,7 @@ class Echoes:
     def _spend(self, work: int) -> None:
         self._work += work
         if self._work > _MOST_WORK:
-            detail = "user or tool messages hold too much markup with this call's words to rule out an echo"
-            raise NotACall(Reason.UNCHECKED, detail)
+            raise NotACall(Reason.UNCHECKED, details.ECHO_UNCHECKED)
 
     def _work_of(self, text: str) -> int:
         return _WORK_PER_TAG * len(tags_for(self._request.dialects).head.findall(text))
@@ -135,8 +141,10 @@ class Echoes:
         if not (their_values and our_values):
             is_same_tool = as_named is not None and as_named.tool.full_name == call.tool.full_name
             return is_same_tool and their_values == our_values
+        if our_values <= their_values:
+            return True
         is_whole_call = call.tool.shape.fits(theirs.arguments) and bool(call.tool.shape.required)
-        return our_values <= their_values or (is_whole_call and their_values <= our_values)
+        return is_whole_call and their_values <= our_values
 
 
 def _may_hold_call(text: str) -> bool:
@@ -149,7 +157,9 @@ def _searches(raw: RawCall, call: ResolvedCall) -> list[re.Pattern[str]]:
     # The model may have added the optional values.
     required = [value for key, value in call.arguments.items() if key in call.tool.shape.required]
     words = _words_in(strings_in(required)) or _words_in(strings_in(call.arguments)) or _any_name_of(call)
-    as_written = None if words.search(raw.markup) else _words_in([raw.markup])
+    if words.search(raw.markup):
+        return [words]
+    as_written = _words_in([raw.markup])
     return [words, as_written] if as_written else [words]
 
 
@@ -170,7 +180,8 @@ def _spellings(name: str) -> Iterator[str]:
 def _words_in(texts: Iterable[str]) -> re.Pattern[str] | None:
     """Finds the last words of one line of the texts, however what is between them is escaped."""
     lines = (line for text in texts for line in _GUTTER.sub("\n", text).splitlines())
-    if not (words := max(map(_WORD.findall, lines), key=_length, default=[])):
+    words = max(map(_WORD.findall, lines), key=_length, default=[])
+    if not words:
         return None
     first, *rest = words[-_SOUGHT_WORDS:]
     return re.compile(_BETWEEN_WORDS.join([_starting(first), *rest]) + "(?![ ./_-]*+[A-Za-z0-9])")
@@ -195,7 +206,8 @@ def _around(words: re.Pattern[str], text: str, reach: int, span: int) -> Iterato
         first, last = max(0, start - span), ends[0] + 2 * span
         for _ in range(reach):
             start = max(first, text.rfind(_CALL_WORD, first, start))
-            ends.append(text.find(_CALL_WORD, ends[-1] + 1, last) % (last + 1))
+            next_tag = text.find(_CALL_WORD, ends[-1] + 1, last)
+            ends.append(next_tag if next_tag >= 0 else last)
         yield text[start : ends[-1]]
         position = min(ends[1], ends[0] + span) + 1
         if position > len(text):

@@ -1,20 +1,24 @@
 """Takes leaked markup out of a request's earlier assistant messages, so that the model stops imitating it."""
 
-from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.markup.pieces import Piece, Unread, without
 from dsml_lift.markup.reader import read
 from dsml_lift.turn.request import Request
 
 
-def cleaned_request(request: Request) -> bytes | None:
-    """The body without the markup, or None if there is none. Each text is cleaned alone, so caches stay valid."""
-    changed = [
-        (holder, key, leaks) for holder, key in request.assistant_texts() if (leaks := _leaks(holder[key], request))
-    ]
-    for holder, key, leaks in changed:
+def clean_history(request: Request) -> bool:
+    """Changes the request's body, and says if it did. Each text is cleaned alone, so prompt caches stay valid."""
+    texts = list(request.assistant_texts())
+    # All are read first, so that a limit leaves the body as it was.
+    found = [_leaks(holder[key], request) for holder, key in texts]
+    emptied = []
+    for (holder, key), leaks in zip(texts, found, strict=True):
+        if not leaks:
+            continue
         holder[key] = without(holder[key], leaks).rstrip()
-    request.drop_emptied([holder for holder, key, _ in changed if not holder[key]])
-    return write_bytes(request.body) if changed else None
+        if not holder[key]:
+            emptied.append(holder)
+    request.drop_emptied(emptied)
+    return any(found)
 
 
 def holds_leak(text: str, request: Request) -> bool:

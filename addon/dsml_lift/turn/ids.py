@@ -17,21 +17,24 @@ def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
     """The client gets only the `first` attempt's reasoning, and the ids must agree with that."""
     has_reasoning = bool(first.reasoning.length)
     loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
-    seed = None
-    for number, call in enumerate(calls):
-        if call.origin != "lifted" and (not loses_reasoning or is_other_family(turn.request)):
-            continue
-        seed = xxh3_64_intdigest(turn.request.raw) if seed is None else seed
+    # DeepSeek's own ids say whether their turn had reasoning.
+    renames_natives = loses_reasoning and not is_other_family(turn.request)
+    numbered = [(number, call) for number, call in enumerate(calls) if call.origin == "lifted" or renames_natives]
+    if not numbered:
+        return
+    seed = xxh3_64_intdigest(turn.request.raw)
+    for number, call in numbered:
         call.stored_id = call.id
         call.id = _call_id(call, number, has_reasoning, seed, turn.reply_id)
 
 
 def _call_id(call: TurnCall, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
     """`seed` stands for the request, so a replay gives the same id."""
-    if call.dialect in DIALECTS and (form := DIALECTS[call.dialect].id_form):
+    dialect = DIALECTS.get(call.dialect)
+    if dialect and dialect.id_form:
         # The model's own count starts again after a compaction or a retry, and an id must not come twice.
         first = xxh3_64_intdigest(reply_id.encode("utf-8", "surrogatepass"), seed) % _INDEXES
-        return form.format(name=call.tool.name, index=first + number)
+        return dialect.id_form.format(name=call.tool.name, index=first + number)
     return _deepseek_id(number, has_reasoning, seed, f"{reply_id} {call.tool.full_name} {call.payload}")
 
 

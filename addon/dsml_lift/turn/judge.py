@@ -3,6 +3,7 @@
 import re
 from itertools import groupby
 
+from dsml_lift.common import details
 from dsml_lift.common.report_names import Problem, Reason, Recovery
 from dsml_lift.resolve.calls import ResolvedCall
 from dsml_lift.turn.agents import no_tools_mode, wants_only_text
@@ -16,8 +17,6 @@ from dsml_lift.turn.turn import Ending, Turn, TurnCall
 from dsml_lift.turn.twins import merge_twins
 from dsml_lift.turn.verdict import Verdict
 
-# pi and opencode retry only errors that are worded as the server's.
-_ERROR = "server error: dsml-lift: the model wrote a tool call that could not be recovered ({})"
 # A token is at least a byte, so this only allows for the tokens that frame a reply.
 _FRAMING_TOKENS = 16
 _MOST_REPEATS = 3
@@ -95,9 +94,11 @@ class _Judge:
         if not self._may_change_natives or self._ending is not Ending.STOP:
             return
         for call in self._natives:
+            if call.tool.kind != "function":
+                continue
             flaw = flaw_in(call, self._request, cut_off=True)
             # The tags in a value that runs on belong to another call, so a mend would mix the two.
-            if call.tool.kind != "function" or (flaw and flaw.reason is Reason.RUN_ON):
+            if flaw and flaw.reason is Reason.RUN_ON:
                 continue
             tool = next(iter(self._request.offer.named(call.tool.full_name)), call.tool)
             call.payload = mend(call.payload, tool, self._request, call.changes)
@@ -113,7 +114,7 @@ class _Judge:
             if self._has_spoiled_call and self._may_change_natives:
                 disable(call, self._request.offer)
         if self._has_spoiled_call and self._lifted:
-            self._leaks.take_back(Reason.AFTER_LOST, "it follows a call that was spoiled")
+            self._leaks.take_back(Reason.AFTER_LOST, details.AFTER_SPOILED)
             self._lifted = []
 
     def _has_unwanted_call(self) -> bool:
@@ -132,7 +133,7 @@ class _Judge:
         leaks = self._leaks
         if not (leaks.calls or leaks.has_markup_in_text) or no_tools_mode(self._request) != "strip":
             return False
-        leaks.take_back(Reason.NO_TOOLS, "the request wants text, and the reply has none")
+        leaks.take_back(Reason.NO_TOOLS, details.WANTS_TEXT)
         if not (leaks.has_markup_in_text and _WORD.search(answer_in(leaks.prose()))):
             return False
         leaks.left = []
@@ -145,7 +146,7 @@ class _Judge:
         copies = [native.as_call() for native in self._turn.natives]
         if not merge_twins(copies, leaks.calls, self._request, may_change=True):
             return False  # The server took each of them for a call too.
-        leaks.take_back(Reason.EXAMPLE, "it has prose on both sides")
+        leaks.take_back(Reason.EXAMPLE, details.PROSE_AROUND)
         return True
 
     def _drop_parallel_calls(self) -> None:
@@ -153,7 +154,7 @@ class _Judge:
         if not self._lifted[room:] or self._request.allows_parallel():
             return
         for call in self._lifted[room:]:
-            self._leaks.leave(Reason.NOT_PARALLEL, f"{call.tool.full_name}: the request allows one call in a turn")
+            self._leaks.leave(Reason.NOT_PARALLEL, f"{call.tool.full_name}: {details.ONE_CALL_ONLY}")
         self._lifted = self._lifted[:room]
 
     def _problem(self, is_unwanted: bool, is_stripped: bool, is_example: bool) -> Problem | None:
@@ -171,22 +172,24 @@ class _Judge:
         if is_example:
             return Problem.POSSIBLE_EXAMPLE
         if leaks.has_empty_block:
-            leaks.leave(Reason.INCOMPLETE, "the turn ends in tags that hold no call")
+            leaks.leave(Reason.INCOMPLETE, details.EMPTY_BLOCK)
             return Problem.EMPTY_BLOCK
         return self._missing_output()
 
     def _missing_output(self) -> Problem | None:
         leaks, turn = self._leaks, self._turn
-        if leaks.calls or turn.natives or turn.has_other_output or self._ending is not Ending.STOP:
+        if self._ending is not Ending.STOP:
+            return None
+        if leaks.calls or turn.natives or turn.has_other_output:
             return None
         if any(left.reason.meant_as_call or left.reason is Reason.ECHOED for left in leaks.left):
             return None
         if not answer_in(leaks.text()).strip() and not self._request.ends_in_prefix():
-            leaks.leave(Reason.EMPTY, "the reply has no text and no call")
+            leaks.leave(Reason.EMPTY, details.EMPTY_TURN)
             return Problem.EMPTY_TURN
         unseen = _unseen_tokens(turn)
         if unseen > _FRAMING_TOKENS and not wants_only_text(self._request):
-            leaks.leave(Reason.SWALLOWED, f"upstream counts {unseen} more tokens than the reply has bytes")
+            leaks.leave(Reason.SWALLOWED, details.UNSEEN_TOKENS.format(count=unseen))
             return Problem.SWALLOWED_CALL
         return None
 
@@ -194,7 +197,7 @@ class _Judge:
         if self._request.settings.dead_turn != "error" or self._natives or self._lifted:
             return ""
         reasons = [left.reason for left in self._leaks.left if left.reason.is_about_markup]
-        return _ERROR.format(reasons[0]) if reasons else ""
+        return details.DEAD_TURN_ERROR.format(reason=reasons[0]) if reasons else ""
 
 
 def _unseen_tokens(turn: Turn) -> int:
@@ -223,7 +226,8 @@ def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCa
     runs = [list(run) for _, run in groupby(calls, key=lambda call: (call.tool.full_name, call.payload))]
     for run in runs:
         hit_the_limit = ending is Ending.LENGTH and run is runs[-1]
-        if len(run) > (1 if hit_the_limit else _MOST_REPEATS):
+        most = 1 if hit_the_limit else _MOST_REPEATS
+        if len(run) > most:
             del run[1:]
             run[0].changes.recoveries.add(Recovery.LOOP_COLLAPSED)
     return [call for run in runs for call in run]

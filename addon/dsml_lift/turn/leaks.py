@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from dsml_lift.common import details
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.cutting import sure_markup
 from dsml_lift.markup.pieces import (
@@ -74,7 +75,7 @@ class Leaks:
         self._note(self._text, meant)
         self._blocks = []
         if meant:
-            self.leave(Reason.UPSTREAM_FAILED, "upstream did not finish the turn")
+            self.leave(Reason.UPSTREAM_FAILED, details.UNFINISHED)
 
     def leave(self, reason: Reason, detail: str, place: Place = NOWHERE) -> None:
         left = LeftAlone(reason=reason, detail=detail, **place._asdict())
@@ -91,8 +92,8 @@ class Leaks:
         """The text less the markup that became calls, and less stray tags."""
         dropped: list[Piece] = []
         for block in self._blocks:
-            has_call = any(id(piece) in self._lifted for piece in block)
-            if has_call or (_is_stray(block) and self.drops_stray_tags):
+            is_dropped_stray = _is_stray(block) and self.drops_stray_tags
+            if is_dropped_stray or self._has_lifted_call(block):
                 dropped += [piece for piece in block if self._is_spare(piece) or id(piece) in self._lifted]
         return without(self._text, dropped)
 
@@ -133,7 +134,7 @@ class Leaks:
 
     def may_be_example(self) -> bool:
         """Whether a call has prose on both sides."""
-        lifted = [block for block in self._blocks if any(id(piece) in self._lifted for piece in block)]
+        lifted = list(filter(self._has_lifted_call, self._blocks))
         if not lifted:
             return False
         text, last = self._text[: self._reading.turn_end], lifted[-1]
@@ -148,6 +149,9 @@ class Leaks:
         texts = strings_in(list(self._request.outside_input()))
         return len(markup) >= _SHORTEST_ECHO and any(markup in "".join(text.split()) for text in texts)
 
+    def _has_lifted_call(self, block: MarkupBlock) -> bool:
+        return any(id(piece) in self._lifted for piece in block)
+
     def _is_spare(self, piece: Piece) -> bool:
         """An end token stays if markup follows it, since it shows that the markup is no call."""
         if not isinstance(piece, SpareTag):
@@ -160,7 +164,8 @@ class Leaks:
 
     def _read_text(self) -> Reading:
         gate, text = self._turn.text, self._text
-        if gate.is_clear and not (gate.has_tag or "DSML" in text or self._request.dialects):
+        shows_markup = gate.has_tag or not gate.is_clear or "DSML" in text
+        if not (shows_markup or self._request.dialects):
             return Reading()  # This spares most replies a second reading, and their request its parsing.
         return read(text, self._request, TurnFacts(self._cut_off, bool(self._turn.natives), gate.cleared))
 
@@ -184,7 +189,7 @@ class Leaks:
         ends_turn = not (self._cut_off or self._turn.natives)
         for draft in inline_drafts(self._text, self._blocks, ends_turn):
             if _is_meant(draft):
-                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
+                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, details.IN_THOUGHT)]
 
     def _lift(self, block: MarkupBlock) -> None:
         for piece in block:
@@ -206,17 +211,17 @@ class Leaks:
     def _admit(self, raw: RawCall) -> ResolvedCall:
         request = self._request
         if not request.body:
-            raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
+            raise NotACall(Reason.BAD_REQUEST, details.BAD_REQUEST)
         if self._is_after_lost:
-            raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
+            raise NotACall(Reason.AFTER_LOST, details.AFTER_LOST)
         call = resolve(raw, request.offer, request.settings)
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
-            raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
+            raise NotACall(Reason.TOOL_CHOICE, details.NOT_ALLOWED)
         if call.tool.is_hosted:
-            raise NotACall(Reason.HOSTED, "only the server can run this tool")
+            raise NotACall(Reason.HOSTED, details.HOSTED)
         if not call.offered and request.settings.unoffered == "text":
-            raise NotACall(Reason.UNOFFERED, "it was not offered, and dsml_unoffered is text")
+            raise NotACall(Reason.UNOFFERED, details.UNOFFERED)
         return call
 
     def _lift_from_reasoning(self, reasoning: str) -> None:
@@ -227,11 +232,11 @@ class Leaks:
         final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
         if not final:
             if blocks:
-                self.leave(Reason.DRAFT, "markup in the reasoning is followed by more thought")
+                self.leave(Reason.DRAFT, details.THOUGHT_GOES_ON)
             return
         self._note(reasoning, [final])
         if self._cut_off or _is_stray(final):
-            self.leave(Reason.INCOMPLETE, "the reasoning ends in markup that is cut off or holds no call")
+            self.leave(Reason.INCOMPLETE, details.THOUGHT_CUT_OFF)
             return
         self._lift(final)
         for call in self.calls:

@@ -2,6 +2,7 @@
 
 import re
 
+from dsml_lift.common import details
 from dsml_lift.common.jsontext import Json, read_value, write_value
 from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.dialects import Role
@@ -24,14 +25,16 @@ def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
     if text.lstrip().startswith("<"):
         return _from_markup(text, tool, request, changes)
     members = read_value(text)
-    if not isinstance(members, dict) and (members := _closed(text)):
-        changes.add(Recovery.NATIVE_LEFT_OPEN, "the JSON was closed where a closing tag stood")
     if not isinstance(members, dict):
-        return text
+        members = _closed(text)
+        if not members:
+            return text
+        changes.add(Recovery.NATIVE_LEFT_OPEN, details.JSON_CLOSED)
     if len(members) == 1 and tool.shape.properties and request.trusts_unmarked:
         members = _unwrapped(members, tool, changes)
     for key, value in list(members.items()):
-        if isinstance(value, str) and (tags := stray_tags(value, request)):
+        tags = stray_tags(value, request) if isinstance(value, str) else []
+        if tags:
             members |= _split(key, value, tags, members, tool, request, changes)
     if members:
         members |= _without_last_closers(members, request, changes)
@@ -67,7 +70,7 @@ def _from_markup(text: str, tool: Tool, request: Request, changes: Changes) -> s
     arguments = _typed(_arguments_in(text, tool, request), tool, Changes())
     if not arguments or not tool.shape.fits(arguments):
         return text
-    changes.add(Recovery.NATIVE_MARKUP, "the arguments were markup")
+    changes.add(Recovery.NATIVE_MARKUP, details.WAS_MARKUP)
     return write_value(arguments)
 
 
@@ -88,7 +91,7 @@ def _split(
     swallowed = _typed(arguments[1:], tool, Changes())
     if not swallowed or not all(tool.shape.declares(each) and each not in members for each in swallowed):
         return {}
-    changes.add(Recovery.NATIVE_SWALLOWED, f"key {', '.join(swallowed)} taken out of the value of {key}")
+    changes.add(Recovery.NATIVE_SWALLOWED, details.TAKEN_OUT.format(keys=", ".join(swallowed), key=key))
     return {key: arguments[0].text} | swallowed
 
 
@@ -101,9 +104,11 @@ def _without_last_closers(members: Json, request: Request, changes: Changes) -> 
     gap_ends = [tag.start for tag in tags[1:]] + [len(value)]
     for tag, gap_end in zip(tags, gap_ends, strict=True):
         is_closer = tag.is_closer and tag.lead.replace(" ", "") == "</"
-        if not (is_closer or tag.role is Role.END) or value[tag.end : gap_end].strip():
+        if not (is_closer or tag.role is Role.END):
             return {}
-    changes.add(Recovery.NATIVE_CLOSERS, f"closing tags taken off the end of {key}")
+        if value[tag.end : gap_end].strip():
+            return {}
+    changes.add(Recovery.NATIVE_CLOSERS, details.CLOSERS_TAKEN_OFF.format(key=key))
     return {key: value[: tags[0].start]}
 
 

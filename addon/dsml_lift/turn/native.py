@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from dsml_lift.common import details
 from dsml_lift.common.jsontext import INVALID, is_strict_json, read_value, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
@@ -29,18 +30,18 @@ _NOT_RUN = write_value({"not_run": "This call, or one before it, was damaged. Ma
 
 def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> Flaw | None:
     if _MARKUP_IN_NAME.search(call.tool.name):
-        return Flaw(Reason.SPOILED, "its name holds markup")
+        return Flaw(Reason.SPOILED, details.MARKUP_IN_NAME)
     if flaw := _flaw_in_values(call, request):
         return flaw
     if cut_off or call.tool.kind == "freeform" or not call.payload.strip():
         return None
     if not is_strict_json(call.payload):
-        return Flaw(Reason.SPOILED, "its arguments are not valid JSON")
+        return Flaw(Reason.SPOILED, details.NOT_JSON)
     arguments = read_value(call.payload)
     if arguments is INVALID:
-        return Flaw(Reason.SPOILED, "a key has two values, or a number is not finite")
+        return Flaw(Reason.SPOILED, details.DOUBTFUL_JSON)
     if not isinstance(arguments, dict | None):
-        return Flaw(Reason.SPOILED, "its arguments are not a JSON object")
+        return Flaw(Reason.SPOILED, details.NOT_AN_OBJECT)
     return None
 
 
@@ -65,7 +66,8 @@ def stray_tags(value: str, request: Request) -> list[Tag]:
         if tag.is_closer and tag.role is not Role.END and open_at:
             del strays[open_at.pop() :]
             continue
-        if tag.is_opener and tag.is_regular and (open_at or tag.role in (Role.WRAPPER, Role.CALL)):
+        may_open_here = bool(open_at) or tag.role in (Role.WRAPPER, Role.CALL)
+        if may_open_here and tag.is_opener and tag.is_regular:
             open_at.append(len(strays))
         strays.append(tag)
     return strays
@@ -73,8 +75,11 @@ def stray_tags(value: str, request: Request) -> list[Tag]:
 
 def is_shown_in_request(value: str, tags: list[Tag], request: Request) -> bool:
     """Whether a user or tool message has these tags with the same text before them, so that they are data."""
-    shown = value[max(0, tags[0].start - _CONTEXT) : tags[-1].end]
-    shown = shown[shown.rfind("\n", 0, len(shown) - (tags[-1].end - tags[0].start) - 1) + 1 :]
+    start, end = tags[0].start, tags[-1].end
+    before = value[max(0, start - _CONTEXT) : start]
+    # A tag that starts a line is known by the end of the line before it.
+    line_start = before.rfind("\n", 0, len(before) - 1) + 1
+    shown = before[line_start:] + value[start:end]
     return any(shown in text for text in strings_in(list(request.outside_input())))
 
 
@@ -84,8 +89,8 @@ def _flaw_in_values(call: TurnCall, request: Request) -> Flaw | None:
         if not tags or is_shown_in_request(value, tags, request):
             continue
         if _RUNS_ON.search(value, 0, tags[-1].start):
-            return Flaw(Reason.RUN_ON, "a value runs on into the model's next turn")
-        return Flaw(Reason.STRAY_MARKER, "a value holds a tag that is neither quoted nor balanced")
+            return Flaw(Reason.RUN_ON, details.RUNS_ON)
+        return Flaw(Reason.STRAY_MARKER, details.STRAY_TAG)
     return None
 
 

@@ -130,17 +130,24 @@ class Report(BaseModel):
 
     @property
     def outcome(self) -> Outcome:
-        found: dict[Outcome, bool] = {
-            "fault": bool(self.fault),
-            "unrecovered": bool(self.unrecovered),
-            "rescued": self.rescued,
-            "unresolved": any(not call.offered for call in self.calls),
-            "lifted": any(call.origin == "lifted" for call in self.calls),
-            "mended": any(call.origin == "mended" for call in self.calls),
-            "echoed": any(left.reason is Reason.ECHOED for turn in self.turns for left in turn.left),
-            "cleaned": bool(self.recoveries) or self.stripped,
-        }
-        return next((outcome for outcome, holds in found.items() if holds), "clean")
+        if self.fault:
+            return "fault"
+        if self.unrecovered:
+            return "unrecovered"
+        if self.rescued:
+            return "rescued"
+        if not all(call.offered for call in self.calls):
+            return "unresolved"
+        origins = {call.origin for call in self.calls}
+        if "lifted" in origins:
+            return "lifted"
+        if "mended" in origins:
+            return "mended"
+        if any(left.reason is Reason.ECHOED for turn in self.turns for left in turn.left):
+            return "echoed"
+        if self.recoveries or self.stripped:
+            return "cleaned"
+        return "clean"
 
     @property
     def problem(self) -> Problem | None:

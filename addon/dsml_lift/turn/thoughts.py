@@ -9,7 +9,7 @@ _OPENER = r"<(?:mm:)?think>|<\|channel>thought|<\|open\|>think<\|sep\|>"
 _CLOSER = r"</(?:mm:)?think>|<channel\|>|<\|close\|>think<\|sep\|>"
 _THOUGHT_START = re.compile(rf"\s*+(?:{_OPENER})")
 # After a quote mark or inside a sentence, the tag is only mentioned.
-_THOUGHT_TAG = re.compile(rf"""(?=<)(?<![`"'])(?<!\w )(?:{_OPENER}|({_CLOSER}))""")
+_THOUGHT_TAG = re.compile(rf"""(?=<)(?<![`"'])(?<!\w )(?:{_OPENER}|(?P<closer>{_CLOSER}))""")
 
 
 def closing_blocks(thought: str, blocks: list[MarkupBlock]) -> list[MarkupBlock]:
@@ -26,21 +26,24 @@ def inline_drafts(text: str, blocks: list[MarkupBlock], ends_turn: bool) -> list
     starts = [0] + [block[-1].end for block in blocks]
     ends = [block[0].start for block in blocks] + [len(text)]
     tags = (_THOUGHT_TAG.search(text, start, end) for start, end in zip(starts, ends, strict=True))
+    tag = next(filter(None, tags), None)
     # The opener is often in the prompt, so a closer alone shows that the text began as thought.
-    if (tag := next(filter(None, tags), None)) and tag[1]:
+    if tag and tag["closer"]:
         thought, answer = text[: tag.start()], text[tag.end() :]
     elif _THOUGHT_START.match(text):
         thought, answer = text, ""
     else:
         return []
     inside = [block for block in blocks if block[0].start < len(thought)]
-    meant = closing_blocks(thought, inside) if ends_turn and not answer.strip() else []
+    if answer.strip() or not ends_turn:
+        return inside
+    meant = closing_blocks(thought, inside)
     return inside[: len(inside) - len(meant)]
 
 
 def answer_in(text: str) -> str:
     """The text less the thought that a server with no reasoning parser left in it."""
-    closer = next((tag for tag in _THOUGHT_TAG.finditer(text) if tag[1]), None)
+    closer = next((tag for tag in _THOUGHT_TAG.finditer(text) if tag["closer"]), None)
     if closer:
         return text[closer.end() :]
     return "" if _THOUGHT_START.match(text) else text

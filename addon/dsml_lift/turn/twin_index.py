@@ -28,18 +28,22 @@ class Twin(NamedTuple):
 def pair(natives: list[Candidate], lifted: list[Candidate]) -> dict[int, Twin]:
     """By position, each lifted call's twin: the first free native that it contains, or that contains it."""
     facts = list(map(_facts, lifted))
-    free = _Free(natives, Counter(fact for each in facts for fact in each))
+    free = _FreeNatives(natives, Counter(fact for each in facts for fact in each))
     twins = {}
     # Equal calls pair first, so that a fuller one does not take another's twin.
     for find in (free.equal, free.overlapping):
         for number, call in enumerate(lifted):
-            if number not in twins and (found := min(find(call, facts[number]), default=None)):
+            if number in twins:
+                continue
+            if found := min(find(call, facts[number]), default=None):
                 twins[number] = found
                 free.taken.add(found.native)
     return twins
 
 
-class _Free:
+class _FreeNatives:
+    """The native calls that have no twin yet."""
+
     def __init__(self, natives: list[Candidate], frequency: Counter[Hashable]) -> None:
         self.taken: set[int] = set()
         self._facts = list(map(_facts, natives))
@@ -57,7 +61,8 @@ class _Free:
                 if native.arguments or native.is_unsent:
                     self._by_rarest_fact[min(facts, key=frequency.__getitem__)].append(number)
             elif native.is_unsent:
-                self._broken[native.name, (text := _squashed(native))].append(number)
+                text = _squashed(native)
+                self._broken[native.name, text].append(number)
                 self._broken_lengths.add(len(text))
 
     def equal(self, call: Candidate, facts: _Facts) -> Iterator[Twin]:

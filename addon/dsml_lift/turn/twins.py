@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from dsml_lift.common import details
 from dsml_lift.common.jsontext import INVALID, Json, as_object, read_value
 from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.pieces import RawCall, raw_arguments
@@ -24,9 +25,9 @@ def merge_twins(
         native.origin = "mended"
         if may_change and not twin.has_all:
             native.payload = lifted[number].payload
-            native.changes.add(Recovery.NATIVE_TWIN, "filled in from the same call in the text")
+            native.changes.add(Recovery.NATIVE_TWIN, details.FILLED_FROM_TWIN)
         else:
-            native.changes.add(Recovery.NATIVE_TWIN, "the same call stood in the text")
+            native.changes.add(Recovery.NATIVE_TWIN, details.HAD_TWIN)
     return [call for number, call in enumerate(lifted) if number not in twins]
 
 

@@ -70,20 +70,28 @@ def spliced(first: Verdict, later: Verdict) -> Verdict:
     """The first attempt, of which the client has had the start, ending in a later one's calls or answer."""
     if first.problem is Problem.POSSIBLE_EXAMPLE and not later.calls:
         return replace(first, problem=None, left=[])
-    has_prose = bool(answer_in(first.prose).strip())
-    added = "" if has_prose and later.calls else answer_in(later.text)
-    if not added.strip():
-        added = ""
-    elif has_prose and not (first.prose[-1].isspace() or added[0].isspace()):
-        added = "\n\n" + added
     return replace(
         later,
         turn=first.turn,
         text=first.prose,
-        added_text=added,
+        added_text=_added_text(first, later),
         replaces_natives=True,
         sets_finish=True,
         left=[],
         markup=first.markup + later.markup,
         dialect=first.dialect or later.dialect,
     )
+
+
+def _added_text(first: Verdict, later: Verdict) -> str:
+    """What the client gets of the later attempt's text."""
+    answer = answer_in(later.text)
+    if not answer.strip():
+        return ""
+    if not answer_in(first.prose).strip():
+        return answer
+    if later.calls:  # The first attempt has introduced them already.
+        return ""
+    if first.prose[-1].isspace() or answer[0].isspace():
+        return answer
+    return "\n\n" + answer

@@ -187,9 +187,7 @@ class ChatReader(Reader):
     def _read_native(self, choice: _Choice, call: Json, kind: str, path: Path, entry: Entry) -> bool:
         function, key = as_object(call.get(kind)), "input" if kind == "custom" else "arguments"
         name = as_text(function.get("name"))
-        index = call.get("index")
-        if not (self.streamed and isinstance(index, int)):
-            index = len(choice.natives) - (0 if name or not choice.natives else 1)
+        index = self._index_of(call, name, choice)
         slot = choice.natives.get(index)
         is_new = slot is None
         if slot is None:
@@ -202,11 +200,20 @@ class ChatReader(Reader):
         if name and name != native.tool.name:
             native.tool.name += name
         arguments = function.get(key)
-        if arguments and isinstance(arguments, str):
-            self.carry(entry, slot, (*path, kind, key), arguments)
-        else:
+        if not (arguments and isinstance(arguments, str)):
             self.repeat(entry, slot, None, arguments, is_decoded=True)
-        return bool(arguments) and isinstance(arguments, str) and not (is_new or name)
+            return False
+        self.carry(entry, slot, (*path, kind, key), arguments)
+        return not (is_new or name)
+
+    def _index_of(self, call: Json, name: str, choice: _Choice) -> int:
+        """Where a server gives none, a name starts the next call, and a piece with no name goes on with the last."""
+        index = call.get("index")
+        if self.streamed and isinstance(index, int):
+            return index
+        if name or not choice.natives:
+            return len(choice.natives)
+        return len(choice.natives) - 1
 
     def _read_finish(self, choice: _Choice, data: Json, path: Path, entry: Entry) -> None:
         choice.finishes.append((entry, data, path))

@@ -56,11 +56,16 @@ class Shape:
 
     def _takes(self, entry: Entry, parts: list[bytes]) -> bool:
         span, known = entry.spans[0], self._parts
-        if (entry.block, span.slot, span.path) != self._place or len(parts) != len(known) or parts[::2] != known[::2]:
+        if (entry.block, span.slot, span.path) != self._place:
+            return False
+        if len(parts) != len(known) or parts[::2] != known[::2]:
             return False
         varying = dict(self._varying)
-        for n in (n for n in range(1, len(parts), 2) if parts[n] != known[n]):
-            if not (patterns := _patterns_at(known, n)) or patterns != _patterns_at(parts, n):
+        for n in range(1, len(parts), 2):
+            if parts[n] == known[n]:
+                continue
+            patterns = _patterns_at(known, n)
+            if not patterns or patterns != _patterns_at(parts, n):
                 return False
             usual, general = patterns
             varying[n] = varying.get(n, usual) if re.fullmatch(usual, parts[n]) else general
@@ -74,10 +79,13 @@ class Shape:
         parts, path = self._parts, self._entry.spans[0].path
         assert path
         keys = {n: parts[n].rstrip(b" :") for n in range(1, len(parts) - 2, 2) if parts[n].endswith(b":")}
-        named = [n + 2 for n, key in keys.items() if key == f'"{path[-1]}"'.encode() and not parts[n + 1].strip()]
-        strings = [n for n in named if parts[n].startswith(b'"')]
         # With an escaped key, the one that was found might be another.
-        return strings[0] if len(strings) == 1 and not any(b"\\" in key for key in keys.values()) else 0
+        if any(b"\\" in key for key in keys.values()):
+            return 0
+        wanted = f'"{path[-1]}"'.encode()
+        named = [n + 2 for n, key in keys.items() if key == wanted and not parts[n + 1].strip()]
+        strings = [n for n in named if parts[n].startswith(b'"')]
+        return strings[0] if len(strings) == 1 else 0
 
 
 class DeltaMatcher:

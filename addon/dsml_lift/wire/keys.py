@@ -33,15 +33,17 @@ def owner_of(headers: Mapping[str, str], url: str) -> str:
     """A digest that is the same for requests to one host with the same credentials. `url` is the whole URL."""
     parts = urlsplit(url)
     fields = [(name.lower(), value) for name, value in (*headers.items(), *parse_qsl(parts.query))]
-    keys = [
-        (name, value)
-        for name, value in fields
-        if (is_credential(name, value) or BARE_KEY.search(value)) and not _PASSING.search(name)
-    ]
+    keys = [(name, value) for name, value in fields if _is_lasting_key(name, value)]
     keys += [("", key) for key in BARE_KEY.findall(parts.path)]
     if not keys:
         keys = [(name, value) for name, value in fields if name == "cookie"]
     return digest(repr((parts.scheme, parts.netloc, sorted(keys))))
+
+
+def _is_lasting_key(name: str, value: str) -> bool:
+    if _PASSING.search(name):
+        return False
+    return is_credential(name, value) or bool(BARE_KEY.search(value))
 
 
 def digest(secret: str) -> str:

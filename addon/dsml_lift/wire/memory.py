@@ -54,14 +54,19 @@ class CallMemory:
         with self._lock:
             items = [self._referred_to(as_object(item), request.owner) or item for item in given]
             items = self._with_calls(items, request.owner, earlier)
-        if is_changed := items != given:
-            request.body["input"] = items
-        return is_changed
+        if items == given:
+            return False
+        request.body["input"] = items
+        return True
 
     def _referred_to(self, item: Json, owner: str) -> Json | None:
-        key = self._by_item_id.get((owner, as_text(item.get("id")))) if item.get("type") == "item_reference" else None
-        call = self._recall(key) if key else None
-        return None if call and STORED_AS in call else call
+        if item.get("type") != "item_reference":
+            return None
+        key = self._by_item_id.get((owner, as_text(item.get("id"))))
+        if not key:
+            return None
+        call = self._recall(key)
+        return None if STORED_AS in call else call
 
     def _with_calls(self, items: list[Any], owner: str, earlier: str) -> list[Any]:
         """The calls stay together, before the first of their outputs: DeepSeek refuses a turn that is split."""

@@ -47,7 +47,11 @@ class MessagesRequest(Request):
 
     def allowed_names(self) -> set[str] | None:
         choice = as_object(self.body.get("tool_choice"))
-        return {"none": set[str](), "tool": {as_text(choice.get("name"))}}.get(as_text(choice.get("type")))
+        if choice.get("type") == "none":
+            return set()
+        if choice.get("type") == "tool":
+            return {as_text(choice.get("name"))}
+        return None
 
     def allows_parallel(self) -> bool:
         return as_object(self.body.get("tool_choice")).get("disable_parallel_tool_use") is not True
@@ -71,7 +75,8 @@ class MessagesRequest(Request):
         for message in self.history if emptied else ():
             if parts := as_list(message.get("content")):
                 parts[:] = [part for part in parts if id(part) not in emptied]
-                emptied.update([] if parts else [id(message)])
+                if not parts:
+                    emptied.add(id(message))
         if emptied:
             self.body["messages"] = [message for message in self.body["messages"] if id(message) not in emptied]
 

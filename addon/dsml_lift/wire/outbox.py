@@ -48,8 +48,12 @@ class Outbox:
 
     def empty_delta(self) -> Json | None:
         """A delta with no text for the open block whose text waits, if there is one."""
-        head = self.waiting[0] if self.waiting else None
-        if not (head and head.block and head.spans) or head.block.sent_index is None:
+        if not self.waiting:
+            return None
+        head = self.waiting[0]
+        if not (head.block and head.spans):
+            return None
+        if head.block.sent_index is None:
             return None
         return head.spans[0].slot.delta("") | {self._index_key: head.block.sent_index}
 
@@ -60,11 +64,12 @@ class Outbox:
         if block and block.sent_index is None:
             self._open(block)
         edited = _edited(entry)
-        pattern, self._last_pattern = self._last_pattern, entry.pattern if edited else None
+        is_like_the_last = entry.pattern is not None and entry.pattern is self._last_pattern
+        self._last_pattern = entry.pattern if edited else None
         if not (edited or entry.is_changed or self._renumbers):
             return [entry.raw]
         self._has_changed = True
-        if edited and entry.pattern and entry.pattern is pattern and not _final(edited[0]):
+        if edited and is_like_the_last and not _final(edited[0]):
             return self._drop(entry)  # It has no text left, and no field that the event before it lacked.
         if entry.dropped and not entry.before:
             return self._drop(entry)

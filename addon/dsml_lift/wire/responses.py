@@ -133,11 +133,14 @@ class ResponsesReader(BlockReader):
             last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
         self.leave_out(last, (*self._path, "output"), self._listed)
         # Some servers leave the last event's output empty.
-        if (message or calls) and (self._listed or not self.blocks):
-            last.extend((*self._path, "output"), message + calls)
+        lists_its_output = bool(self._listed) or not self.blocks
+        added = message + calls
+        if added and lists_its_output:
+            last.extend((*self._path, "output"), added)
         for holder, phase in self._final_answers if calls else []:
             holder.set(phase, "commentary")
-        if self._has_output_text and (verdict.turn.text.replacement is not None or message):
+        has_new_text = verdict.turn.text.replacement is not None or bool(message)
+        if self._has_output_text and has_new_text:
             last.set((*self._path, "output_text"), verdict.text + verdict.added_text)
         self._remember(verdict)
 
@@ -185,16 +188,23 @@ class ResponsesReader(BlockReader):
         """The item that the event belongs to. It is opened here if this is the first word of it."""
         index, item = data.get("output_index"), data.get("item")
         if stem == "response.output_item" and isinstance(item, dict):
-            known = self._find(_id_of(item), index, as_text(item.get("type")))
-            is_again = known and not known.closed and (known.index, self._item_ids[known]) == (index, _id_of(item))
-            entry.opens_block = not (known and (step != "added" or is_again))
-            return self._open(index, item) if entry.opens_block else known
+            return self._block_of_item(item, index, step, entry)
         kind, item_id = _CARRIERS.get(stem, ("",))[0], as_text(data.get("item_id"))
         block = self._find(item_id, index, kind) if stem != "response.output_item" else None
         if not block and kind in ("message", "reasoning"):
             block = self._open(index, {"type": kind, "id": item_id})
             block.optional = False
         return block
+
+    def _block_of_item(self, item: Json, index: Any, step: str, entry: Entry) -> Block:
+        known = self._find(_id_of(item), index, as_text(item.get("type")))
+        if known and step != "added":
+            return known
+        # Some servers announce an item twice.
+        if known and not known.closed and (known.index, self._item_ids[known]) == (index, _id_of(item)):
+            return known
+        entry.opens_block = True
+        return self._open(index, item)
 
     def _find(self, item_id: str, index: Any, kind: str) -> Block | None:
         """llama.cpp gives no indexes and Ollama reuses them, while some gateways change or reuse ids."""
@@ -328,9 +338,10 @@ def _item(call: TurnCall) -> Json:
     item |= call.extra
     if tool.kind == "tool_search":
         return item | {"execution": "client", "arguments": call.arguments}
-    return (
-        item | {"name": tool.name, form.key: call.payload} | ({"namespace": tool.namespace} if tool.namespace else {})
-    )
+    item |= {"name": tool.name, form.key: call.payload}
+    if tool.namespace:
+        item["namespace"] = tool.namespace
+    return item
 
 
 def _call_events(call: TurnCall) -> Iterator[Json]:

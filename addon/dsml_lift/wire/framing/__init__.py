@@ -31,7 +31,11 @@ class Framer:
         """Take the complete events from the front of `rest`. At the body's end, what remains is one too."""
         rest, start, events = self.rest, 0, []
         has_line_end = rest.find(b"\n", self._searched) >= 0 or rest.find(b"\r", self._searched) >= 0
-        while (has_line_end or is_last) and start < len(rest) and (end := self._event_end(start, is_last)):
+        may_have_event = has_line_end or is_last
+        while may_have_event and start < len(rest):
+            end = self._event_end(start, is_last)
+            if not end:
+                break
             events.append(bytes(rest[start:end]))
             start = end
         del rest[:start]
@@ -49,4 +53,6 @@ class Framer:
             first_line = bytes(line[0] if line else rest[start:])
             self.framing = next(each for each in _FRAMINGS if each.fits(first_line, self._is_whole))
             self.is_decided = True
-        return self.framing.event_end(rest, start, self._searched) or len(rest) * is_last
+        if end := self.framing.event_end(rest, start, self._searched):
+            return end
+        return len(rest) if is_last else 0

@@ -22,8 +22,10 @@ class ServerSentEvents(Framing):
 
     def event_end(self, data: bytearray, start: int, searched: int) -> int:
         end = FILLER.match(data, start) or _EVENT_END.search(data, max(start, searched))
-        awaits_line_feed = end and end.end() == len(data) and end[0] == b"\r\n\r"
-        return end.end() if end and not awaits_line_feed else 0
+        if not end:
+            return 0
+        awaits_line_feed = end.end() == len(data) and end[0] == b"\r\n\r"
+        return 0 if awaits_line_feed else end.end()
 
     def encode(self, data: Json) -> bytes:
         name = data.get("type")

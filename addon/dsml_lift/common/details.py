@@ -1,0 +1,38 @@
+"""The phrases that a report stores beside what turn/ has decided. explain/ puts them into sentences."""
+
+# Why a call did not go out.
+AFTER_SPOILED = "it follows a call that was spoiled"
+AFTER_LOST = "it follows a call that was lost"
+WANTS_TEXT = "the request wants text, and the reply has none"
+PROSE_AROUND = "it has prose on both sides"
+EMPTY_BLOCK = "the turn ends in tags that hold no call"
+EMPTY_TURN = "the reply has no text and no call"
+UNFINISHED = "upstream did not finish the turn"
+IN_THOUGHT = "markup stands in a thought"
+THOUGHT_GOES_ON = "markup in the reasoning is followed by more thought"
+THOUGHT_CUT_OFF = "the reasoning ends in markup that is cut off or holds no call"
+BAD_REQUEST = "the request is not valid JSON, so no guard can be checked"
+NOT_ALLOWED = "the request's tool_choice does not allow it"
+HOSTED = "only the server can run this tool"
+UNOFFERED = "it was not offered, and dsml_unoffered is text"
+ECHOED = "the same call stands in a user or tool message"
+ECHO_UNCHECKED = "user or tool messages hold too much markup with this call's words to rule out an echo"
+MARKUP_IN_NAME = "its name holds markup"
+NOT_JSON = "its arguments are not valid JSON"
+DOUBTFUL_JSON = "a key has two values, or a number is not finite"
+NOT_AN_OBJECT = "its arguments are not a JSON object"
+RUNS_ON = "a value runs on into the model's next turn"
+STRAY_TAG = "a value holds a tag that is neither quoted nor balanced"
+ONE_CALL_ONLY = "the request allows one call in a turn"
+UNSEEN_TOKENS = "upstream counts {count} more tokens than the reply has bytes"
+
+# What was done to a native call.
+JSON_CLOSED = "the JSON was closed where a closing tag stood"
+WAS_MARKUP = "the arguments were markup"
+FILLED_FROM_TWIN = "filled in from the same call in the text"
+HAD_TWIN = "the same call stood in the text"
+TAKEN_OUT = "key {keys} taken out of the value of {key}"
+CLOSERS_TAKEN_OFF = "closing tags taken off the end of {key}"
+
+# pi and opencode retry only errors that are worded as the server's.
+DEAD_TURN_ERROR = "server error: dsml-lift: the model wrote a tool call that could not be recovered ({reason})"
