@@ -19,8 +19,8 @@ STREAMING = {
         '    await Agent(model, tools=[say]).run("Say hello.", event_stream_handler=watch)',
     ),
     "openai-agents": (
-        'Runner.run_sync(Agent("greeter", model=model, tools=[say]), "Say hello.")',
-        'async for _ in Runner.run_streamed(Agent("greeter", model=model, tools=[say]), "Hi.").stream_events(): pass',
+        'Runner.run_sync(agent, "Say hello.")',
+        'async for _ in Runner.run_streamed(agent, "Say hello.").stream_events(): pass',
     ),
 }
 

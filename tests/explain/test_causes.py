@@ -13,7 +13,6 @@ from dsml_lift.explain.glossary import OUTCOMES, PROBLEMS, REASONS, RECOVERIES
 from dsml_lift.turn.report import Outcome
 from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, tool, turn
 from tests.support.inprocess import run, start
-from tests.support.proxy import ROOT
 from tests.support.replies import body_for, sse, stream_for
 
 CUT = turn(LEAK["content"].partition("s</")[0])
@@ -45,11 +44,6 @@ def finished(case, protocol="chat", chunks=None, **options):
 def test_every_name_has_its_sentence(names, sentences):
     assert set(sentences) == set(names)
     assert all(re.fullmatch(r"\S+ .{15,}\.", sentence) for sentence in sentences.values())
-
-
-def test_every_cause_is_in_the_manual():
-    manual = (ROOT / "docs" / "explain.md").read_text("utf-8").partition("## Likely causes")[2].partition("\n## ")[0]
-    assert re.findall(r"^\| `([a-z-]+)` \|", manual, re.M) == list(causes.CAUSES)
 
 
 def test_every_case_that_is_not_clean_has_a_place_a_cause_and_a_step():

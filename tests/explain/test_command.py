@@ -26,7 +26,8 @@ from tests.support.cases import (
 )
 from tests.support.dialects import WRITTEN
 from tests.support.inprocess import run
-from tests.support.proxy import FLOWS, ROOT, dsml_lift
+from tests.support.manual import section
+from tests.support.proxy import FLOWS, dsml_lift
 from tests.support.replies import body_for, events_for, stream_for
 
 # A value that a careless clean-up would change.
@@ -301,9 +302,9 @@ def test_explain_does_not_wait_for_mitmproxy_to_load():
 
 
 def test_the_manual_has_every_json_key(explain):
-    manual = (ROOT / "docs" / "explain.md").read_text("utf-8").partition("## `--json`")[2]
-    keys = {key for cell in re.findall(r"^\| (`.*?) \|", manual, re.M) for key in re.findall(r"\w+", cell)}
-    assert keys == set(explain(TEXT))
+    listed = section("reference.md", "JSON output").partition("`report --json`")[0]
+    # Inner keys stand in parentheses.
+    assert set(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", listed))) == set(explain(TEXT))
 
 
 def test_a_paste_that_is_damaged_blindly_is_explained_or_refused(explain):

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import subprocess
 import sys
 import threading
@@ -29,14 +28,14 @@ from tests.support.cases import (
     request_for,
 )
 from tests.support.inprocess import run
-from tests.support.proxy import ROOT, free_port, post, running, wait_until
+from tests.support.manual import examples_in, page
+from tests.support.proxy import free_port, post, running, wait_until
 from tests.support.reading import events_in, read
 from tests.support.replies import stream_for
 from tests.support.upstream import Answer, answer_for
 
 # The transport's recipes come before this, and need a server.
-MANUAL = (ROOT / "docs" / "library.md").read_text("utf-8").partition("## A finished text")[2]
-*EXAMPLES, GATEWAY = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
+*EXAMPLES, GATEWAY = examples_in(page("library.md").partition("## A finished text")[2])
 DEAD = CASES["value-never-closed-on-stop"]
 RENAMED = block("shell", cmd="ls")
 

@@ -1,16 +1,13 @@
 """Each row of the manual's table is recovered, under its name."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 
-from dsml_lift.common.report_names import Reason, Recovery
+from dsml_lift.common.report_names import Recovery
 from tests.support.cases import BASH, LS, block, dsml, spelled, tool, turn
 from tests.support.inprocess import run
 
-MANUAL = (Path(__file__).parents[2] / "docs/recoveries.md").read_text("utf-8")
 OFFICIAL = block("bash", command="ls").replace(dsml("§"), "§")
 OPENER = '<§invoke name="bash">'
 COMMAND = '<§parameter name="command" string="true">ls</§parameter>'
@@ -106,11 +103,5 @@ def test_a_row_is_recovered_under_its_name(row, size):
     assert name in report.recoveries
 
 
-def names_under(heading):
-    section = MANUAL.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
-    return set(re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE))
-
-
-def test_the_manual_has_a_row_for_each_name():
-    assert names_under("Recoveries") == set(Recovery) == {row[0] for row in ROWS}
-    assert names_under("Why markup is left as text") == set(Reason)
+def test_each_recovery_has_a_row():
+    assert {row[0] for row in ROWS} == set(Recovery)

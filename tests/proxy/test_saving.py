@@ -135,7 +135,7 @@ def test_client_replay_forgets_an_old_outcome(live, upstream, tmp_path):
 def test_the_documented_server_replay_forwards_no_miss_even_after_its_last_flow(upstream, tmp_path, extra):
     flow, port = saved_flows(FLOWS / "garbled-wrapper.flow")[0], free_port()
     flow.request.url = upstream.url + PATHS["chat"]
-    manual = (ROOT / "docs" / "flows.md").read_text("utf-8").replace("\\\n", "").replace("=404", f"={extra}")
+    manual = (ROOT / "docs" / "explain.md").read_text("utf-8").replace("\\\n", "").replace("=404", f"={extra}")
     options = re.search(r"dsml-lift serve \S+ --server-replay \S+(.*)", manual)[1].split()
     serve = [BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR]
     asked = len(upstream.received)

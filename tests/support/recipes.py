@@ -1,18 +1,17 @@
 """Runs the transport's recipes as docs/library.md gives them."""
 
 import os
-import re
 import subprocess
 
 from tests.support.cases import block, turn
+from tests.support.manual import examples_in, page, section
 from tests.support.proxy import KEY, ROOT
 from tests.support.upstream import answer_for
 
-SECTION = (ROOT / "docs" / "library.md").read_text("utf-8").split("\n## ")[1]
-RECIPES = {
-    part.partition("\n")[0]: code
-    for part in SECTION.split("\n### ")
-    for code in re.findall(r"```python\n(.*?)```", part, re.S)
+SECTION = section("library.md", "Other clients")
+_BEGINNING, *_PARTS = SECTION.split("\n### ")
+RECIPES = {"openai": examples_in(page("library.md"))[0]} | {
+    part.partition("\n")[0]: examples_in(_BEGINNING)[0] + examples_in(part)[0] for part in _PARTS
 }
 GREETING = "Hello from the tool."
 LEAK = turn("I'll say it.\n\n" + block("say", text=GREETING))
@@ -47,5 +46,6 @@ def check(python, code, upstream, turns, protocol="chat", path=ROOT / "addon"):
     assert ran.stdout.count(GREETING) == 1
     assert [each.body for each in requests[: len(turns)]] == [requests[0].body] * len(turns)
     after_the_call = requests[len(turns) :]
-    assert [b"Shown." in each.body for each in after_the_call] == [True] * code.count("Shown.")
+    runs_the_tool = "[say]" in code or "function_tool(say)" in code
+    assert [b"Shown." in each.body for each in after_the_call] == ([True] if runs_the_tool else [])
     assert "Traceback" not in ran.stderr

@@ -1,11 +1,10 @@
 import re
-from pathlib import Path
 
 import deepseek_recipe as recipe
 import pytest
 from xxhash import xxh3_64_intdigest
 
-from dsml_lift.common.report_names import Reason, Recovery
+from dsml_lift.common.report_names import Recovery
 from tests.support.cases import CASES, LEAK, LS, block, protocols_of, request_for, tool, turn
 from tests.support.inprocess import run
 
@@ -100,10 +99,3 @@ def test_other_turns_are_not_dead(name):
 def test_every_recovery_occurs_in_a_case():
     found = {name for case in CASES.values() for name in run(case, protocols_of(case)[0], 99)[1].recoveries}
     assert found == set(Recovery)
-
-
-def test_every_recovery_and_reason_is_in_the_manual():
-    rows = re.findall(
-        r"^\| `([a-z-]+)` \|", (Path(__file__).parents[2] / "docs" / "recoveries.md").read_text("utf-8"), re.M
-    )
-    assert sorted(rows) == sorted([*Recovery, *Reason])

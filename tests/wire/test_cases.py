@@ -50,7 +50,7 @@ def test_any_cut_of_the_bytes_and_either_path_give_the_same_bytes(case):
         assert pump(start(case, protocol), cut(b"".join(events), lambda: rng.choice([1, 2, 7, 90, 900]))) == slow
 
 
-# The unchecked cases are those under "What can't be told apart" in docs/recoveries.md.
+# The unchecked cases are those under "What can't be told apart" in docs/design.md.
 _CUTTABLE = {
     name: c for name, c in CASES.items() if c["finish_reason"] != "content_filter" and "prefix_unchecked" not in c
 }

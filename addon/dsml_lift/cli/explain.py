@@ -43,7 +43,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "file", metavar="FILE", nargs="?", default="-", help="text, a stream or a JSON reply; - is stdin"
     )
     parser.add_argument("--tools", metavar="FILE", help="JSON: an array of tools, or the whole request")
-    parser.add_argument("--model", metavar="NAME", help="the model, if neither the request nor the reply names it")
+    parser.add_argument("--model", metavar="NAME", help="the model, in place of any that the input names")
     parser.add_argument(
         "--finish-reason", metavar="REASON", help="how a text's turn ended: stop (default), length, ..."
     )

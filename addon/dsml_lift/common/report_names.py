@@ -1,4 +1,4 @@
-"""The names that a report uses. They are stored in flows, so they never change; docs/recoveries.md explains each."""
+"""The names that a report uses. They are stored in flows, so they never change; explain/glossary.py explains each."""
 
 from enum import StrEnum
 

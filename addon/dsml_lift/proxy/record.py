@@ -1,4 +1,4 @@
-"""What is stored in a flow. docs/flows.md describes the format; a flow that a release saved must always open."""
+"""What is stored in a flow. docs/reference.md describes the format. A flow that a release saved must always open."""
 
 import gzip
 import json
