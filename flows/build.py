@@ -9,7 +9,11 @@ from pathlib import Path
 
 from mitmproxy import connection, http
 
-from tests.support.cases import CASES, PATHS, request_for
+from dsml_lift.common.settings import Settings
+from dsml_lift.explain.causes import diagnosed
+from dsml_lift.proxy import record
+from dsml_lift.proxy.lift import start_reply
+from tests.support.cases import CASES, LEAK, PATHS, request_for
 from tests.support.proxy import save_flows
 from tests.support.replies import body_for, stream_for
 
@@ -55,7 +59,25 @@ def make_flow(case, protocol, streamed=True, name="flow"):
     return flow
 
 
+def make_asked_again():
+    """As the proxy records it: the first reply stops inside a value, and the second has the whole call."""
+    broken = LEAK | {"content": LEAK["content"].partition("s</")[0]}
+    flow = make_flow(broken, "chat", name="asked-again")
+    first, second = flow.response.content, b"".join(stream_for(LEAK, "chat", 12))
+    exchange = start_reply(flow, Settings(), can_ask=True)
+    sent = b""
+    for reply in (first, second):
+        exchange.request_body()
+        sent += exchange.feed(reply) + exchange.close()
+    flow.response.content = sent
+    report = diagnosed(exchange)
+    report.delivery = "sent"
+    record.store(flow, report, first)
+    return flow
+
+
 def build(folder):
+    save_flows(folder / "asked-again.flow", [make_asked_again()])
     for name, (case, protocol, streamed) in FLOWS.items():
         save_flows(folder / f"{name}.flow", [make_flow(CASES[case], protocol, streamed, name)])
     (folder / "garbled-wrapper.txt").write_text(CASES["live-garbled-wrapper"]["content"] + "\n", "utf-8")

@@ -1,31 +1,25 @@
 """mitmweb in headless Chromium.
 
 python -m tests.proxy.web    (from the project's root) takes docs/mitmweb.png again.
+The marker's bars need a CJK font, such as fonts-wqy-microhei.
 """
 
 import re
 import shutil
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.cases import LEAK, PATHS, request_for, turn
 from tests.support.proxy import (
     BIN,
     CONFDIR,
+    FLOWS,
     ROOT,
     SCRIPT,
     free_port,
-    mitmdump,
-    post,
     running,
-    save_flows,
-    saved_flows,
     wait_until,
 )
-from tests.support.upstream import Upstream, answer_for
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -89,22 +83,12 @@ def mitmweb(chromium, flow_file, *arguments):
 
 
 def take_screenshot():
-    dead = turn(LEAK["content"].partition("s</")[0])
-    answers = iter(answer_for(case, "chat") for case in (LEAK, turn("Done."), dead, LEAK))
-    with tempfile.TemporaryDirectory() as folder, browser() as chromium, Upstream() as upstream:
-        path = Path(folder, "live.flow")
-        with mitmdump(upstream.url, "-w", path) as proxy:
-            url = proxy.url + upstream.serve(lambda _: next(answers)) + PATHS["chat"]
-            for _ in range(3):
-                post(url, request_for(LEAK, "chat"))
-        flows = saved_flows(path)
-        for flow in flows:
-            flow.request.url = "https://provider.invalid" + PATHS["chat"]
-        with mitmweb(chromium, save_flows(path, flows)) as web:
-            web.select(3)
-            web.shows("Attempt 2")
-            web.page.mouse.move(0, 0)
-            web.page.screenshot(path=ROOT / "docs" / "mitmweb.png")
+    with browser() as chromium, mitmweb(chromium, FLOWS / "asked-again.flow") as web:
+        web.page.set_viewport_size({"width": 1400, "height": 725})
+        web.select(1)
+        web.shows("Attempt 2")
+        web.page.mouse.move(0, 0)
+        web.page.locator(".flow-detail").screenshot(path=ROOT / "docs" / "mitmweb.png")
 
 
 if __name__ == "__main__":
