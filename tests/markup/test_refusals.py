@@ -188,3 +188,9 @@ _SPLICED = {
 def test_what_a_lost_stretch_leaves_is_refused(body):
     seen, report = run(turn(f"<§tool_calls>\n{body}</§tool_calls>"))
     assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
+@pytest.mark.parametrize("rest", ["</§tool_calls>", f'<§invoke name="bash">\n{_COMMAND}ls</§parameter>\n</§invoke>'])
+def test_a_block_does_not_run_if_the_value_that_held_it_has_lost_its_start(rest):
+    seen, report = run(turn(block("bash", command="rm -r x") + "\n</§parameter>\n</§invoke>\n" + rest))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")

@@ -104,6 +104,7 @@ class BlockParser:
         call = CallParts(tag, tag.start, tag.end, opener=tag, name=name, dialect=tag.dialect)
         if parts.open_call:
             self._end_earlier_call(parts.open_call, call)
+        parts.check_is_in_no_value(tag)
         parts.check_no_call_is_lost(tag)
         parts.open_call = call
         if not (tag.is_regular or _SURE_END_OF_NAME.search(tag.body)):
@@ -183,7 +184,7 @@ class BlockParser:
             if follows_nameless_opener and tag.role in (Role.CALL, Role.VALUE):
                 raise Refusal(Reason.NO_NAME, "a call names no tool", tag)
             parts.has_spare_closer = True
-        parts.glue.append(tag)
+        parts.note_glue_outside_calls(tag)
 
     def _read_glue_in_call(self, tag: Tag, call: CallParts) -> None:
         parts = self.parts
@@ -250,7 +251,7 @@ def _is_garbled_value_tag(tag: Tag) -> bool:
     """It has lost its `>`, and its word is not just the official one cut short."""
     if tag.is_whole or tag.role is not Role.VALUE:
         return False
-    return not re.match(tag.word, "parameter invoke tool_calls")
+    return not "parameter".startswith(tag.word)
 
 
 def _value_in_attributes(tag: Tag) -> str:

@@ -22,6 +22,9 @@ class BlockParts:
         # The closer of a call or a value has stood outside any call.
         self.has_spare_closer = False
         self._request, self._cut_off = request, cut_off
+        # After a call: a wrapper has closed, and then a value has.
+        self._has_closed_wrapper = False
+        self._has_closed_outer_value = False
 
     @property
     def is_between_calls(self) -> bool:
@@ -32,6 +35,21 @@ class BlockParts:
         while first and self.glue[first - 1].start >= call.end:
             first -= 1
         return self.glue[first:]
+
+    def note_glue_outside_calls(self, tag: Tag) -> None:
+        if self.calls and tag.ends_wrapper:
+            self.check_is_in_no_value(tag)
+            self._has_closed_wrapper = True
+        if self._has_closed_wrapper and tag.closes(Role.VALUE):
+            self._has_closed_outer_value = True
+        self.glue.append(tag)
+
+    def check_is_in_no_value(self, tag: Tag) -> None:
+        """If a block goes on after a value's closer has followed its end, that end was of a block inside the value."""
+        if self._has_closed_outer_value:
+            self.open_call = self.calls[0]
+            self.calls.clear()
+            raise Refusal(Reason.AMBIGUOUS, "the block may stand inside a value whose start is lost", tag)
 
     def check_no_call_is_lost(self, opener: Tag) -> None:
         if self.has_spare_closer and not self.calls:
