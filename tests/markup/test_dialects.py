@@ -336,7 +336,7 @@ def test_kimis_ids_have_its_form_and_do_not_repeat():
     assert not set(ids("a")) & set(ids("b"))
 
 
-def test_a_new_dialect_is_one_table(monkeypatch):
+def test_a_new_dialect_is_one_table_and_its_name(monkeypatch):
     rows = (
         Row(r"<\|do (?P<name>\w+)>", Role.CALL, "do"),
         Row(r"<\|end_call>", Role.CALL, "do", closes=True),
@@ -347,6 +347,7 @@ def test_a_new_dialect_is_one_table(monkeypatch):
         "new", "^new", rows, heads=("<|do ", "<|end_call>", "<|in ", "<|out>"), trace=r"<\|do ", is_marked=True
     )
     monkeypatch.setitem(DIALECTS, "new", new)
+    monkeypatch.setattr("dsml_lift.common.settings.DIALECT_NAMES", ("new",))
     monkeypatch.setattr("dsml_lift.markup.dialects._OPT_IN", (new,))
     text = "<|do bash><|in command>ls<|out><|end_call>"
     assert run(turn(text, model="new-1"), size=1, dialects="auto")[0].calls == [LS]
