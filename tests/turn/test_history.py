@@ -1,4 +1,3 @@
-
 import pytest
 
 from dsml_lift.turn.history import clean_history

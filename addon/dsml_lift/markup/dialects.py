@@ -2,6 +2,7 @@
 
 A row is a regular expression for a tag and the part that it plays. Its groups are `name` for a tool or a key, and
 `type` for a value's type. A row with no `name` is glue. DSML's own tags are too varied for rows: see tags.py.
+tags.py finds only a tag that starts with `<` or `]`, and a marked one only if it holds one of the `_CORES` there.
 """
 
 import re
