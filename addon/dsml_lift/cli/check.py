@@ -1,4 +1,4 @@
-"""dsml-lift check"""
+"""`dsml-lift check`: reads its arguments, and prints how each request went and the conclusion."""
 
 import argparse
 import json
@@ -60,14 +60,21 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> Check:
-    key = ""
-    if options.key_env is not None and not (key := os.environ.get(options.key_env, "").strip()):
-        # What was given is not shown, since it may be the key itself.
-        raise ValueError("the variable that --key-env names is not set, or empty. Give its name, with no $")
+    key = _key_in(options.key_env)
     if not options.model.strip():
         raise ValueError("--model is empty")
-    endpoint, settings = endpoint_at(options.url, options.protocol, key), settings_assigned(options.set)
+    endpoint = endpoint_at(options.url, options.protocol, key)
+    settings = settings_assigned(options.set)
     return Check(endpoint, options.model, settings, options.repeat, options.max_tokens, options.timeout)
+
+
+def _key_in(variable: str | None) -> str:
+    if variable is None:
+        return ""
+    if key := os.environ.get(variable, "").strip():
+        return key
+    # What was given is not shown, since it may be the key itself.
+    raise ValueError("the variable that --key-env names is not set, or empty. Give its name, with no $")
 
 
 @contextmanager
@@ -138,19 +145,15 @@ def _as_text(check: Check, conclusion: Conclusion) -> str:
 
 
 def _probe_table(check: Check) -> str:
-    rows = [("Probe", "Reply", "What came back", "Saved by dsml-lift", "Broken" if check.repeat > 1 else "")]
+    rows = [["Probe", "Reply", "What came back", "Saved by dsml-lift", "Broken"]]
     for probe, streamed in check.round:
         trials = [trial for trial in check.trials if (trial.probe, trial.streamed) == (probe, streamed)]
-        saved = [SAVED[trial.saved] for trial in trials if trial.saved is not Saved.NOT_NEEDED]
-        rows.append(
-            (
-                probe.name,
-                "streamed" if streamed else "whole",
-                _counted(map(what_came_back, trials), check.repeat) or "not sent",
-                _counted(saved, check.repeat) or SAVED[Saved.NOT_NEEDED],
-                _rate(trials) if check.repeat > 1 else "",
-            )
-        )
+        helped = [SAVED[trial.saved] for trial in trials if trial.saved is not Saved.NOT_NEEDED]
+        came_back = _counted(map(what_came_back, trials), check.repeat) or "not sent"
+        saved = _counted(helped, check.repeat) or SAVED[Saved.NOT_NEEDED]
+        rows.append([probe.name, "streamed" if streamed else "whole", came_back, saved, _rate(trials)])
+    if check.repeat == 1:  # One request gives no rate.
+        rows = [row[:-1] for row in rows]
     return table(rows)
 
 

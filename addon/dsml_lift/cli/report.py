@@ -3,20 +3,19 @@
 import argparse
 import json
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dsml_lift.common.jsontext import Json
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line, table
-from dsml_lift.explain.attempts import Attempt, attempts_of
-from dsml_lift.explain.cost import Cost, cost_of
-from dsml_lift.explain.explanation import diagnosis, dialect_of, repair
+from dsml_lift.explain.attempts import Attempt
+from dsml_lift.explain.cost import Cost
+from dsml_lift.explain.explanation import repair
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
-from dsml_lift.proxy.files import FileProblem, SavedTurn, read_turns
+from dsml_lift.proxy.files import FileProblem, read_turns
+from dsml_lift.proxy.tally import Tally
 
 _LARGE_FILE = 10 * 2**20
 
@@ -35,18 +34,17 @@ def main(options: argparse.Namespace) -> int:
     except ValueError as error:
         print(f"dsml-lift: {error}", file=sys.stderr)
         return 2
-    turns, problems, cost = [], [], Cost()
+    tally = Tally()
     for file in options.files:
         for found in read_turns(file, settings, _progress(file)):
             if isinstance(found, FileProblem):
-                problems.append({"file": str(file), "message": str(found)})
+                tally.add_problem(file, found)
                 print(one_line(f"dsml-lift: {file}: {found}", 1000), file=sys.stderr)
             else:
-                turns.append(_row(file, found))
-                cost.add(found.report)
-    summary = _summarise(turns) | {"extra": cost.model_dump(), "problems": problems}
+                tally.add_turn(file, found)
+    summary = tally.summary()
     print(json.dumps(summary, indent=2) if options.json else _tables(summary), flush=True)
-    return 1 if problems else 0
+    return 1 if summary["problems"] else 0
 
 
 def _progress(file: Path) -> Callable[[float], None]:
@@ -54,61 +52,13 @@ def _progress(file: Path) -> Callable[[float], None]:
 
     def show(share: float) -> None:
         nonlocal shown
-        if (tenths := int(share * 10)) > shown and file.stat().st_size > _LARGE_FILE:
+        tenths = int(share * 10)
+        if tenths > shown and file.stat().st_size > _LARGE_FILE:
             shown = tenths
             end = "\r" if sys.stderr.isatty() and tenths < 10 else "\n"
             print(one_line(f"dsml-lift: reading {file.name}: {tenths * 10}%"), end=end, file=sys.stderr, flush=True)
 
     return show
-
-
-def _row(file: Path, turn: SavedTurn) -> Json:
-    found = turn.report
-    return {
-        "file": str(file),
-        "flow": turn.number,
-        "host": turn.host,
-        "model": turn.model,
-        "protocol": turn.protocol,
-        "outcome": found.outcome,
-        "leaked": found.leaked,
-        "recorded": turn.recorded,
-        "calls": [call.name for call in found.calls if call.origin != "native" or found.rescued],
-        "reasons": list(dict.fromkeys(str(left.reason) for left in found.unrecovered)),
-        "recoveries": found.recoveries,
-        "causes": found.causes,
-        "dialect": dialect_of(found),
-        "delivery": found.delivery,
-        "retried": found.retried,
-        "gave_up": found.gave_up,
-        "stripped": found.stripped,
-        "attempts": list(map(asdict, attempts_of(found))),
-        "extra": cost_of(found).model_dump(),
-    }
-
-
-def _summarise(turns: list[Json]) -> Json:
-    leaks = defaultdict(list)
-    for turn in turns:
-        leaks[turn["model"], turn["host"]].append(turn["leaked"])
-    causes = _counts(name for turn in turns for name in turn["causes"])
-    return {
-        "turns": turns,
-        "leak_rates": [
-            {"model": model, "host": host, "turns": len(each), "leaked": sum(each), "rate": sum(each) / len(each)}
-            for (model, host), each in sorted(leaks.items())
-        ],
-        "outcomes": _counts(turn["outcome"] for turn in turns),
-        "reasons": _counts(name for turn in turns for name in turn["reasons"]),
-        "broken_attempts": _counts(each["problem"] for turn in turns for each in turn["attempts"] if each["problem"]),
-        "recoveries": _counts(name for turn in turns for name in turn["recoveries"]),
-        "causes": causes,
-        "advice": {name: {"why": diagnosis(name).why, "step": diagnosis(name).step} for name in causes},
-    }
-
-
-def _counts(names: Iterable[str]) -> dict[str, int]:
-    return dict(Counter(names).most_common())
 
 
 def _tables(summary: Json) -> str:
@@ -122,11 +72,10 @@ def _tables(summary: Json) -> str:
     reasons = [(name, count, REASONS[name]) for name, count in summary["reasons"].items()]
     broken = [(name, count, PROBLEMS[name]) for name, count in summary["broken_attempts"].items()]
     recoveries = [(name, count, repair(name)) for name, count in summary["recoveries"].items()]
-    causes = [
-        row
-        for name, advice in summary["advice"].items()
-        for row in ((name, summary["causes"][name], advice["why"]), ("", "", advice["step"]))
-    ]
+    causes = []
+    for name, advice in summary["advice"].items():
+        causes.append((name, summary["causes"][name], advice["why"]))
+        causes.append(("", "", advice["step"]))
     tables: dict[tuple[str, ...], list[Any]] = {
         ("File", "Flow", "Protocol", "Model", "Dialect", "Outcome", "Calls and reasons"): turns,
         ("File", "Flow", "Attempt", "Note", "Result", "Why", "Tokens in", "Tokens out"): _attempts(summary["turns"]),
@@ -167,5 +116,7 @@ def _outcome(turn: Json) -> str:
 
 
 def _details(turn: Json) -> str:
-    cause = "".join(f" ({name})" for name in turn["causes"][:1])
-    return (", ".join(turn["calls"] + turn["reasons"]) + cause).strip()
+    details = ", ".join(turn["calls"] + turn["reasons"])
+    if turn["causes"]:
+        details += f" ({turn['causes'][0]})"
+    return details.strip()

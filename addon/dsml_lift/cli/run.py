@@ -63,12 +63,14 @@ def _host(text: str) -> Host:
 
 def _summary(traffic: Traffic, unread_settings: list[str], advice: str) -> str:
     outcomes = traffic.totals.outcomes.keys()
-    reasons = [why for why in (_MISSED if outcomes <= {"clean"} else _ALWAYS_SAID) if why in traffic.missed]
-    sentences = [_MISSED[why].format(", ".join(traffic.missed[why])) for why in reasons]
+    has_helped = bool(outcomes - {"clean"})
+    worth_saying = _ALWAYS_SAID if has_helped else _MISSED
+    sentences = [_MISSED[why].format(", ".join(traffic.missed[why])) for why in worth_saying if why in traffic.missed]
     if not outcomes:
         if advice:
             sentences.insert(0, advice)
-        sentences = sentences or [_NO_REQUESTS]
+        if not sentences:
+            sentences.append(_NO_REQUESTS)
         sentences += [f"No hosts could be read from {problem}" for problem in unread_settings]
     return ". ".join([str(traffic.totals), *sentences])
 

@@ -33,7 +33,8 @@ class NoCase(Exception):
 
 def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
     """`reply` has read `body`. What is expected is what comes out today, so whoever exports a bug must correct it."""
-    request, turn = reply.request, next(iter(reply.turns.values()), None)
+    request = reply.request
+    turn = next(iter(reply.turns.values()), None)
     if reply.fault or not turn:
         raise NoCase(f"its reply can't be read: {reply.fault or 'it holds no turn'}")
     if turn.ending not in _FINISH_REASONS:
@@ -41,16 +42,16 @@ def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
     if any(native.tool.namespace or native.tool.kind != "function" for native in turn.natives):
         raise NoCase("it has a native call to a freeform tool or one in a namespace, which a case can't express")
     protocol = _protocol(reply, turn)
-    case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": _telling_model(request)}
+    case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": _deciding_model(request)}
     case |= {"protocols": [protocol], "next_request_unchecked": True}
-    case |= _tools(request, protocol) | _choice(request) | _setting(request) | _history(reply, body)
+    case |= _tools(request, protocol) | _choice(request) | _options_and_agent(request) | _history(reply, body)
     expect = _expect(reply.verdicts[0], request.offer)
     if protocol == "messages":  # There a call with no arguments has an empty object.
         expect["calls"] = [call | {"arguments": call["arguments"] or {}} for call in expect["calls"]]
     return case | _turn(turn, protocol) | {"expect": expect}
 
 
-def _telling_model(request: Request) -> str:
+def _deciding_model(request: Request) -> str:
     """A case has one name for its model, so it gets the one that decided how the turn was read."""
     settings = request.settings
     for name in request.model_names:
@@ -66,7 +67,9 @@ def _protocol(reply: Exchange, turn: Turn) -> str:
     if name == "responses":
         return name
     is_plain = turn.ending is not Ending.UNSURE and reply.request.allows_parallel()
-    return name if name == "messages" and is_plain else "chat"
+    if name == "messages" and is_plain:
+        return name
+    return "chat"
 
 
 def _text_request(request: Request) -> Json:
@@ -87,18 +90,26 @@ def _tools(request: Request, protocol: str) -> Json:
 
 
 def _choice(request: Request) -> Json:
-    choice: Json = {}
-    more: Json = {} if request.allows_parallel() else {"parallel_tool_calls": False}
-    more |= _text_request(request)
+    """Which calls the request allows. What a case has no field for goes under "request", as it is sent."""
+    fields: Json = {}
+    as_sent: Json = {}
+    if not request.allows_parallel():
+        as_sent["parallel_tool_calls"] = False
+    as_sent |= _text_request(request)
     allowed = request.allowed_names()
-    if allowed is not None and len(allowed) > 1:
-        more["tool_choice"] = request.body["tool_choice"]
-    elif allowed is not None:
-        choice["tool_choice"] = next(({"type": "function", "function": {"name": name}} for name in allowed), "none")
-    return choice | ({"request": more} if more else {})
+    if allowed == set():
+        fields["tool_choice"] = "none"
+    elif allowed and len(allowed) == 1:
+        [name] = allowed
+        fields["tool_choice"] = {"type": "function", "function": {"name": name}}
+    elif allowed:
+        as_sent["tool_choice"] = request.body["tool_choice"]
+    if as_sent:
+        fields["request"] = as_sent
+    return fields
 
 
-def _setting(request: Request) -> Json:
+def _options_and_agent(request: Request) -> Json:
     usual, given = _options(Settings.model_validate({})), _options(request.settings)
     setting: Json = {}
     if options := {name: value for name, value in given.items() if value != usual[name]}:
@@ -124,7 +135,8 @@ def _history(reply: Exchange, body: bytes) -> Json:
         again.feed(body)
         again.close()
         if _expect(again.verdicts[0], request.offer) == _expect(verdict, request.offer):
-            return ({"user": user} if user else {}) | ({"history": prefix} if prefix else {})
+            fields = {"user": user, "history": prefix}
+            return {key: value for key, value in fields.items() if value}
     raise NoCase("its result depends on the request's history, which a case does not hold")
 
 
@@ -149,10 +161,12 @@ def _turn(turn: Turn, protocol: str) -> Json:
 
 def _expect(verdict: Verdict, offer: Offer) -> Json:
     by_name = {tool.full_name: tool for tool in offer.tools}
-    calls = [
-        _expected(by_name.get(call.tool.full_name, call.tool) if call.origin == "lifted" else call.tool, call.payload)
-        for call in verdict.calls
-    ]
+    calls = []
+    for call in verdict.calls:
+        tool = call.tool
+        if call.origin == "lifted":
+            tool = by_name.get(tool.full_name, tool)
+        calls.append(_expected_call(tool, call.payload))
     expect: Json = {"calls": calls, "text": verdict.text}
     if verdict.turn.ending is Ending.UNSURE:
         expect["finish"] = "tool_calls" if calls and verdict.sets_finish else "stop_sequence"
@@ -165,12 +179,18 @@ def _wire_tool(tool: Tool) -> Json:
     if tool.is_hosted:
         return {"type": tool.name}
     kind = "custom" if tool.kind == "freeform" else tool.kind
-    flat = {"type": kind, "name": tool.name} | ({"parameters": tool.parameters} if tool.parameters else {})
-    return {"type": "namespace", "name": tool.namespace, "tools": [flat]} if tool.namespace else flat
+    flat: Json = {"type": kind, "name": tool.name}
+    if tool.parameters:
+        flat["parameters"] = tool.parameters
+    if tool.namespace:
+        return {"type": "namespace", "name": tool.namespace, "tools": [flat]}
+    return flat
 
 
-def _expected(tool: Tool, payload: str) -> Json:
-    named = {"name": tool.name} | ({"namespace": tool.namespace} if tool.namespace else {})
+def _expected_call(tool: Tool, payload: str) -> Json:
+    named = {"name": tool.name}
+    if tool.namespace:
+        named["namespace"] = tool.namespace
     if tool.kind == "freeform":
         return {"type": "custom_tool_call", **named, "input": payload}
     arguments = read_value(payload)

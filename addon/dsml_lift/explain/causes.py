@@ -1,7 +1,10 @@
-"""Why a turn was not clean, as far as it and its request show, and what to change."""
+"""Why a turn was not clean, as far as it and its request show, and what to change.
+
+A reason is what was found in the reply. A cause is our guess at what led to it.
+"""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -139,7 +142,14 @@ _ENDINGS = {
     "dropped": "dropped-connection",
     "failed": "upstream-error",
 }
-_CAUSE_OF_REASON = {
+# These reasons leave no doubt about their cause.
+_CERTAIN_CAUSES = {
+    Reason.DIALECT_OFF: "dialect-off",
+    Reason.OTHER_MODEL: "other-model",
+    Reason.RUN_ON: "run-on",
+    Reason.ECHOED: "echoed-input",
+}
+_SLIPS = {
     Reason.SPOILED: "spoiled-call",
     Reason.STRAY_MARKER: "spoiled-call",
     Reason.EMPTY: "empty-turn",
@@ -148,7 +158,7 @@ _CAUSE_OF_REASON = {
 }
 _DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed"}
 # These say nothing against the markup itself.
-_SOUND = {
+_SOUND_RECOVERIES = {
     "legacy-tokens",
     "markup-in-value",
     "from-reasoning",
@@ -163,7 +173,7 @@ _SOUND = {
 _HISTORY_TAGS = 1000
 _HISTORY_CHARACTERS = 100_000
 # An exception that nobody planned for is reported as its repr.
-_REPR = re.compile(r"\w+\(")
+_EXCEPTION_REPR = re.compile(r"\w+\(")
 
 
 def diagnosed(exchange: Exchange) -> Report:
@@ -181,11 +191,13 @@ def likely_causes(request: Request, report: Report) -> list[str]:
     if report.fault:
         return [_fault_cause(report.fault)]
     first = report.first_reply
-    stopped = list(dict.fromkeys(_early_ends(first)))
-    shown = [cause for cause, holds in _evidence(request, first).items() if _checked(holds)]
-    if stopped:  # What is broken in a turn that was cut short is not the model's fault.
-        return stopped + shown
-    return shown + _slips(first) or [_markup_cause(first)]
+    early_ends = list(dict.fromkeys(_early_ends(first)))
+    in_request = _causes_in_request(request, first)
+    if early_ends:  # What is broken in a turn that was cut short is not the model's fault.
+        return early_ends + in_request
+    if causes := in_request + _slips(first):
+        return causes
+    return [_markup_cause(first)]
 
 
 def _slips(report: Report) -> list[str]:
@@ -193,14 +205,14 @@ def _slips(report: Report) -> list[str]:
     reasons = {left.reason for left in report.unrecovered}
     if report.problem is Problem.POSSIBLE_EXAMPLE:  # Where nobody can be asked it is lifted, and leaves no reason.
         reasons.add(Reason.EXAMPLE)
-    slips = list(dict.fromkeys(cause for reason, cause in _CAUSE_OF_REASON.items() if reason in reasons))
+    slips = list(dict.fromkeys(cause for reason, cause in _SLIPS.items() if reason in reasons))
     if reasons & _DAMAGE:
         slips.append("model-damage")
     return slips
 
 
 def _fault_cause(fault: str) -> str:
-    if _REPR.match(fault):
+    if _EXCEPTION_REPR.match(fault):
         return "internal-error"
     return "limit" if "dsml_max_" in fault else "unreadable-reply"
 
@@ -216,36 +228,69 @@ def _early_ends(report: Report) -> Iterator[str]:
             yield "unclear-finish"
 
 
-def _evidence(request: Request, report: Report) -> dict[str, Callable[[], object]]:
-    """The causes that the request shows, each with its test."""
-    reasons = {str(left.reason) for turn in report.turns for left in turn.left}
-    if "bad-request" in reasons:
-        return {"bad-request": lambda: True}
-    names = [call.name for call in report.calls if call.origin == "lifted" and call.arguments != "{}"]
-    is_unoffered = "unoffered" in reasons or not all(call.offered for call in report.calls)
-    wants_text = report.stripped or "no-tools" in reasons
-    wanted_tool = report.leaked and (bool(report.unrecovered) or is_unoffered) and not wants_text
-    return {
-        "dialect-off": lambda: "dialect-off" in reasons,
-        "other-model": lambda: "other-model" in reasons,
-        "run-on": lambda: "run-on" in reasons,
-        "echoed-input": lambda: "echoed" in reasons,
-        "tool-choice-none": lambda: report.leaked and request.allowed_names() == set(),
-        "tool-choice-other": lambda: "tool-choice" in reasons and request.allowed_names(),
-        "one-call-only": lambda: "not-parallel" in reasons,
-        "text-only-request": lambda: wants_text,
-        "history-without-tools": lambda: report.leaked and not request.offer.tools and request.has_earlier_calls(),
-        "no-tools": lambda: wanted_tool and not request.offer.tools and not request.has_earlier_calls(),
-        "flattened-tool": lambda: any(_is_flattened(name, request) for name in set(names)),
-        "unoffered-tool": lambda: is_unoffered and request.offer.tools,
-        "history-imitation": lambda: report.leaked and _history_leaks(request),
-    }
+def _causes_in_request(request: Request, report: Report) -> list[str]:
+    """What the request shows, when it is laid beside the reply."""
+    reasons = _reasons(report)
+    if Reason.BAD_REQUEST in reasons:
+        return ["bad-request"]
+    causes = [cause for reason, cause in _CERTAIN_CAUSES.items() if reason in reasons]
+    for find in (_tool_choice, _unwanted_calls, _missing_tools, _flattened_tool, _unoffered_tool, _imitation):
+        with suppress(Exception):  # A guess at the cause is never worth the turn.
+            causes += find(request, report)
+    return causes
 
 
-def _checked(holds: Callable[[], object]) -> bool:
-    with suppress(Exception):  # A guess at the cause is never worth the turn.
-        return bool(holds())
-    return False
+def _tool_choice(request: Request, report: Report) -> Iterator[str]:
+    allowed = request.allowed_names()
+    if report.leaked and allowed == set():
+        yield "tool-choice-none"
+    if allowed and Reason.TOOL_CHOICE in _reasons(report):
+        yield "tool-choice-other"
+
+
+def _unwanted_calls(request: Request, report: Report) -> Iterator[str]:
+    if Reason.NOT_PARALLEL in _reasons(report):
+        yield "one-call-only"
+    if _wants_only_text(report):
+        yield "text-only-request"
+
+
+def _missing_tools(request: Request, report: Report) -> Iterator[str]:
+    if not report.leaked or request.offer.tools:
+        return
+    needed_a_tool = bool(report.unrecovered) or _calls_unoffered_tool(report)
+    if request.has_earlier_calls():
+        yield "history-without-tools"
+    elif needed_a_tool and not _wants_only_text(report):
+        yield "no-tools"
+
+
+def _flattened_tool(request: Request, report: Report) -> Iterator[str]:
+    called_with_arguments = {call.name for call in report.calls if call.origin == "lifted" and call.arguments != "{}"}
+    if any(_is_flattened(name, request) for name in called_with_arguments):
+        yield "flattened-tool"
+
+
+def _unoffered_tool(request: Request, report: Report) -> Iterator[str]:
+    if _calls_unoffered_tool(report) and request.offer.tools:
+        yield "unoffered-tool"
+
+
+def _imitation(request: Request, report: Report) -> Iterator[str]:
+    if report.leaked and _history_leaks(request):
+        yield "history-imitation"
+
+
+def _reasons(report: Report) -> set[Reason]:
+    return {left.reason for turn in report.turns for left in turn.left}
+
+
+def _wants_only_text(report: Report) -> bool:
+    return report.stripped or Reason.NO_TOOLS in _reasons(report)
+
+
+def _calls_unoffered_tool(report: Report) -> bool:
+    return Reason.UNOFFERED in _reasons(report) or not all(call.offered for call in report.calls)
 
 
 def _is_flattened(name: str, request: Request) -> bool:
@@ -261,14 +306,17 @@ def _history_leaks(request: Request) -> bool:
 
 def _recent_texts(request: Request) -> Iterator[str]:
     """The last assistant texts that have tags. A leak ends its message, so of a long one the end is given."""
-    tags, characters = _HISTORY_TAGS, _HISTORY_CHARACTERS
+    tags_left, characters_left = _HISTORY_TAGS, _HISTORY_CHARACTERS
     for holder, key in reversed(list(request.assistant_texts())):
-        if "<" in holder[key]:
-            text = "<".join(holder[key][-characters:].split("<")[-tags - 1 :])
-            yield text
-            tags, characters = tags - text.count("<"), characters - len(text)
-            if min(tags, characters) <= 0:
-                return
+        if "<" not in holder[key]:
+            continue
+        pieces = holder[key][-characters_left:].split("<")
+        text = "<".join(pieces[-tags_left - 1 :])
+        yield text
+        tags_left -= text.count("<")
+        characters_left -= len(text)
+        if tags_left <= 0 or characters_left <= 0:
+            return
 
 
 def _markup_cause(report: Report) -> str:
@@ -276,6 +324,6 @@ def _markup_cause(report: Report) -> str:
     lifted = [call for call in report.calls if call.origin == "lifted"]
     if report.calls and not lifted:
         return "partial-parse"
-    if not any(_SOUND.issuperset(call.recoveries) for call in lifted):
+    if not any(_SOUND_RECOVERIES.issuperset(call.recoveries) for call in lifted):
         return "model-damage"
     return "call-in-reasoning" if "from-reasoning" in report.recoveries else "server-parser"

@@ -1,4 +1,4 @@
-"""Says what reached the agent."""
+"""Says in a sentence or two what reached the agent: text, calls or an error."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ from dsml_lift.explain.cost import counted
 from dsml_lift.turn.report import Report, TurnReport
 
 _OFFLINE = "None of this: it was worked out afterwards, from a saved reply."
-_IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
+# These are about a call that the server made itself.
+IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
 _ENDINGS = {
     "length": "The token limit cut it short.",
     "filtered": "The content filter cut it short.",
@@ -53,8 +54,9 @@ def _text(report: Report, got: str) -> str:
 
 def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
     has_calls = any(turn.calls for turn in turns)
-    is_spoiled = any(left.reason in _IN_NATIVE_CALL for left in report.unrecovered)
-    if has_calls and is_spoiled and not any(call.withheld for call in report.calls):
+    is_spoiled = any(left.reason in IN_NATIVE_CALL for left in report.unrecovered)
+    is_withheld = any(call.withheld for call in report.calls)
+    if has_calls and is_spoiled and not is_withheld:
         yield "The broken call went out as it was."
     if report.delivery == "broken":
         yield "Then the connection broke."
@@ -62,10 +64,10 @@ def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
         yield f"It ended in this error: {error}"
     else:
         yield from dict.fromkeys(_ENDINGS[turn.ending] for turn in report.turns if turn.ending in _ENDINGS)
-    for turn in turns:
-        if turn.calls and turn.ending in _ENDINGS and report.calls[-1:] and report.calls[-1].origin == "native":
-            yield "Its last call may be incomplete."
-            return
+    was_cut_short = any(turn.calls and turn.ending in _ENDINGS for turn in turns)
+    ends_in_native_call = bool(report.calls) and report.calls[-1].origin == "native"
+    if was_cut_short and ends_in_native_call:
+        yield "Its last call may be incomplete."
 
 
 def _our_error(report: Report) -> str:

@@ -9,7 +9,8 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.arguments import laid_out
 from dsml_lift.explain.attempts import Attempt
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.explanation import Explanation, Where, agents_attempt, explain, is_suspect
+from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
+from dsml_lift.explain.old_records import retry_clause
 from dsml_lift.turn.report import CallReport, Report, TurnReport
 from dsml_lift.turn.request import Request
 
@@ -37,14 +38,14 @@ def describe(
     """
     found = explain(report, notes, received)
     # One attempt that was never going to be repeated says nothing new.
-    was_awaited = report.delivery in ("sent", "broken")
-    lines = list(_findings(found, found.attempts if was_awaited or report.extra_requests else []))
-    # A request that is over its limit must not be parsed for this.
-    about = _about(request) if len(request.raw) <= request.settings.max_request else {}
-    lines += (line for label, text in {**about, **facts}.items() for line in _labelled(label, text))
+    shows_attempts = report.delivery in ("sent", "broken") or report.extra_requests > 0
+    lines = list(_overview(found, found.attempts if shows_attempts else []))
+    for label, text in {**_about(request), **facts}.items():
+        lines += _labelled(label, text)
+    is_sent = report.delivery == "sent" and not report.fault
     for number, turn in enumerate(report.turns):
-        lines += [f"\n== Choice {number} =="] * (len(report.turns) > 1)
-        is_sent = report.delivery == "sent" and not report.fault
+        if len(report.turns) > 1:
+            lines.append(f"\n== Choice {number} ==")
         lines += _turn(turn, is_sent)
     lines += _attempts_turns(report)
     return printable("\n".join(lines))
@@ -52,7 +53,7 @@ def describe(
 
 def headline(report: Report) -> str:
     """What was done. For a record with no comment stored in it, this must stay the comment that 0.1.0 wrote."""
-    said = "; ".join(_deeds(report))
+    said = "; ".join(_what_was_done(report))
     otherwise = "did not run markup echoed from the request" if report.outcome == "echoed" else "dropped stray tags"
     return one_line(f"dsml: {said or otherwise}", 300)
 
@@ -63,10 +64,10 @@ def summary(report: Report) -> str:
     line = headline(report)
     if report.ended_with_error:
         line += ", to be retried"
-    if report.gave_up and agents_attempt(report):
-        line += f"; passed on as it was after {agents_attempt(report) - 1} retries"
+    line += retry_clause(report)
     if report.extra_requests:
-        line += f"; {'gave up after' if report.gave_up else 'it took'} {cost_of(report)}"
+        result = "gave up after" if report.gave_up else "it took"
+        line += f"; {result} {cost_of(report)}"
         line += "".join(f"; {attempt.brief()}" for attempt in found.attempts)
     if report.delivery == "broken":
         line += "; the connection broke"
@@ -76,16 +77,18 @@ def summary(report: Report) -> str:
     return line
 
 
-def _deeds(report: Report) -> Iterator[str]:
+def _what_was_done(report: Report) -> Iterator[str]:
     if report.fault:
         yield f"passed on unchanged: {report.fault}"
     if report.rescued:
-        yield f"asked again and got {', '.join(map(_name, report.calls)) or 'an answer with no call'}"
+        calls = ", ".join(map(_name, report.calls))
+        yield f"asked again and got {calls or 'an answer with no call'}"
     else:
         for origin in ("lifted", "mended"):
             if names := [_name(call) for call in report.calls if call.origin == origin]:
                 yield f"{origin} {', '.join(names)}"
-    for left in report.unrecovered[:1]:
+    if report.unrecovered:
+        left = report.unrecovered[0]
         usual = "a call holds markup:" if is_suspect(report) else "markup yielded no call:"
         yield f"{_TROUBLES.get(left.reason, usual)} {left.reason} ({left.detail})"
     if report.stripped:
@@ -99,11 +102,13 @@ def _name(call: CallReport) -> str:
 
 
 def _about(request: Request) -> dict[str, str]:
+    if len(request.raw) > request.settings.max_request:  # It must not be parsed for this.
+        return {}
     tools = ", ".join(tool.full_name for tool in request.offer.tools)
     return {"Model": one_line(request.model), "Offered": tools or "no tools"}
 
 
-def _findings(found: Explanation, attempts: list[Attempt]) -> Iterator[str]:
+def _overview(found: Explanation, attempts: list[Attempt]) -> Iterator[str]:
     yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
     yield from _labelled("Agent got", found.agent_got)
     for note in found.notes:
@@ -145,7 +150,8 @@ def _columns(text: str) -> int:
 def _attempts_turns(report: Report) -> Iterator[str]:
     """What each attempt held. Unless the turn was rescued, the first is the one that has been shown."""
     for number, attempt in enumerate(report.attempts, 1):
-        if not attempt.turn or (number == 1 and not report.rescued):
+        was_shown = number == 1 and not report.rescued
+        if was_shown or not attempt.turn:
             continue
         yield f"\n== Attempt {number} =="
         for left in attempt.turn.left[:_PROBLEMS_SHOWN]:
@@ -162,12 +168,18 @@ def _turn(turn: TurnReport, is_sent: bool) -> Iterator[str]:
 def _sections(turn: TurnReport, is_sent: bool) -> Iterator[tuple[str, str]]:
     for call in turn.calls:
         details = [laid_out(call.arguments or "{}"), *map(one_line, call.steps), f"id {one_line(call.id)}"]
-        fate = " withheld" if call.withheld else " sent" * is_sent
-        yield f"Call{fate}: {one_line(call.name)} ({call.origin})", "\n".join(details)
+        yield f"{_call_title(call, is_sent)}: {one_line(call.name)} ({call.origin})", "\n".join(details)
         yield "Upstream's arguments for it", laid_out(call.replaced_arguments)
     yield "Upstream's markup", "\n".join(turn.markup)
-    yield "Text" + " sent" * (is_sent and not turn.ended_with_error), turn.text
+    is_text_sent = is_sent and not turn.ended_with_error
+    yield "Text sent" if is_text_sent else "Text", turn.text
     yield "Reasoning", turn.reasoning
+
+
+def _call_title(call: CallReport, is_sent: bool) -> str:
+    if call.withheld:
+        return "Call withheld"
+    return "Call sent" if is_sent else "Call"
 
 
 def _labelled(label: str, text: str) -> Iterator[str]:

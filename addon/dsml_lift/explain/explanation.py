@@ -8,8 +8,9 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.attempts import Attempt, attempts_of
 from dsml_lift.explain.causes import CAUSES
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.delivery import agent_got
+from dsml_lift.explain.delivery import IN_NATIVE_CALL, agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
+from dsml_lift.explain.old_records import retry_sentences
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
 
@@ -110,16 +111,19 @@ def dialect_of(report: Report) -> str:
     return next((turn.dialect for turn in turns if turn.dialect), "")
 
 
+def reasons_of(report: Report) -> list[str]:
+    """Why calls were lost. Each reason stands once."""
+    return list(dict.fromkeys(str(left.reason) for left in report.unrecovered))
+
+
 def is_suspect(report: Report) -> bool:
     """Whether the trouble lies inside a native call, with no markup in the text."""
     reasons = {left.reason for left in report.unrecovered}
-    in_text = any(turn.markup for turn in report.turns)
-    return reasons == {Reason.RUN_ON} or bool(reasons and report.calls and not in_text)
-
-
-def agents_attempt(report: Report) -> int:
-    """Only a record of version 1 has this number: there the agent did the retrying, and each try was a flow."""
-    return max((turn.attempt for turn in report.turns), default=0)
+    if reasons == {Reason.RUN_ON}:
+        return True
+    if any(turn.markup for turn in report.turns):
+        return False
+    return bool(reasons and report.calls)
 
 
 def _events(report: Report) -> Iterator[str]:
@@ -134,18 +138,15 @@ def _events(report: Report) -> Iterator[str]:
         yield f"That cost {cost_of(report)}."
     if report.ended_with_error:
         yield "The turn ends in an error, so that it is retried."
-    if attempt := agents_attempt(report):
-        if report.ended_with_error:
-            yield f"This was attempt {attempt} at its request."
-        else:
-            yield f"Its request was retried {attempt - 1} times in vain, so this reply is left as it is."
+    yield from retry_sentences(report)
 
 
 def _fitted_step(cause: str, usual: str, report: Report) -> str:
     """The step that this turn needs."""
     if cause == "dialect-off":
         return f"Set dsml_dialects={dialect_of(report)}."
-    if cause == "run-on" and (report.rescued or any(call.withheld for call in report.calls)):
+    was_kept_back = report.rescued or any(call.withheld for call in report.calls)
+    if cause == "run-on" and was_kept_back:
         return _WITHHELD
     if cause == "possible-example" and report.rescued:
         return _SETTLED
@@ -162,14 +163,21 @@ def _is_stalled(report: Report) -> bool:
 
 
 def _problem(left: LeftAlone, turn: TurnReport) -> LeftAsText:
-    where = Where(left.line, left.start, left.end) if left.line else None
-    if not where and left.reason in (Reason.RUN_ON, Reason.STRAY_MARKER, Reason.SPOILED):
-        where = _tag_in_value(turn)
-    if not where and turn.markup and left.reason in (Reason.DIALECT_OFF, Reason.OTHER_MODEL):
-        where = _first_tag(turn.markup[-1])
-    if not where and turn.markup and left.reason.is_about_markup:  # No one tag is at fault, so it is where they end.
-        where = _last_tag(turn.markup[-1])
-    return LeftAsText(str(left.reason), REASONS[left.reason], left.detail, where)
+    return LeftAsText(str(left.reason), REASONS[left.reason], left.detail, _offending_tag(left, turn))
+
+
+def _offending_tag(left: LeftAlone, turn: TurnReport) -> Where | None:
+    if left.line:
+        return Where(left.line, left.start, left.end)
+    if left.reason in IN_NATIVE_CALL and (where := _tag_in_value(turn)):
+        return where
+    if not turn.markup:
+        return None
+    if left.reason in (Reason.DIALECT_OFF, Reason.OTHER_MODEL):
+        return _first_tag(turn.markup[-1])
+    if left.reason.is_about_markup:  # No one tag is at fault, so it is where they end.
+        return _last_tag(turn.markup[-1])
+    return None
 
 
 def _repaired_tag(recovery: str, report: Report) -> Where | None:
@@ -177,17 +185,26 @@ def _repaired_tag(recovery: str, report: Report) -> Where | None:
 
 
 def _tag_in_value(turn: TurnReport) -> Where | None:
-    natives = (call.replaced_arguments or call.arguments for call in turn.calls if call.origin != "lifted")
-    for value in (each for text in natives for each in (*strings_in(read_value(text)), text)):
-        before, marker, after = value.partition("DSML")
+    for text in _texts_in_native_calls(turn):
+        before, marker, after = text.partition("DSML")
         if marker:
             return _last_tag(before + marker + after.partition("<")[0])
     return None
 
 
+def _texts_in_native_calls(turn: TurnReport) -> Iterator[str]:
+    """Of each call the values, and then the arguments as they came, which may not be JSON."""
+    for call in turn.calls:
+        if call.origin != "lifted":
+            arguments = call.replaced_arguments or call.arguments
+            yield from strings_in(read_value(arguments))
+            yield arguments
+
+
 def _first_tag(markup: str) -> Where:
     line = markup.strip().partition("\n")[0][:_LINE]
-    return Where(line, 0, line.find(">") + 1 or len(line))
+    tag, bracket, _ = line.partition(">")
+    return Where(line, 0, len(tag + bracket))
 
 
 def _last_tag(markup: str) -> Where:
@@ -200,7 +217,9 @@ def _last_tag(markup: str) -> Where:
 def _outcome(report: Report) -> str:
     if report.outcome == "unrecovered":
         return _unrecovered(report)
-    return _STRIPPED if report.outcome == "cleaned" and report.stripped else OUTCOMES[report.outcome]
+    if report.outcome == "cleaned" and report.stripped:
+        return _STRIPPED
+    return OUTCOMES[report.outcome]
 
 
 def _unrecovered(report: Report) -> str:

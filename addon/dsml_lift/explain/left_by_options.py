@@ -22,7 +22,7 @@ def note_dialects_off(report: Report, request: Request) -> None:
     if report.fault:
         return
     for turn in report.turns:
-        if turn.dialect in DIALECTS or not _POSSIBLE_TAG.search(f"{_ends(turn.text)}\n{_ends(turn.reasoning)}"):
+        if turn.dialect in DIALECTS or not _may_hold_tags(turn):
             continue
         if not request.offer.tools:  # Then no option would make a call of it.
             return
@@ -30,7 +30,12 @@ def note_dialects_off(report: Report, request: Request) -> None:
             _note_unmarked(turn, request)
 
 
+def _may_hold_tags(turn: TurnReport) -> bool:
+    return bool(_POSSIBLE_TAG.search(f"{_ends(turn.text)}\n{_ends(turn.reasoning)}"))
+
+
 def _note_dialect(turn: TurnReport, request: Request) -> bool:
+    """Returns whether the turn holds a call in another model's markup."""
     is_expected = bool(chosen("auto", request.model_names)) or not request.model
     # DeepSeek's markup without its marker looks like theirs, and was judged as DSML.
     if request.trusts_unmarked and not is_expected:
@@ -41,8 +46,9 @@ def _note_dialect(turn: TurnReport, request: Request) -> bool:
     # Some of a dialect's tags are also DSML's without its marker, which is no call from another model.
     if reread.dialect not in DIALECTS or Recovery.LOST_MARKER in reread.recoveries:
         return False
-    refused = [left for left in reread.left if left.reason.meant_as_call and left.reason is not Reason.UNOFFERED]
-    if not (reread.calls or (refused and is_expected)):
+    is_damaged = any(left.reason.meant_as_call and left.reason is not Reason.UNOFFERED for left in reread.left)
+    is_damaged_call = is_damaged and is_expected
+    if not (reread.calls or is_damaged_call):
         return False
     _note(turn, reread, Reason.DIALECT_OFF, f"the dialect is {reread.dialect}")
     return True
@@ -59,16 +65,20 @@ def _note_unmarked(turn: TurnReport, request: Request) -> None:
 
 
 def _read_again(turn: TurnReport, wider: Request) -> TurnReport:
-    wider.settings, wider.user_agent = wider.settings.model_copy(update={"dead_turn": "pass"}), ""
+    wider.settings = wider.settings.model_copy(update={"dead_turn": "pass"})
+    wider.user_agent = ""
     finish_reason = _FINISH_REASONS.get(turn.ending, "error")
     reread = read_text(wider, _ends(turn.text), _ends(turn.reasoning), finish_reason).report().turns
     return reread[0] if reread else turn
 
 
 def _ends(text: str) -> str:
-    start = "<".join(text[:_CHARACTERS_AT_EACH_END].split("<")[:_TAGS_AT_EACH_END])
-    end = "<".join(text[len(start) :][-_CHARACTERS_AT_EACH_END:].split("<")[-_TAGS_AT_EACH_END:])
-    return start + end
+    """The text without its middle, if it is long."""
+    first_pieces = text[:_CHARACTERS_AT_EACH_END].split("<")
+    start = "<".join(first_pieces[:_TAGS_AT_EACH_END])
+    rest = text[len(start) :]
+    last_pieces = rest[-_CHARACTERS_AT_EACH_END:].split("<")
+    return start + "<".join(last_pieces[-_TAGS_AT_EACH_END:])
 
 
 def _note(turn: TurnReport, reread: TurnReport, reason: Reason, detail: str) -> None:

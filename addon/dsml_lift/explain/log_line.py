@@ -23,5 +23,9 @@ def level_of(report: Report, fault: Exception | None) -> int:
 def safe_address(host: str, path: str) -> str:
     """The host and path, with nothing that could be a credential."""
     parts = path.partition("?")[0].split("/")
-    shown = "/".join(part if part in _PATH_WORDS or len(part) <= _TOO_SHORT_FOR_A_KEY else "***" for part in parts)
-    return one_line(host + shown)
+    return one_line(host + "/".join(map(_safe_part, parts)))
+
+
+def _safe_part(part: str) -> str:
+    is_safe = part in _PATH_WORDS or len(part) <= _TOO_SHORT_FOR_A_KEY
+    return part if is_safe else "***"

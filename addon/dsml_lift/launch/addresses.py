@@ -50,9 +50,12 @@ class Host(NamedTuple):
 
     @property
     def url_pattern(self) -> str:
-        unstated = "|".join(scheme for scheme, port in _SCHEME_PORTS.items() if self.port in (None, port))
-        stated = rf"^https?://{self._name_pattern}:{self.port or '[0-9]+'}/"
-        return rf"{stated}|^(?:{unstated})://{self._name_pattern}/" if unstated else stated
+        """Matches a URL that names the port, or whose scheme implies it."""
+        with_port = rf"^https?://{self._name_pattern}:{self.port or '[0-9]+'}/"
+        schemes = "|".join(scheme for scheme, port in _SCHEME_PORTS.items() if self.port in (None, port))
+        if not schemes:
+            return with_port
+        return rf"{with_port}|^(?:{schemes})://{self._name_pattern}/"
 
     def includes(self, name: str, port: int) -> bool:
         return re.match(self.pattern, f"{name}:{port}", re.IGNORECASE) is not None
@@ -60,4 +63,5 @@ class Host(NamedTuple):
     @property
     def _name_pattern(self) -> str:
         names = "|".join(re.escape(name).replace(r"\*", r"[\w-]+") for name in self.names)
-        return r"(?:[\w.-]+\.)?" * self.subdomains + rf"\[?(?:{names})\]?"
+        subdomain = r"(?:[\w.-]+\.)?" if self.subdomains else ""
+        return rf"{subdomain}\[?(?:{names})\]?"

@@ -13,6 +13,8 @@ from dsml_lift.launch.addresses import THIS_MACHINE, Host
 # In the order in which HTTPS takes them.
 _URL_VARIABLES = ("https_proxy", "all_proxy", "http_proxy")
 PROXY_VARIABLES = (*_URL_VARIABLES, "no_proxy")
+# For an entry that names none, and so matches all.
+_ANY_PORT = 1
 
 
 class CannotChain(Exception):
@@ -34,7 +36,9 @@ class Exemption(NamedTuple):
             host = Host.parse(self.text.lstrip("*."))
         except ValueError:
             return False
-        return host.includes(name, port or host.port or 1)
+        if not port:
+            port = host.port or _ANY_PORT
+        return host.includes(name, port)
 
 
 class OuterProxy(BaseModel):

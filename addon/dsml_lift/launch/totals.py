@@ -33,4 +33,9 @@ def listed(counts: Counter[str]) -> str:
 
 def actions(report: Report) -> list[str]:
     """What was done to a turn, whatever its outcome."""
-    return [action for action, holds in {"retried": report.retried, "stripped": report.stripped}.items() if holds]
+    done = []
+    if report.retried:
+        done.append("retried")
+    if report.stripped:
+        done.append("stripped")
+    return done

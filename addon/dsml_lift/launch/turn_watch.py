@@ -46,5 +46,8 @@ class TurnWatch:
 def _report(flow: http.HTTPFlow) -> Report:
     if record.exists(flow):
         return record.stored_report(flow)
-    was_read = flow.response and None not in (flow.request.raw_content, flow.response.raw_content)
-    return Report(fault="" if was_read else "it was not read")
+    has_request = flow.request.raw_content is not None
+    has_reply = flow.response and flow.response.raw_content is not None
+    if has_request and has_reply:  # A clean turn leaves no record.
+        return Report()
+    return Report(fault="it was not read")

@@ -1,1 +1,1 @@
-"""All that `dsml-lift serve` alone needs: going on through the user's proxy, totals and metrics."""
+"""All that `dsml-lift serve` alone needs: starting the proxy, going on through the user's own, totals and metrics."""

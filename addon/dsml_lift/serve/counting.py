@@ -24,8 +24,13 @@ class Served:
         self.totals.add(report)
         self.causes.update(report.causes[:1])
         if self.metrics:
-            body = read_object(content_of(flow.request, options.read(set()).max_request) or b"") or {}
-            self.metrics.add(report, as_text(body.get("model")))
+            self.metrics.add(report, _model_of(flow.request))
+
+
+def _model_of(request: http.Request) -> str:
+    content = content_of(request, options.read().max_request) or b""
+    body = read_object(content) or {}
+    return as_text(body.get("model"))
 
 
 # mitmproxy takes a script only by its path, so the command and the script meet here.

@@ -1,1 +1,1 @@
-"""Undoes what a terminal, an agent or a log did to a reply before somebody copied it."""
+"""Reads a reply that somebody copied: undoes what a terminal or a log did to it, and guesses what is missing."""

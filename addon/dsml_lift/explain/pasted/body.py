@@ -13,7 +13,15 @@ from dsml_lift.explain.pasted.layout import GUTTER
 
 _START = re.compile(r'\{\s*"|data: ?\[DONE\]')
 # A line that starts with a whole tag, which `<Response [200]>` and a log's `<--` are not.
-_MARKUP = re.compile(rf'^{GUTTER.pattern}<(?:[^\s<>]+>|[^<>\n]*=")', re.MULTILINE)
+_MARKUP = re.compile(
+    rf"""
+    ^ (?-x:{GUTTER.pattern}) <
+    (?: [^\s<>]+ >      # a tag with no attribute
+      | [^<>\n]* ="     # a tag up to its first attribute
+    )
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 _MESSAGES_EVENT = re.compile(r"(?:message|content_block)_(?:start|delta|stop)")
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 # Enough of an object's start to tell whose it is.
@@ -59,20 +67,23 @@ def _body(text: str, start: int, protocol: str, streamed: bool, whole_only: bool
     for event, end in _events(text, start, whole_only):
         events.append(event)
         if not streamed or _is_last(event):
-            notes += ["More replies follow. Only the first was read."] * bool(_first_event(text[end:]))
+            if _first_event(text[end:]):
+                notes.append("More replies follow. Only the first was read.")
             break
     if not events:
         raise ValueError("the reply is cut off before its JSON ends. Copy all of it, or only the model's text")
-    model = next(filter(None, (_model(event.data or {}) for event in events)), "")
     is_sse = streamed and protocol != "ollama"
-    return Body(protocol, streamed, b"".join(_framed(event, is_sse) for event in events), model, notes)
+    data = b"".join(_framed(event, is_sse) for event in events)
+    return Body(protocol, streamed, data, _model(events), notes)
 
 
 def _first_event(text: str) -> tuple[int, Json] | None:
     # JSON that follows markup is a value in it.
     markup = _MARKUP.search(text)
     for start in _START.finditer(text, 0, markup.start() if markup else len(text)):
-        if _kind(head := _object_at(text, start.start()))[0]:
+        head = _object_at(text, start.start())
+        protocol, _ = _kind(head)
+        if protocol:
             return start.start(), head
     return None
 
@@ -97,15 +108,22 @@ def _kind(data: Json) -> tuple[str, bool]:
     """The protocol, if any, and whether this is an event of a stream."""
     kind, name = as_text(data.get("type")), as_text(data.get("object"))
     if isinstance(data.get("choices"), list) or name.startswith("chat.completion"):
-        is_whole = name == "chat.completion" and not any("delta" in each for each in objects_in(data.get("choices")))
-        return "chat", not (is_whole or any("message" in each for each in objects_in(data.get("choices"))))
+        return "chat", _is_chat_chunk(name, objects_in(data.get("choices")))
     if kind.startswith("response.") or name == "response":
         return "responses", name != "response"
-    if _MESSAGES_EVENT.fullmatch(kind) or (kind == "message" and "model" in data):
-        return "messages", kind != "message"
+    if _MESSAGES_EVENT.fullmatch(kind):
+        return "messages", True
+    if kind == "message" and "model" in data:
+        return "messages", False
     if isinstance(data.get("message"), dict) and data.keys() & {"done", "created_at"}:
         return "ollama", not data.get("done")
     return "", False
+
+
+def _is_chat_chunk(name: str, choices: list[Json]) -> bool:
+    if any("message" in each for each in choices):
+        return False
+    return name != "chat.completion" or any("delta" in each for each in choices)
 
 
 def _events(text: str, position: int, whole_only: bool) -> Iterator[tuple[_Event, int]]:
@@ -121,22 +139,32 @@ def _events(text: str, position: int, whole_only: bool) -> Iterator[tuple[_Event
             if whole_only or not _is_cut_off(text, error):
                 raise
             return
-        yield _Event(data, "error" if text.endswith("error: ", 0, start.start()) else "data"), position
+        field = "error" if text.endswith("error: ", 0, start.start()) else "data"
+        yield _Event(data, field), position
 
 
 def _is_cut_off(text: str, error: json.JSONDecodeError) -> bool:
     """After the break there is no more JSON, though there may be a prompt or curl's complaint."""
+    if error.msg.startswith("Unterminated"):
+        return True
     rest = text[error.pos :]
-    return error.msg.startswith("Unterminated") or not ("}" in rest or '"' in rest.partition("\n")[2])
+    later_lines = rest.partition("\n")[2]
+    return "}" not in rest and '"' not in later_lines
 
 
 def _is_last(event: _Event) -> bool:
-    return event.data is None or event.data.get("type") in _LAST_EVENTS or event.data.get("done") is True
+    if event.data is None:
+        return True
+    return event.data.get("type") in _LAST_EVENTS or event.data.get("done") is True
 
 
-def _model(data: Json) -> str:
-    holders = (data, as_object(data.get("response")), as_object(data.get("message")))
-    return next(filter(None, (as_text(holder.get("model")) for holder in holders)), "")
+def _model(events: list[_Event]) -> str:
+    for event in events:
+        data = event.data or {}
+        for holder in (data, data.get("response"), data.get("message")):
+            if model := as_text(as_object(holder).get("model")):
+                return model
+    return ""
 
 
 def _framed(event: _Event, is_sse: bool) -> bytes:

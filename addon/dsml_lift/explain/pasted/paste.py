@@ -1,4 +1,4 @@
-"""Tells what a paste is, and hands it to the reader for that."""
+"""Tells what a paste is: a server's reply or the model's text. It hands each to the reader for that."""
 
 import codecs
 import json
@@ -10,8 +10,16 @@ from dsml_lift.explain.pasted.body import Body, find_body
 from dsml_lift.explain.pasted.escapes import unescaped, unescaped_text
 from dsml_lift.explain.pasted.layout import without_layout
 
-# Colours and cursor moves, and titles and links.
-_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
+_TERMINAL_CODE = re.compile(
+    r"""
+    \x1b
+    (?: \[ [0-?]* [ -/]* [@-~]                  # a colour or a cursor move
+      | \] [^\x07\x1b\n]* (?: \x07 | \x1b\\ )   # a title or a link
+      | \(B                                     # back to the usual character set
+    )
+    """,
+    re.VERBOSE,
+)
 _HEADERS = re.compile(r"\A(?:HTTP/[\d.]+ \d{3}.*\n(?:[\w-]+:.*\n)*\n)+")
 # As Python prints the chunks or lines of a reply.
 _CHUNK_REPR = re.compile(r"""^(?:b?['"](?:data|event):|b'\{")""", re.MULTILINE)
@@ -40,22 +48,36 @@ def read_paste(data: bytes) -> Paste:
     """Raises ValueError, with the cause."""
     if _FLOW_FILE.match(data):
         raise ValueError(_USE_REPORT)
-    text = _HEADERS.sub("", _with_line_feeds(_TERMINAL_CODE.sub("", decoded(data))))
+    text = _TERMINAL_CODE.sub("", decoded(data))
+    text = _HEADERS.sub("", _with_line_feeds(text))
     if not text.strip():
         raise ValueError("it is empty")
     _refuse_other_json(text)
-    layer = unescaped(text) if _CHUNK_REPR.search(text) else text
+    if body := _body_under_escapes(text):
+        return Paste(body, body.notes)
+    return _models_text(text)
+
+
+def _body_under_escapes(text: str) -> Body | None:
+    if _CHUNK_REPR.search(text):
+        text = unescaped(text)
     for _ in range(_ESCAPE_LEVELS):
-        if body := find_body(layer):
-            return Paste(body, body.notes)
-        if "\\" not in layer:
+        if body := find_body(text):
+            return body
+        if "\\" not in text:
             break
-        layer = unescaped(layer)
+        text = unescaped(text)
+    return None
+
+
+def _models_text(text: str) -> Paste:
     plain = text
     for _ in range(_ESCAPE_LEVELS):
         plain = unescaped_text(plain)
     bare, notes = without_layout(plain)
-    return Paste(bare, ["The text was escaped, as in a log, and was read unescaped."] * (plain != text) + notes)
+    if plain != text:
+        notes.insert(0, "The text was escaped, as in a log, and was read unescaped.")
+    return Paste(bare, notes)
 
 
 def _with_line_feeds(text: str) -> str:
@@ -69,7 +91,7 @@ def _refuse_other_json(text: str) -> None:
     value = as_object(read_value(text))
     if "entries" in as_object(value.get("log")):
         raise ValueError(_USE_REPORT)
-    if "model" in value and ("messages" in value or "input" in value):
+    if "model" in value and value.keys() & {"messages", "input"}:
         raise ValueError("it is a request. Give the reply, and the request with --tools")
     if value.get("error") and not value.keys() & {"choices", "output"}:
         raise ValueError(f"it is a server's error, with no turn in it: {json.dumps(value['error'])}")
