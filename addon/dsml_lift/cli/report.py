@@ -14,7 +14,8 @@ from dsml_lift.explain.attempts import Attempt
 from dsml_lift.explain.cost import Cost
 from dsml_lift.explain.explanation import repair
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
-from dsml_lift.proxy.files import FileProblem, read_turns
+from dsml_lift.proxy.file_formats import FileProblem
+from dsml_lift.proxy.files import read_turns
 from dsml_lift.proxy.tally import Tally
 
 _LARGE_FILE = 10 * 2**20

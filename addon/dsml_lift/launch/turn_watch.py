@@ -6,7 +6,7 @@ from contextlib import suppress
 from mitmproxy import ctx, flowfilter, http
 
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import has_turn
+from dsml_lift.proxy.model_flow import has_turn
 from dsml_lift.turn.report import Report
 
 

@@ -1,4 +1,8 @@
-"""The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere."""
+"""The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere.
+
+A live reply is read through a tap (tap.py). Where there can be none, a stream is read through mitmproxy's own slot
+(stream_slots.py), and any other reply is lifted once it is all there (lift.py).
+"""
 
 import logging
 from collections.abc import Sequence
@@ -13,20 +17,12 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.bodies import is_compressed, set_content
 from dsml_lift.proxy.commands import Commands
+from dsml_lift.proxy.flow_log import contained, place, warn
 from dsml_lift.proxy.jobs import Job
-from dsml_lift.proxy.lift import (
-    contained,
-    has_client,
-    has_long_request,
-    lift,
-    place,
-    protocol_of,
-    start_reply,
-    user_agent,
-    warn,
-)
+from dsml_lift.proxy.lift import lift
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
+from dsml_lift.proxy.model_flow import has_client, has_long_request, new_exchange, protocol_of, user_agent
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.saving import Saving
 from dsml_lift.proxy.stream_slots import RequestCopy, SlotLink
@@ -55,12 +51,17 @@ class _Watched:
 
     flow: http.HTTPFlow
     settings: Settings
+    # It is a model request that the filter lets through, and nothing has gone wrong with it.
     selected: bool = True
     request_copy: RequestCopy | None = None
     live_reply: LiveReply | None = None
     link: tap.Tap | None = None
     # With no tap: the reply's headers are in, and every other addon has yet to see them.
     awaits_stream: bool = False
+
+    @property
+    def needs_reader(self) -> bool:
+        return self.selected and not self.live_reply
 
 
 class DsmlLift:
@@ -97,7 +98,8 @@ class DsmlLift:
             return
         if flow.is_replay == "request" and flow.live:
             record.clear(flow)
-        if request.headers.get("upgrade", "").lower() == "websocket" and self._selects(flow):
+        is_websocket = request.headers.get("upgrade", "").lower() == "websocket"
+        if is_websocket and self._selects(flow):
             _meet_websocket(flow, self.settings)
         if request.method == "POST":
             watched = self._watched[flow.id] = _Watched(flow, self.settings)
@@ -114,11 +116,12 @@ class DsmlLift:
                 watched.request_copy.store()
                 watched.request_copy = None
             watched.selected = bool(protocol_of(flow)) and self._selects(flow)
-            if watched.selected and flow.live and not flow.request.stream:
+            is_unsent = flow.live and not flow.request.stream
+            if watched.selected and is_unsent:
                 _ask_for_no_compression(flow.request)
                 await _prepare(flow, watched.settings)
         with contained(flow):
-            if watched.selected and has_client(flow) and not flow.response and self._can_tap:
+            if self._can_tap and watched.selected and _awaits_upstream(flow):
                 self._tap(watched)
 
     async def dsml_job(self, job: Job) -> None:
@@ -126,13 +129,16 @@ class DsmlLift:
         await job.wait()
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
-        response, watched = flow.response, self._watched.get(flow.id)
-        if not (response and flow.live and response.raw_content is None):
+        response = flow.response
+        if not (response and flow.live):
             return
-        if watched and watched.selected and not watched.live_reply and response.status_code == 200:
+        if response.raw_content is not None:  # It is all there, as in server replay.
+            return
+        watched = self._watched.get(flow.id)
+        if watched and watched.needs_reader and response.status_code == 200:
             watched.awaits_stream = True
         elif _is_stream(response):
-            response.stream = response.stream or True
+            _let_stream(response)
 
     def update(self, flows: Sequence[Flow]) -> None:
         """Runs after each hook has been through every addon."""
@@ -179,17 +185,26 @@ class DsmlLift:
 
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
         watched = self._watched.pop(flow.id, None)
+        live_reply = watched.live_reply if watched else None
         with contained(flow):
-            if watched and watched.live_reply and watched.live_reply.is_taken:
-                watched.live_reply.abandon()  # It is still open only at shutdown, or if it has no tap.
+            if live_reply and live_reply.is_taken:
+                live_reply.abandon()  # It is still open only at shutdown, or if it has no tap.
             elif record.exists(flow):
                 record.tidy(flow)
-            elif watched and watched.selected and completed and _awaits_lift(flow):
+            elif watched and completed and _awaits_lift(watched):
                 lift(flow, watched.settings)
 
 
-def _awaits_lift(flow: http.HTTPFlow) -> bool:
-    return bool(flow.response and flow.response.status_code == 200 and not record.is_restored(flow))
+def _awaits_upstream(flow: http.HTTPFlow) -> bool:
+    """A client is waiting, and no other addon has answered it."""
+    return has_client(flow) and not flow.response
+
+
+def _awaits_lift(watched: _Watched) -> bool:
+    response = watched.flow.response
+    if not watched.selected or record.is_restored(watched.flow):
+        return False
+    return response is not None and response.status_code == 200
 
 
 def _stream_or_gather(watched: _Watched) -> None:
@@ -198,17 +213,25 @@ def _stream_or_gather(watched: _Watched) -> None:
     response = flow.response
     assert response
     if is_compressed(response):
-        # Only whole bodies are decoded. Another addon's stream goes first.
-        response.stream = response.stream if callable(response.stream) else False
-    elif response.stream or (_is_stream(response) and has_client(flow)):
-        response.stream = response.stream or True
+        if not callable(response.stream):  # Only whole bodies are decoded. Another addon's stream goes first.
+            response.stream = False
+        return
+    if _is_stream(response) and has_client(flow):
+        _let_stream(response)
+    if response.stream:
         watched.selected = False  # If the next line fails, it has been said once.
         watched.live_reply = SlotLink(flow, watched.settings).reply
 
 
+def _let_stream(response: http.Response) -> None:
+    if not response.stream:  # Another addon's function stays.
+        response.stream = True
+
+
 def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
     agent = agent_of(user_agent(flow))
-    if agent and agent.falls_back_to_http and settings.websocket == "auto" and has_client(flow) and not flow.response:
+    may_refuse = settings.websocket == "auto" and _awaits_upstream(flow)
+    if may_refuse and agent and agent.falls_back_to_http:
         why = f"refused a WebSocket, which is not lifted, so that {agent.name} uses HTTP"
         flow.response = http.Response.make(_UPGRADE_REQUIRED, f"dsml-lift {why}. dsml_websocket=allow lets it through.")
         logger.info("dsml: %s [%s]", why, place(flow))
@@ -231,7 +254,7 @@ async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
 
 
 def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
-    exchange = start_reply(flow, settings)
+    exchange = new_exchange(flow, settings)
     body = exchange.request_body()
     if exchange.notes:
         set_content(flow.request, body)

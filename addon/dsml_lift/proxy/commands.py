@@ -1,4 +1,4 @@
-"""The commands of the console and mitmweb."""
+"""The commands dsml.lift, dsml.restore and dsml.export, for the console and mitmweb."""
 
 import inspect
 import json
@@ -18,7 +18,9 @@ from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.case import NoCase, as_case
 from dsml_lift.proxy import record, view
-from dsml_lift.proxy.lift import CannotLift, has_turn, lift, place, rewrite
+from dsml_lift.proxy.flow_log import place
+from dsml_lift.proxy.lift import lift, rewrite
+from dsml_lift.proxy.model_flow import CannotLift, has_turn
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +125,8 @@ def _returning_nothing(command: Callable[..., str]) -> Callable[..., None]:
 
 def _each(flows: Sequence[Flow], verb: str, act: Callable[[http.HTTPFlow], str]) -> str:
     """One flow's failure does not stop the others."""
-    turns = [flow for flow in flows if isinstance(flow, http.HTTPFlow) and not flow.live and has_turn(flow)]
+    finished = [flow for flow in flows if isinstance(flow, http.HTTPFlow) and not flow.live]
+    turns = [flow for flow in finished if has_turn(flow)]
     if not turns:
         raise CommandError("None of these flows is a finished reply from a model." if flows else "No flow matches.")
     done, failed = [], []
@@ -135,8 +138,9 @@ def _each(flows: Sequence[Flow], verb: str, act: Callable[[http.HTTPFlow], str])
             logger.warning("dsml: %s", failed[-1])
     ctx.master.addons.trigger(hooks.UpdateHook(turns))
     lines = failed + done
-    more = [f"And {len(lines) - _NAMED} more."] * (len(lines) > _NAMED)
-    result = " ".join([f"{verb} {len(done)} of {len(flows)} flows.", *lines[:_NAMED], *more])
+    if len(lines) > _NAMED:
+        lines = [*lines[:_NAMED], f"And {len(lines) - _NAMED} more."]
+    result = " ".join([f"{verb} {len(done)} of {len(flows)} flows.", *lines])
     if not done:
         raise CommandError(result)
     logger.log(ALERT, "%s", result)

@@ -17,10 +17,17 @@ from dsml_lift.wire.protocols import protocol_at
 MASK = b"[masked by dsml-lift]"
 URL_MASK = b"masked-by-dsml-lift"
 _BARE_KEY = re.compile(keys.BARE_KEY.pattern.encode())
-_PARAMETER = re.compile(rb"(?<=[?&;])([^=?&;\s]+)=([^&\s]+)")
+_PARAMETER = re.compile(rb"(?<=[?&;])(?P<name>[^=?&;\s]+)=[^&\s]+")
 _USER_AND_PASSWORD = re.compile(rb"(?<=://)[^/@\s]+(?=@)")
 # mitmproxy quotes a request that it can't read as Python writes bytes, so a line ends in a backslash and a letter.
-_QUOTED_HEADER = re.compile(r"(?<![\w-])([\w-]+)(:? +|:)((?:[^\\\r\n]|\\[^rn])*)")
+_QUOTED_HEADER = re.compile(
+    r"""
+    (?<![\w-]) (?P<name> [\w-]+ )
+    (?P<separator> :?[ ]+ | : )
+    (?P<value> (?: [^\\\r\n] | \\[^rn] )* )
+    """,
+    re.VERBOSE,
+)
 _QUOTE_START = re.compile(r"""\bb['"]""")
 # What a login or a renewal of a token sends and gets, in JSON or in a form.
 _LOGIN_NAMES = rb"(?:access|refresh|id|subject)_?token|client_?secret|api_?key|password"
@@ -67,8 +74,14 @@ def _has_mask(text: bytes) -> bool:
 
 
 def masked_url(url: bytes) -> bytes:
-    url = _PARAMETER.sub(lambda pair: pair[1] + b"=" + URL_MASK if _is_credential(pair[1]) else pair[0], url)
+    url = _PARAMETER.sub(_masked_parameter, url)
     return _BARE_KEY.sub(URL_MASK, _USER_AND_PASSWORD.sub(URL_MASK, url))
+
+
+def _masked_parameter(pair: re.Match[bytes]) -> bytes:
+    if _is_credential(pair["name"]):
+        return pair["name"] + b"=" + URL_MASK
+    return pair[0]
 
 
 def masked_line(line: str) -> str:
@@ -76,13 +89,14 @@ def masked_line(line: str) -> str:
     line = masked_url(line.encode("utf-8", "backslashreplace")).decode(errors="replace")
     if not (quote := _QUOTE_START.search(line)):
         return line
-    return line[: quote.end()] + "\\n".join(map(_masked_quoted_header, line[quote.end() :].split("\\n")))
+    before, quoted = line[: quote.end()], line[quote.end() :]
+    return before + "\\n".join(map(_masked_quoted_header, quoted.split("\\n")))
 
 
 def _masked_quoted_header(line: str) -> str:
     header = _QUOTED_HEADER.match(line)
-    if header and keys.is_credential(header[1], header[3]):
-        return header[1] + header[2] + MASK.decode() + line[header.end() :]
+    if header and keys.is_credential(header["name"], header["value"]):
+        return header["name"] + header["separator"] + MASK.decode() + line[header.end() :]
     return line
 
 

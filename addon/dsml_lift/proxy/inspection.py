@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.causes import diagnosed, likely_causes
-from dsml_lift.explain.left_by_options import note_dialects_off
-from dsml_lift.proxy import record
+from dsml_lift.explain.causes import diagnosed
+from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
-from dsml_lift.proxy.lift import rewrite, start_reply
+from dsml_lift.proxy.lift import rewrite
+from dsml_lift.proxy.model_flow import new_exchange
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
@@ -29,32 +29,28 @@ class Inspection:
 
 def examine(flow: http.HTTPFlow, settings: Settings) -> Inspection:
     """Raises CannotLift or UnreadableRecord."""
-    request = start_reply(flow, settings).request
+    request = new_exchange(flow, settings).request
     if not record.exists(flow):
         report = _worked_out(flow, settings)
-        return Inspection(report, request, False, [_NOT_APPLIED] * (report.outcome != "clean"))
+        notes = [] if report.outcome == "clean" else [_NOT_APPLIED]
+        return Inspection(report, request, recorded=False, notes=notes)
     report = record.stored_report(flow)
     if edited := record.edited(flow):
         if "reply" in edited:
             flow = flow.copy()
             record.clear(flow)
-        return Inspection(_worked_out(flow, settings), request, False, [_EDITED.format(" and the ".join(edited))])
-    if not report.delivery:
-        _complete(report, request, flow, settings)
-    reasons = report.unrecovered
-    note_dialects_off(report, request)  # Earlier releases did not record these.
-    if report.unrecovered != reasons:
-        report.causes = likely_causes(request, report)
-    return Inspection(report, request, True)
+        notes = [_EDITED.format(" and the ".join(edited))]
+        return Inspection(_worked_out(flow, settings), request, recorded=False, notes=notes)
+    old_records.fill_in(report, request, flow, settings)
+    return Inspection(report, request, recorded=True)
 
 
 def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None:
     """The turns in the bytes that the client got, or None if the flow may not hold those bytes."""
     body = content_of(flow.response, record.LONGEST_BODY) if flow.response else None
-    # Version 1 kept, after a broken connection, what the client would have got.
-    if body is None or flow.metadata.get("dsml_version") == 1:
+    if body is None or old_records.may_hold_unsent_bytes(flow):
         return None
-    reply = start_reply(flow, settings.without_size_limits())
+    reply = new_exchange(flow, settings.without_size_limits())
     reply.feed(body)
     reply.close()
     return [Verdict.unchanged(turn).report() for turn in reply.turns.values()]
@@ -68,15 +64,3 @@ def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:
     elif flow.error:
         report.delivery = "broken"
     return report
-
-
-def _complete(report: Report, request: Request, flow: http.HTTPFlow, settings: Settings) -> None:
-    """0.1.0 did not record how a turn ended or where its markup failed. Upstream's reply still shows both."""
-    report.delivery = "broken" if flow.error else ""
-    again = [] if report.fault else rewrite(flow, settings)[0].report().turns
-    for turn, reread in zip(report.turns, again, strict=False):
-        turn.ending, turn.dialect = reread.ending, reread.dialect
-        for left, same in zip(turn.left, reread.left, strict=False):
-            if left.reason is same.reason:
-                left.line, left.start, left.end = same.line, same.start, same.end
-    report.causes = likely_causes(request, report)

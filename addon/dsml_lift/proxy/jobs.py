@@ -1,4 +1,4 @@
-"""Runs slow work in a thread, because every stream waits for whatever runs on mitmproxy's one event loop."""
+"""Runs slow work as a job in a thread, because every stream waits for whatever runs on mitmproxy's one event loop."""
 
 import asyncio
 import sys

@@ -1,11 +1,14 @@
-"""Runs an exchange over a live connection: it owns the clock, and decides when to write, ask again and end."""
+"""Runs an exchange over a live connection: it owns the clock, and decides when to write, ask again and end.
+
+An attempt is one request to upstream and its reply. It is judged once its last event is in, which may be before its
+body ends. The connections belong to the link (link.py).
+"""
 
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import Protocol
 
 from mitmproxy import http
 
@@ -14,17 +17,11 @@ from dsml_lift.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content, unpack
-from dsml_lift.proxy.lift import (
-    DEAD_TURN_STATUS,
-    announce,
-    contained,
-    delivery,
-    has_long_request,
-    log_fault,
-    start_reply,
-    warn,
-)
-from dsml_lift.proxy.outgoing import Client, Outgoing
+from dsml_lift.proxy.flow_log import announce, contained, log_fault, warn
+from dsml_lift.proxy.lift import DEAD_TURN_STATUS
+from dsml_lift.proxy.link import FlowLink
+from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
+from dsml_lift.proxy.outgoing import Outgoing
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.signing import is_signed
 
@@ -35,30 +32,6 @@ _DEADLINE_STATUS = 504
 _LINGER = 2.0
 # Seconds before a later request, in which a hang-up that came while we judged is noticed.
 _PAUSE = 0.01
-
-
-class FlowLink(Client, Protocol):
-    """The connections of one flow."""
-
-    can_ask: bool
-
-    def run_aside(self, work: Callable[[], None]) -> None:
-        """Run slow work where no other stream waits for it. No `on_` method is called until it has ended."""
-
-    def wake_in(self, seconds: float) -> None:
-        """Call `on_timer` then, or sooner. This replaces any earlier timer."""
-
-    def ask(self, request: http.Request) -> None: ...
-
-    def leave_upstream(self) -> None: ...
-
-    def finish(self) -> None:
-        """End the reply well. If it has not started, the flow's response goes out whole."""
-
-    def break_off(self, why: str) -> None: ...
-
-    def step_aside(self) -> None:
-        """Leave the rest of the flow to mitmproxy."""
 
 
 class LiveReply:
@@ -73,8 +46,9 @@ class LiveReply:
         self._outgoing = Outgoing(flow, link)
         # Whether the `response` hook must leave the reply alone.
         self.is_taken = False
+        # From the start of the exchange until it is recorded, or left to mitmproxy.
         self._is_open = False
-        self._is_first = True
+        self._is_first_attempt = True
         self._is_stream = False
         # Another addon's `stream`. It gets upstream's bytes, and we lift what it returns.
         self._other: Stream | None = None
@@ -84,9 +58,12 @@ class LiveReply:
         # The attempt under way. A compressed one is gathered, because mitmproxy decodes only whole bodies.
         self._coding = ""
         self._packed: list[bytes] = []
+        # The bytes that are left until dsml_max_record.
         self._room = int(settings.max_record)
         self._is_judged = False
+        # When upstream last sent something, and when the client last got something.
         self._heard_at = self._wrote_at = 0.0
+        # When to stop waiting for the end of a judged body, and when to send the next request.
         self._end_at = self._ask_at = inf
 
     def on_sent(self) -> None:
@@ -99,7 +76,7 @@ class LiveReply:
 
     def _open(self) -> None:
         with contained(self._flow):
-            self._exchange = start_reply(self._flow, self._settings, self._link.can_ask)
+            self._exchange = new_exchange(self._flow, self._settings, self._link.can_ask)
             self._exchange.request_body()
             self._is_open = True
         if not self._is_open:
@@ -109,7 +86,10 @@ class LiveReply:
         self._set_timer()
 
     def wants(self, response: http.Response, has_body: bool) -> bool:
-        self.is_taken = self._is_open = self._is_open and has_body and response.status_code == 200
+        """Whether we read this reply. If not, it is left to mitmproxy."""
+        if not has_body or response.status_code != 200:
+            self._is_open = False
+        self.is_taken = self._is_open
         return self.is_taken
 
     def on_headers(self) -> None:
@@ -152,7 +132,7 @@ class LiveReply:
         if self._room < 0:
             self._pass_on(chunk)
             return
-        if self._is_first:
+        if self._is_first_attempt:
             self._original.append(chunk)
         exchange = self._exchange
         if sent := exchange.feed(chunk, True):
@@ -181,11 +161,11 @@ class LiveReply:
         self._run(partial(self._close_broken, why))
 
     def _close_broken(self, why: str) -> None:
-        if not (self._is_first or self._is_judged):
+        if not self._is_first_attempt and not self._is_judged:
             self._give_up("the connection failed")
             return
         self._outgoing.write(self._exchange.close(broken=True))
-        if self._exchange.asks_again or not self._is_first:
+        if self._exchange.asks_again or not self._is_first_attempt:
             self._ask_or_finish()
             return
         self._store(is_whole=False)
@@ -203,9 +183,10 @@ class LiveReply:
         exchange = self._exchange
         # Agents hang up as soon as they have read the last event.
         had_all = exchange.is_over and self._outgoing.has_started
-        if self._is_first:
+        if self._is_first_attempt:
             exchange.close(broken=True)
-        if exchange.asks_again or not (self._is_first or exchange.is_over):
+        is_in_later_attempt = not self._is_first_attempt and not exchange.is_over
+        if exchange.asks_again or is_in_later_attempt:
             exchange.give_up("the client hung up")
         self._store(is_whole=had_all)
 
@@ -224,6 +205,7 @@ class LiveReply:
             self._run(self._do_what_is_due)
 
     def _run(self, work: Callable[[], None]) -> None:
+        """At once if it can't be slow, and otherwise in a thread."""
         if self._exchange.is_short_prose:
             work()
         else:
@@ -254,7 +236,7 @@ class LiveReply:
         if self._room < 0:
             self._pass_limit(last)
         elif last:
-            if self._is_first:
+            if self._is_first_attempt:
                 self._original.append(last)
             self._outgoing.write(self._exchange.feed(last))
         if self._is_open:
@@ -279,7 +261,7 @@ class LiveReply:
 
     def _pass_limit(self, chunk: bytes) -> None:
         limit = LimitExceeded("max_record", self._settings.max_record)
-        if not self._is_first:
+        if not self._is_first_attempt:
             self._give_up(str(limit))
             return
         self._outgoing.write(self._exchange.stop(limit))
@@ -292,13 +274,13 @@ class LiveReply:
         """Nothing if it can't be read. A first reply then goes out as it came."""
         coding, self._coding = self._coding, ""
         self._packed = []
-        if self._is_first:
+        if self._is_first_attempt:
             self._packed_original = packed
         limit = self._settings.max_record
         try:
             body = unpack(packed, coding, limit)
         except ValueError:
-            if self._is_first:
+            if self._is_first_attempt:
                 self._leave_packed()
             else:
                 self._give_up("its reply could not be decompressed")
@@ -306,7 +288,7 @@ class LiveReply:
         if len(body) <= limit:
             return body
         self._outgoing.write(self._exchange.stop(LimitExceeded("max_record", limit)))
-        if not self._is_first:
+        if not self._is_first_attempt:
             self._finish(DEAD_TURN_STATUS)
         return b""
 
@@ -322,7 +304,8 @@ class LiveReply:
             self._finish(DEAD_TURN_STATUS)
             return
         self._link.leave_upstream()
-        self._end_at, self._ask_at = inf, monotonic() + _PAUSE
+        self._end_at = inf
+        self._ask_at = monotonic() + _PAUSE
         self._set_timer()
 
     def _ask(self) -> None:
@@ -330,11 +313,11 @@ class LiveReply:
         if self._flow.error:
             self._give_up("the flow was killed")
             return
-        self._is_first = self._is_judged = False
+        self._is_first_attempt = self._is_judged = False
         self._coding, self._packed = "", []
         self._room = int(self._settings.max_record)
         self._heard_at = monotonic()
-        self._link.ask(_with_body(self._flow.request, self._exchange.request_body()))
+        self._link.ask(_later_request(self._flow.request, self._exchange.request_body()))
 
     def _give_up(self, why: str) -> None:
         self._outgoing.write(self._exchange.give_up(why))
@@ -343,7 +326,7 @@ class LiveReply:
     def _time_out(self) -> None:
         silence = f"upstream sent nothing for dsml_deadline={self._settings.deadline:g} seconds"
         self._outgoing.write(self._exchange.time_out(in_stream=self._is_stream))
-        if self._is_first:
+        if self._is_first_attempt:
             warn(self._flow, silence)
         if self._exchange.fault:  # The reply is passing unread, so no error can be written into it.
             self._store(is_whole=False)
@@ -361,8 +344,10 @@ class LiveReply:
 
     def _may_start(self) -> bool:
         """Whether an unstreamed reply's headers may leave before its end. An error would change its status."""
-        is_packed = self._is_first and self._coding
-        return bool(self._flow.response) and not is_packed and self._settings.dead_turn != "error"
+        if not self._flow.response or self._settings.dead_turn == "error":
+            return False
+        is_packed = self._is_first_attempt and self._coding
+        return not is_packed
 
     def _keep_alive(self) -> None:
         self._wrote_at = monotonic()
@@ -390,12 +375,14 @@ class LiveReply:
         if not flow.response:
             return
         original, sent = b"".join(self._original), outgoing.body
-        if outgoing.has_started or (is_whole and sent != original):
+        if outgoing.has_started:
             outgoing.put_in_flow(sent)
-        elif is_whole:
-            flow.response.raw_content = original if self._packed_original is None else self._packed_original
-        else:
+        elif not is_whole:  # The client got nothing.
             flow.response.raw_content = sent = b""
+        elif sent != original:
+            outgoing.put_in_flow(sent)
+        else:
+            flow.response.raw_content = original if self._packed_original is None else self._packed_original
         with contained(flow):
             report = diagnosed(self._exchange)
             report.delivery = delivery(flow, is_whole)
@@ -409,7 +396,8 @@ def joined(chunks: bytes | Iterable[bytes]) -> bytes:
     return chunks if isinstance(chunks, bytes) else b"".join(chunks)
 
 
-def _with_body(first: http.Request, body: bytes) -> http.Request:
+def _later_request(first: http.Request, body: bytes) -> http.Request:
+    """A signed one can only be repeated as it is."""
     request = first.copy()
     if is_signed(request.headers, request.path):
         return request

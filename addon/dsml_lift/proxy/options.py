@@ -27,8 +27,10 @@ def declare(loader: Loader) -> None:
         if (given := deferred.pop(name, None)) is None:
             continue
         texts = _as_texts(given, info.annotation is bool)
-        if is_list or field in COMMA_LISTS or len(texts) == 1:
-            deferred[name] = texts if is_list else ",".join(texts)
+        if is_list:
+            deferred[name] = texts
+        elif field in COMMA_LISTS or len(texts) == 1:
+            deferred[name] = ",".join(texts)
         else:
             _stop_start(f"{name} takes one value, and was given {len(texts)}")
 
@@ -53,7 +55,8 @@ def _validated() -> Settings:
             raise ValueError(f"{name} is not an option of dsml-lift{hint}")
     settings = parse_settings({name.removeprefix(PREFIX): getattr(ctx.options, name) for name in names})
     try:
-        _ = settings.filter and flowfilter.parse(settings.filter)
+        if settings.filter:
+            flowfilter.parse(settings.filter)
     except ValueError as error:
         raise ValueError(f"dsml_filter: {error}") from None
     return settings
@@ -62,11 +65,17 @@ def _validated() -> Settings:
 def _as_texts(given: Any, is_flag: bool) -> list[str]:
     """config.yaml has types of its own, and mitmproxy keeps the values of --set in `val`."""
     values = getattr(given, "val", given)
-    words = ("false", "true") if is_flag else ("off", "on")  # YAML reads both pairs as booleans.
-    return [
-        words[value] if isinstance(value, bool) else str(value)
-        for value in (values if isinstance(values, list) else [values])
-    ]
+    if not isinstance(values, list):
+        values = [values]
+    return [_as_text(value, is_flag) for value in values]
+
+
+def _as_text(value: object, is_flag: bool) -> str:
+    if not isinstance(value, bool):
+        return str(value)
+    if is_flag:
+        return "true" if value else "false"
+    return "on" if value else "off"  # YAML reads these as booleans too.
 
 
 def _stop_start(problem: str) -> None:

@@ -1,18 +1,10 @@
 """The reply as the client gets it: when its headers leave, and what the flow holds afterwards."""
 
-from typing import Protocol
-
 from mitmproxy import http
 
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import is_compressed, set_content
-
-
-class Client(Protocol):
-    def start(self) -> None:
-        """Send the flow's response headers."""
-
-    def send(self, data: bytes) -> None: ...
+from dsml_lift.proxy.link import Client
 
 
 class Outgoing:

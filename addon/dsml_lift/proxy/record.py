@@ -1,4 +1,8 @@
-"""What is stored in a flow. docs/reference.md describes the format. A flow that a release saved must always open."""
+"""What is stored in a flow, which is its record. docs/flows.md describes the format.
+
+The seal is the part that lets us notice a later edit, and take our own comment off again.
+A flow that a release saved must always open: old_records.py fills in what its record lacks.
+"""
 
 import gzip
 import json
@@ -11,9 +15,8 @@ from xxhash import xxh3_64_hexdigest
 from dsml_lift.common.jsontext import Json, as_object, as_text, read_object
 from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.describe import headline
-from dsml_lift.explain.describe import summary as summary
-from dsml_lift.explain.explanation import dialect_of
+from dsml_lift.explain.describe import headline, summary
+from dsml_lift.explain.explanation import dialect_of, reasons_of
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.turn.report import Outcome, Report
 
@@ -98,22 +101,8 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
     clear(flow)
     if report.outcome == "clean" and original is None:
         return
-    lists = {
-        "dsml_lifted": [call.name for call in report.calls if call.origin != "native"],
-        "dsml_unresolved": [call.name for call in report.calls if not call.offered],
-        "dsml_unrecovered": list(dict.fromkeys(str(left.reason) for left in report.unrecovered)),
-        "dsml_recoveries": report.recoveries,
-        "dsml_causes": report.causes,
-        "dsml_dialect": list(filter(None, [dialect_of(report)])),
-        "dsml_problems": list(dict.fromkeys(str(each.problem) for each in report.attempts if each.problem)),
-    }
-    flags = {"dsml_retried": report.retried, "dsml_gave_up": report.gave_up, "dsml_stripped": report.stripped}
-    flow.metadata |= {key: True for key, holds in flags.items() if holds}
-    flow.metadata |= {key: one_line(", ".join(names), 600) for key, names in lists.items() if names}
-    cost = cost_of(report)
-    counts = {"dsml_extra_requests": cost.requests, "dsml_extra_tokens": cost.input_tokens + cost.output_tokens}
-    flow.metadata |= {key: count for key, count in counts.items() if count}
-    flow.metadata |= {"dsml_outcome": report.outcome, "dsml_version": VERSION}
+    flow.metadata |= _searchable(report)
+    flow.metadata["dsml_version"] = VERSION
     flow.metadata["dsml_report"] = _pack(json.dumps(report.model_dump()).encode())
     if original is not None:
         flow.metadata["dsml_original"] = _pack(original)
@@ -125,6 +114,30 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
     if comment:
         flow.marked = flow.marked or _MARKS[report.outcome]
         flow.comment = " ".join(filter(None, [flow.comment, comment]))
+
+
+def _searchable(report: Report) -> dict[str, str | int]:
+    """The short facts that a `~meta` filter can find. One that is empty is left out."""
+    cost = cost_of(report)
+    values: dict[str, str | int] = {
+        "dsml_outcome": report.outcome,
+        "dsml_dialect": dialect_of(report),
+        "dsml_extra_requests": cost.requests,
+        "dsml_extra_tokens": cost.input_tokens + cost.output_tokens,
+        "dsml_retried": report.retried,
+        "dsml_gave_up": report.gave_up,
+        "dsml_stripped": report.stripped,
+    }
+    lists = {
+        "dsml_lifted": [call.name for call in report.calls if call.origin != "native"],
+        "dsml_unresolved": [call.name for call in report.calls if not call.offered],
+        "dsml_unrecovered": reasons_of(report),
+        "dsml_recoveries": report.recoveries,
+        "dsml_causes": report.causes,
+        "dsml_problems": list(dict.fromkeys(str(each.problem) for each in report.attempts if each.problem)),
+    }
+    facts = {key: value for key, value in values.items() if value}
+    return facts | {key: one_line(", ".join(names), 600) for key, names in lists.items() if names}
 
 
 def tidy(flow: http.HTTPFlow) -> None:
@@ -196,8 +209,10 @@ def _digests(flow: http.HTTPFlow) -> dict[str, str]:
 
 
 def _without(comment: str, ours: str) -> str:
-    before, found, after = comment.rpartition(ours) if ours else ("", "", comment)
-    return (before.removesuffix(" ") + after).strip() if found else comment
+    if not ours or ours not in comment:
+        return comment
+    before, _, after = comment.rpartition(ours)
+    return (before.removesuffix(" ") + after).strip()
 
 
 def _pack(data: bytes) -> bytes:

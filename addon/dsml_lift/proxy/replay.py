@@ -6,7 +6,7 @@ from functools import partial
 from mitmproxy import ctx, http
 
 from dsml_lift.proxy import credentials
-from dsml_lift.proxy.lift import warn
+from dsml_lift.proxy.flow_log import warn
 from dsml_lift.proxy.patches import Patches
 
 _MASKED = "this flow's credentials were masked when it was saved, so it is {}. Save with dsml_keep_credentials=true"
@@ -18,7 +18,8 @@ class ClientReplay:
     """A mask is never sent in the place of a key. A server that needs no key still answers."""
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        if not (flow.is_replay == "request" and flow.live and credentials.is_masked(flow.request)):
+        is_being_replayed = flow.is_replay == "request" and flow.live
+        if not (is_being_replayed and credentials.is_masked(flow.request)):
             return
         credentials.drop_masked_fields(flow.request)
         if credentials.is_masked(flow.request):
@@ -42,16 +43,19 @@ class ServerReplay:
     def request(self, flow: http.HTTPFlow) -> None:
         """Once its last saved flow is served, mitmproxy forwards every request, whatever `server_replay_extra` says."""
         extra = ctx.options.server_replay_extra
-        is_open = flow.live and not (flow.response or flow.error or flow.is_replay)
-        if not (ctx.options.server_replay and extra != "forward" and is_open):
+        if not ctx.options.server_replay or extra == "forward":
             return
-        if not ctx.master.commands.call("replay.server.count"):
-            warn(flow, "not forwarded, because every saved flow has been served")
-            if extra == "kill":
-                flow.kill()
-            else:
-                flow.response = http.Response.make(int(extra))
-                flow.is_replay = "response"
+        is_settled = flow.response or flow.error or flow.is_replay
+        if is_settled or not flow.live:
+            return
+        if ctx.master.commands.call("replay.server.count"):
+            return
+        warn(flow, "not forwarded, because every saved flow has been served")
+        if extra == "kill":
+            flow.kill()
+        else:
+            flow.response = http.Response.make(int(extra))
+            flow.is_replay = "response"
 
 
 def _find_saved(find: _Finder, flow: http.HTTPFlow) -> http.HTTPFlow | None:

@@ -9,7 +9,8 @@ from dsml_lift.common.jsontext import Json
 from dsml_lift.explain.attempts import attempts_of
 from dsml_lift.explain.cost import Cost, cost_of
 from dsml_lift.explain.explanation import diagnosis, dialect_of, reasons_of
-from dsml_lift.proxy.files import FileProblem, SavedTurn
+from dsml_lift.proxy.file_formats import FileProblem
+from dsml_lift.proxy.files import SavedTurn
 
 
 class Tally:

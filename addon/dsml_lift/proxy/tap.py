@@ -100,6 +100,7 @@ class Tap:
         self._longest_sleep = min(_LONGEST_SLEEP, handler.timeout_watchdog.timeout / 2)
         self._hook = self._stream._paused.command
         self._reply: LiveReply | None = None
+        # Commands for mitmproxy, which `handle_event` returns.
         self._out: list[Any] = []
         # What came while mitmproxy's stream was waiting for a hook.
         self._waiting: deque[Any] = deque()
@@ -111,6 +112,7 @@ class Tap:
         self._connecting: tuple[Any, http.Request] | None = None
         self._failure: Any = None
         self._timer: Any = None
+        # From when the first request has gone: upstream's events are for the reply, not for mitmproxy's stream.
         self._owns_upstream = False
         self._has_started = False
         # While a job runs, only its thread may touch the reply. What it asks for and all that comes must wait.
@@ -131,7 +133,9 @@ class Tap:
 
     def outwaits_job(self) -> bool:
         """At shutdown: whether the reply is free of its job after a short wait."""
-        return not (self._job and futures.wait([self._job.future], _LAST_WAIT).not_done)
+        if not self._job:
+            return True
+        return bool(futures.wait([self._job.future], _LAST_WAIT).done)
 
     # What a LiveReply can ask for.
 
@@ -173,7 +177,8 @@ class Tap:
         """Cancel the request in flight. An HTTP/1 connection is closed even with none: many servers drop theirs
         after a stream without saying so, and a request sent at that moment would be lost."""
         self._connecting = None
-        if self._server and (self._asked is not None or self._server.alpn not in _MULTIPLEXED):
+        is_in_flight = self._asked is not None
+        if self._server and (is_in_flight or not _is_multiplexed(self._server)):
             self._cancel(self._server, self._asked or self._id)
         self._server = None
         self._forget_request()
@@ -209,7 +214,9 @@ class Tap:
                 self._sort(event)
                 self._catch_up()
         except Exception as fault:
-            if self._is_busy or not (self._reply and self._owns_upstream):
+            if self._is_busy:
+                raise
+            if not (self._reply and self._owns_upstream):  # The flow is mitmproxy's own.
                 raise
             self._reply.on_fault(fault)
             self._catch_up()
@@ -260,7 +267,9 @@ class Tap:
         if type(first) is not core.ResponseData:
             return first
         chunks = [first.data]
-        while waiting and type(waiting[0]) is core.ResponseData and waiting[0].stream_id == first.stream_id:
+        while waiting and type(waiting[0]) is core.ResponseData:
+            if waiting[0].stream_id != first.stream_id:
+                break
             chunks.append(waiting.popleft().data)
         return core.ResponseData(first.stream_id, b"".join(chunks))
 
@@ -301,9 +310,11 @@ class Tap:
             self._forward(event)
             return
         # With no `stream`, mitmproxy leaves the headers for us to send.
-        others, response.stream = response.stream, False
+        others_stream = response.stream
+        response.stream = False
         self._forward(event)
-        response.stream, self._headers = others, None
+        response.stream = others_stream
+        self._headers = None
         if self._flow.error:
             self.step_aside()
         else:
@@ -348,25 +359,42 @@ class Tap:
             self._end()
             reply.on_hang_up()
         else:
-            event, self._hang_up, self._reply = self._hang_up, None, None
+            event = self._hang_up
+            self._hang_up = self._reply = None
             self._forward(event)
 
     def _on_connection(self, event: Any) -> None:
+        """The connection for a later request is there, or has failed."""
         server, error = event.reply
         if error:
-            for connection in self._layer.connections:
-                if event.command.connection_spec_matches(connection):
-                    connection.error = None  # If kept, it would fail the client's next request too.
-        if not (self._reply and self._connecting and self._connecting[0] is event.command):
-            # mitmproxy shares no HTTP/1 connection among a multiplexing client's requests, and opens only five.
-            if server and server.alpn not in _MULTIPLEXED and self._flow.client_conn.alpn in _MULTIPLEXED:
-                self._cancel(server, self._id)
+            self._forget_error(event.command)
+        request = self._request_awaiting(event.command)
+        if not (self._reply and request):
+            self._release_unused(server)
             return
-        request, self._connecting = self._connecting[1], None
+        self._connecting = None
         if error:
             self._reply.on_drop(error)
         else:
             self._send_request(request, server)
+
+    def _request_awaiting(self, command: Any) -> http.Request | None:
+        if not self._connecting:
+            return None
+        awaited, request = self._connecting
+        return request if awaited is command else None
+
+    def _forget_error(self, command: Any) -> None:
+        """If it were kept, it would fail the client's next request too."""
+        for connection in self._layer.connections:
+            if command.connection_spec_matches(connection):
+                connection.error = None
+
+    def _release_unused(self, server: Any) -> None:
+        """mitmproxy shares no HTTP/1 connection among a multiplexing client's requests, and opens only five."""
+        is_http1 = server and not _is_multiplexed(server)
+        if is_http1 and _is_multiplexed(self._flow.client_conn):
+            self._cancel(server, self._id)
 
     def _send_request(self, request: http.Request, server: Any) -> None:
         self._server = server
@@ -391,6 +419,10 @@ class Tap:
         if self._asked is not None:
             self.leave_upstream()
         self._reply = self._timer = self._connecting = None
+
+
+def _is_multiplexed(connection: Any) -> bool:
+    return connection.alpn in _MULTIPLEXED
 
 
 def _is_from_upstream(event: Any) -> bool:

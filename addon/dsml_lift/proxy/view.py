@@ -1,4 +1,4 @@
-"""The content views, for both mitmproxy 11 and 12, whose interfaces differ."""
+"""The views DSML and DSML-original, for both mitmproxy 11 and 12, whose interfaces differ."""
 
 from collections.abc import Callable
 from textwrap import indent
@@ -11,11 +11,12 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.explain.describe import describe
 from dsml_lift.proxy import record
 from dsml_lift.proxy.inspection import examine, received
-from dsml_lift.proxy.lift import CannotLift, has_turn
+from dsml_lift.proxy.model_flow import CannotLift, has_turn
 
 NAME = "DSML"
 ORIGINAL = "DSML-original"
 _views: Any = contentviews
+_IS_MITMPROXY_12 = hasattr(_views, "registry")
 
 
 def render(flow: http.HTTPFlow, settings: Settings) -> str:
@@ -28,7 +29,8 @@ def render(flow: http.HTTPFlow, settings: Settings) -> str:
 
 
 def render_original(flow: http.HTTPFlow) -> str:
-    return printable((record.original_body(flow) or b"").decode(errors="backslashreplace").replace("\r\n", "\n"))
+    body = record.original_body(flow) or b""
+    return printable(body.decode(errors="backslashreplace").replace("\r\n", "\n"))
 
 
 class _View:
@@ -76,21 +78,22 @@ def _is_reply(flow: object, message: object) -> bool:
 
 def register(settings: Callable[[], Settings]) -> None:
     unregister()
-    kind = _View if hasattr(_views, "registry") else _View11
+    kind = _View if _IS_MITMPROXY_12 else _View11
     _views.add(kind(NAME, 2, lambda flow: render(flow, settings())))
     _views.add(kind(ORIGINAL, -1, render_original))
 
 
 def refresh() -> None:
     """The console keeps what a view showed until the reply's bytes or the views change."""
-    if hasattr(_views, "registry"):
+    if _IS_MITMPROXY_12:
         _views.registry.on_change.send(_views.registry[NAME])
     else:
         _views.on_add.send(_views.get(NAME))
 
 
 def unregister() -> None:
-    # mitmproxy 12 has no way to remove a view, and replaces one of the same name.
-    for name in () if hasattr(_views, "registry") else (NAME, ORIGINAL):
+    if _IS_MITMPROXY_12:  # It has no way to remove a view, and replaces one of the same name.
+        return
+    for name in (NAME, ORIGINAL):
         if known := _views.get(name):
             _views.remove(known)

@@ -8,7 +8,7 @@ from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layer import NextLayer
 
 from dsml_lift.launch.outer_proxy import authorization, without_password
-from dsml_lift.proxy.lift import protocol_of
+from dsml_lift.proxy.model_flow import protocol_of
 from dsml_lift.run.routes import Routes
 
 

@@ -13,7 +13,7 @@ from dsml_lift.common.printable import one_line
 from dsml_lift.launch.addresses import bracketed
 from dsml_lift.launch.turn_watch import TurnWatch
 from dsml_lift.proxy.credentials import masked_url
-from dsml_lift.proxy.lift import has_turn, protocol_of
+from dsml_lift.proxy.model_flow import has_turn, protocol_of
 from dsml_lift.run.forwarding import Forwarding
 from dsml_lift.run.routes import Routes
 from dsml_lift.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Traffic

@@ -1,0 +1,45 @@
+"""Writes the lines of the log that are about one flow. Each ends in its address, with no credential."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mitmproxy import http
+
+from dsml_lift.common.printable import one_line
+from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.explain.describe import summary
+from dsml_lift.explain.log_line import level_of, safe_address
+from dsml_lift.proxy.model_flow import CannotLift
+from dsml_lift.turn.report import Report
+
+logger = logging.getLogger(__name__)
+
+
+def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
+    if report.outcome == "clean":
+        return
+    logger.log(level_of(report, fault), "%s [%s]", summary(report), place(flow))
+
+
+def warn(flow: http.HTTPFlow, message: str) -> None:
+    logger.warning("dsml: %s [%s]", message, place(flow))
+
+
+def log_fault(flow: http.HTTPFlow, result: str, fault: Exception) -> None:
+    logger.error("dsml: %s after a fault: %s [%s]", result, one_line(repr(fault)), place(flow))
+
+
+@contextmanager
+def contained(flow: http.HTTPFlow) -> Iterator[None]:
+    """Whatever goes wrong, the flow goes on, and one line says why."""
+    try:
+        yield
+    except (CannotLift, LimitExceeded) as reason:
+        warn(flow, f"left unchanged: {reason}")
+    except Exception as fault:
+        log_fault(flow, "left unchanged", fault)
+
+
+def place(flow: http.HTTPFlow) -> str:
+    return safe_address(flow.request.pretty_host, flow.request.path)
