@@ -166,6 +166,13 @@ PROGRAMS = (
 )
 
 
+def _program_called(name: str, package: str) -> Program | None:
+    for program in PROGRAMS:
+        if name in program.names or package in program.names:
+            return program
+    return None
+
+
 class AgentCommand(NamedTuple):
     # The words up to and with the agent's name.
     start: list[str]
@@ -179,8 +186,7 @@ class AgentCommand(NamedTuple):
             name = Path(package).stem.lower()
             if name in _LAUNCHERS or word.startswith("-") or "=" in word:
                 continue
-            program = next((each for each in PROGRAMS if name in each.names or package in each.names), None)
-            return cls(words[:count], words[count:], program)
+            return cls(words[:count], words[count:], _program_called(name, package))
         return cls(words, [], None)
 
     @property
@@ -208,7 +214,9 @@ class AgentCommand(NamedTuple):
     def needed_variables(self, around: Surroundings) -> dict[str, str]:
         """Raises CannotChain."""
         needed = {name: value for program in PROGRAMS for name, value in program.needs.items()}
-        return {**needed, **self.program.needs_for(around, self.arguments)} if self.program else needed
+        if self.program:
+            needed.update(self.program.needs_for(around, self.arguments))
+        return needed
 
     def read_proxy(self, around: Surroundings) -> OwnProxy:
         """Raises CannotChain."""

@@ -1,4 +1,4 @@
-"""The proxy's settings and the agent's variables for `dsml-lift run`."""
+"""Works out the proxy's settings and the agent's variables for `dsml-lift run`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,7 +32,7 @@ def certificate_variables(environ: Mapping[str, str], folder: Path) -> dict[str,
 def check_agent_can_be_led(own: OwnProxy, routes: Routes) -> None:
     """Raises CannotChain if settings that we can't undo would lead the agent past our proxy."""
     names = [name for name in own.fixed if name.lower() in ("https_proxy", "http_proxy")]
-    if any(_overlap(entry, host) for entry in exemptions_in(own.fixed) for host in routes.hosts):
+    if any(_hides_a_model_host(entry, routes) for entry in exemptions_in(own.fixed)):
         names += [name for name in own.fixed if name.lower() == "no_proxy"]
     if names:
         raise CannotChain(f"the agent's own {' and '.join(names)} would lead it past dsml-lift. {own.advice}")
@@ -41,7 +41,7 @@ def check_agent_can_be_led(own: OwnProxy, routes: Routes) -> None:
 def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_case: bool) -> dict[str, str]:
     # An exemption that would hide a model host from us is obeyed by the proxy in the agent's place.
     entries = dict.fromkeys([*routes.outer.exemptions, *map(Exemption, LOOPBACK)])
-    direct = [entry.text for entry in entries if not any(_overlap(entry, host) for host in routes.hosts)]
+    direct = [entry.text for entry in entries if not _hides_a_model_host(entry, routes)]
     # Qwen Code takes an empty variable for one that is not set, and fills it from its .env files.
     proxies = {"https_proxy": f"http://127.0.0.1:{port}", "no_proxy": ",".join(direct) or "none.invalid"}
     # Only a host of the user's own can speak plain HTTP.
@@ -54,10 +54,17 @@ def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_
     return variables | {"NODE_USE_ENV_PROXY": "1"}
 
 
+def _hides_a_model_host(entry: Exemption, routes: Routes) -> bool:
+    return any(_overlap(entry, host) for host in routes.hosts)
+
+
 def _overlap(entry: Exemption, host: Host) -> bool:
     """Ports are left out of it, since many clients ignore them."""
-    inside = host._replace(port=None).includes(entry.text.lstrip("*.").partition(":")[0], 1)
-    return inside or any(entry.includes(name.replace("*", "x")) for name in host.names)
+    exempt_name = entry.text.lstrip("*.").partition(":")[0]
+    if host._replace(port=None).includes(exempt_name, 1):
+        return True
+    # Any letter can stand for the region or account in a provider's name.
+    return any(entry.includes(name.replace("*", "x")) for name in host.names)
 
 
 def _roots_behind(variable: str, environ: Mapping[str, str]) -> list[str]:

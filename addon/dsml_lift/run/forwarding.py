@@ -11,6 +11,8 @@ from dsml_lift.launch.outer_proxy import authorization, without_password
 from dsml_lift.proxy.model_flow import protocol_of
 from dsml_lift.run.routes import Routes
 
+_ENOUGH_TO_TELL_TLS = 3
+
 
 class Forwarding:
     """With an outer proxy mitmproxy sends everything there, so each exception is taken out here."""
@@ -28,10 +30,17 @@ class Forwarding:
     def next_layer(self, layer: NextLayer) -> None:
         """A tunnel has begun. Node sends plain HTTP through one too."""
         context = layer.context
-        if context.server.via and context.server.address and not context.client.tls:
-            scheme = "https" if starts_like_tls_record(layer.data_client()) else "http"
-            if len(layer.data_client()) > 2 and not self._routes.outer.url_for(scheme, *context.server.address):
-                context.server = Server(address=context.server.address)
+        address = context.server.address
+        if not (address and context.server.via):
+            return
+        if context.client.tls:  # Its way was chosen when TLS began.
+            return
+        first_bytes = layer.data_client()
+        if len(first_bytes) < _ENOUGH_TO_TELL_TLS:
+            return
+        scheme = "https" if starts_like_tls_record(first_bytes) else "http"
+        if not self._routes.outer.url_for(scheme, *address):
+            context.server = Server(address=address)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
         _authorize(flow.request, self._routes.outer.urls["https"])
@@ -46,8 +55,11 @@ class Forwarding:
 
     def responseheaders(self, flow: http.HTTPFlow) -> None:
         # Plain HTTP to other hosts can't be tunnelled, so it must at least not be gathered.
-        if flow.response and flow.response.raw_content is None and not self._is_model_request(flow):
-            flow.response.stream = flow.response.stream or True
+        response = flow.response
+        if not response or self._is_model_request(flow):
+            return
+        if response.raw_content is None and not response.stream:
+            response.stream = True
 
     def error(self, flow: http.HTTPFlow) -> None:
         # mitmproxy would answer 502, which passes for the server's own reply. This closes the connection instead.

@@ -55,7 +55,8 @@ def _program_urls(program: Program, around: Surroundings, arguments: list[str]) 
         with suppress(ValueError):
             documents.append(as_object(read_jsonc(around.environ.get(name, ""))))
     for settings in documents:
-        urls += _setting_urls({key: settings.get(key) for key in program.sections or settings})
+        sections = program.sections or settings.keys()
+        urls += _setting_urls({key: settings.get(key) for key in sections})
         # hermes-agent takes a plain `url` for a provider's, while elsewhere that is an MCP server's or a page's.
         for provider in _entries(settings.get("providers")) + _entries(settings.get("custom_providers")):
             urls.append(as_text(as_object(provider).get("url")))
@@ -70,18 +71,29 @@ def _variable_urls(environ: Mapping[str, str]) -> Iterator[str]:
     yield from (value for name, value in environ.items() if _URL_VARIABLE.search(name))
     if ollama := environ.get("OLLAMA_HOST", "").strip("\"' "):
         with suppress(ValueError):
-            name, port, _ = Host.parse(f"localhost{ollama}" if re.fullmatch(r":\d+", ollama) else ollama)
-            yield ollama if "://" in ollama else _plain_url(name, port or _OLLAMA_PORT)
-    if (port_text := environ.get("CODEX_OSS_PORT", "")).isdecimal():
-        yield _plain_url("localhost", int(port_text))
+            yield _ollama_url(ollama)
+    codex_port = environ.get("CODEX_OSS_PORT", "")
+    if codex_port.isdecimal():
+        yield _plain_url("localhost", int(codex_port))
+
+
+def _ollama_url(address: str) -> str:
+    """From a URL, NAME, NAME:PORT or :PORT. Raises ValueError."""
+    if re.fullmatch(r":\d+", address):
+        address = f"localhost{address}"
+    name, port, _ = Host.parse(address)
+    if "://" in address:
+        return address
+    return _plain_url(name, port or _OLLAMA_PORT)
 
 
 def _argument_urls(agent: list[str]) -> Iterator[str]:
     yield from _URL_ARGUMENT.findall(" ".join(agent))
     for word in agent:
-        for name, port in _LOCAL_PORTS.items():
-            if word == "--oss" or word.rpartition("=")[2].partition("/")[0] == name:
-                yield _plain_url("localhost", port)
+        if word == "--oss":  # Codex then takes any of them.
+            yield from (_plain_url("localhost", port) for port in _LOCAL_PORTS.values())
+        else:
+            yield from _local_server_urls(word.rpartition("=")[2])
 
 
 def _setting_urls(node: Any, key: str = "") -> Iterator[str]:
@@ -94,8 +106,15 @@ def _setting_urls(node: Any, key: str = "") -> Iterator[str]:
             yield from _setting_urls(child, key)
     elif isinstance(node, str) and _URL_KEY.search(key):
         yield node
-    elif isinstance(node, str) and _PROVIDER_KEY.search(key) and (port := _LOCAL_PORTS.get(node.partition("/")[0])):
-        yield _plain_url("localhost", port)
+    elif isinstance(node, str) and _PROVIDER_KEY.search(key):
+        yield from _local_server_urls(node)
+
+
+def _local_server_urls(provider_or_model: str) -> Iterator[str]:
+    """From `ollama`, or `ollama/NAME`."""
+    provider = provider_or_model.partition("/")[0]
+    if provider in _LOCAL_PORTS:
+        yield _plain_url("localhost", _LOCAL_PORTS[provider])
 
 
 def _plain_url(name: str, port: int) -> str:

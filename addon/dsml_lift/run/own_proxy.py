@@ -154,8 +154,8 @@ def _as_qwen_ranks_it(around: Surroundings, arguments: list[str]) -> OwnProxy:
     defaults = {name: value for name, value in _network_variables(loaded).items() if name not in ROOT_VARIABLES}
     urls = [as_text(around.read(file).get("proxy")) for file in around.find(own_variables.QWEN_SETTINGS)]
     urls.append(option_value(arguments, "--proxy"))
-    if url := next(filter(None, reversed(urls)), ""):
-        url = with_variables(url, {**loaded, **around.environ})
+    if stated := [url for url in urls if url]:
+        url = with_variables(stated[-1], {**loaded, **around.environ})
         return OwnProxy(defaults=defaults, overrides={"https_proxy": url, "http_proxy": url})
     return OwnProxy(defaults=defaults | _for_plain_http_too({**defaults, **around.environ}))
 
@@ -166,26 +166,39 @@ def _qwen_trusts_project(around: Surroundings) -> bool:
     security = [as_object(around.read(file).get("security")) for file in outside.find(own_variables.QWEN_SETTINGS)]
     if not any(as_object(each.get("folderTrust")).get("enabled") for each in security):
         return True
-    rules = {
-        Path(path).parent if level == "TRUST_PARENT" else Path(path): level in ("TRUST_FOLDER", "TRUST_PARENT")
-        for file in around.find([_QWEN_TRUST])
-        for path, level in around.read(file).items()
-    }
-    return next((rules[each] for each in (around.folder, *around.folder.parents) if each in rules), False)
+    is_trusted = _qwen_trust_rules(around)
+    for folder in around.project_folders:
+        if folder in is_trusted:
+            return is_trusted[folder]
+    return False
+
+
+def _qwen_trust_rules(around: Surroundings) -> dict[Path, bool]:
+    is_trusted = {}
+    for file in around.find([_QWEN_TRUST]):
+        for path, level in around.read(file).items():
+            if level == "TRUST_PARENT":
+                is_trusted[Path(path).parent] = True
+            else:
+                is_trusted[Path(path)] = level == "TRUST_FOLDER"
+    return is_trusted
 
 
 def _for_plain_http_too(variables: Mapping[str, str]) -> dict[str, str]:
     """Qwen Code and hermes-agent send both kinds of request through a lone HTTPS_PROXY."""
     url = variables.get("HTTPS_PROXY") or variables.get("https_proxy")
-    return {"HTTP_PROXY": url} if url and "HTTP_PROXY" not in variables else {}
+    if url and "HTTP_PROXY" not in variables:
+        return {"HTTP_PROXY": url}
+    return {}
 
 
 def _claude_trusts_project(around: Surroundings, state: list[Path], arguments: list[str]) -> bool:
     if "-p" in arguments or "--print" in arguments:  # It asks no questions then.
         return True
     projects = as_object(around.read(state[0]).get("projects")) if state else {}
-    folders = [around.folder, *around.folder.parents]
-    return any(as_object(projects.get(each.as_posix())).get("hasTrustDialogAccepted") for each in folders)
+    return any(
+        as_object(projects.get(each.as_posix())).get("hasTrustDialogAccepted") for each in around.project_folders
+    )
 
 
 def _claude_variables(around: Surroundings, files: list[Path]) -> dict[str, str]:

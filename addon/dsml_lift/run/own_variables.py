@@ -39,8 +39,9 @@ def of_hermes(around: Surroundings, arguments: list[str]) -> dict[str, str]:
 def hermes_dotenvs(around: Surroundings, arguments: list[str]) -> list[Path]:
     home = Path(around.environ.get("HERMES_HOME") or around.home / ".hermes")
     profile = option_value(arguments, "--profile", "-p")
-    with suppress(OSError, ValueError):
-        profile = profile or (home / "active_profile").read_text("utf-8").strip()
+    if not profile:
+        with suppress(OSError, ValueError):
+            profile = (home / "active_profile").read_text("utf-8").strip()
     if profile not in ("", "default"):
         home = home / "profiles" / profile
     files = [home / ".env", *around.find(["$HERMES_MANAGED_DIR/.env|/etc/hermes/.env"])]
@@ -55,7 +56,9 @@ def of_aider(around: Surroundings, arguments: list[str]) -> dict[str, str]:
     if as_text(named):
         files = [*around.find(["~/.env", "GIT/.env", "./.env"]), around.folder / as_text(named)]
     given = split_option(arguments, "--set-env")[0] or settings.get("set-env") or []
-    assignments = [as_text(each).partition("=") for each in (given if isinstance(given, list) else [given])]
+    if not isinstance(given, list):
+        given = [given]
+    assignments = [as_text(each).partition("=") for each in given]
     return _loaded(around, files) | {name.strip(): value.strip() for name, _, value in assignments}
 
 
@@ -66,7 +69,7 @@ def aider_settings(around: Surroundings, arguments: list[str]) -> Json:
 
 def _below_home(around: Surroundings) -> list[Path]:
     """The current folder and those above it, as far as the home."""
-    folders = [around.folder, *around.folder.parents]
+    folders = around.project_folders
     return folders[: folders.index(around.home)] if around.home in folders else folders
 
 

@@ -102,11 +102,16 @@ def _run_agent(agent: list[str], environment: dict[str, str]) -> int:
         process = subprocess.Popen([shutil.which(agent[0]) or agent[0], *agent[1:]], env=environment)
     except OSError as error:
         raise AgentFailed(error.strerror) from error
-    # The terminal sends the first two to the agent itself.
-    for name, passed_on in (("SIGINT", False), ("SIGQUIT", False), ("SIGTERM", True), ("SIGHUP", True)):
-        if number := getattr(signal, name, None):
-            signal.signal(number, (lambda number, _: process.send_signal(number)) if passed_on else signal.SIG_IGN)
+    for number in _signals("SIGINT", "SIGQUIT"):  # The terminal sends these to the agent itself.
+        signal.signal(number, signal.SIG_IGN)
+    for number in _signals("SIGTERM", "SIGHUP"):
+        signal.signal(number, lambda received, _: process.send_signal(received))
     return process.wait()
+
+
+def _signals(*names: str) -> list[signal.Signals]:
+    """Those that this system has."""
+    return [each for each in signal.Signals if each.name in names]
 
 
 def _traffic(folder: Path) -> Traffic:

@@ -15,12 +15,19 @@ import yaml
 from dsml_lift.common.jsontext import Json, as_object
 from dsml_lift.run.arguments import option_value
 
-_JSON_STRING = r'("(?:[^"\\]|\\.)*")'
+# Strings are matched too, so that what stands inside them is passed over.
+_JSON_STRING = r'(?P<string>"(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(rf"{_JSON_STRING}|//[^\n]*|/\*[\s\S]*?\*/")
 _LAST_COMMA = re.compile(rf"{_JSON_STRING}|,(?=\s*[\]}}])")
 _ASSIGNMENT = re.compile(r"^[ \t]*(?:export[ \t]+)?(?P<name>\w+)[ \t]*=(?P<value>.*)", re.MULTILINE)
-# $NAME, ${NAME}, ${NAME:-default} or {env:NAME}
-_REFERENCE = re.compile(r"(?:\$\{?|\{env:)(?P<name>\w+)(?::-(?P<default>[^}]*))?\}?")
+_REFERENCE = re.compile(
+    r"""
+    (?: \$\{? | \{env: ) (?P<name> \w+ )    # $NAME, ${NAME} or {env:NAME}
+    (?: :- (?P<default> [^}]* ) )?          # ${NAME:-default}
+    \}?
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass
@@ -32,6 +39,11 @@ class Surroundings:
     folder: Path
     # Files that could not be read, each with its cause. They may hold keys, so none of their text is kept.
     problems: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def project_folders(self) -> list[Path]:
+        """The current folder and each above it."""
+        return [self.folder, *self.folder.parents]
 
     def outside_project(self) -> Self:
         """With only the user's and the system's files in view."""
@@ -66,18 +78,26 @@ class Surroundings:
     def _matches(self, pattern: str, arguments: list[str]) -> list[Path]:
         for choice in pattern.split("|"):
             start, _, rest = choice.partition("/")
-            if roots := self._roots(start, arguments):
-                return [file for root in roots for file in sorted(root.glob(rest))] if rest else roots
+            roots = self._roots(start, arguments)
+            if not roots:
+                continue
+            if not rest:
+                return roots
+            return [file for root in roots for file in sorted(root.glob(rest))]
         return []
 
     def _roots(self, start: str, arguments: list[str]) -> list[Path]:
-        if start.startswith(("$", "-")):
-            value = self.environ.get(start[1:]) if start.startswith("$") else option_value(arguments, start)
-            return [self.folder / os.path.expanduser(value)] if value else []
-        project = [self.folder, *self.folder.parents]
+        if start.startswith("$"):
+            return self._named(self.environ.get(start[1:], ""))
+        if start.startswith("-"):
+            return self._named(option_value(arguments, start))
         if start == "GIT":
-            return [folder for folder in project if os.path.exists(folder / ".git")][:1]
-        return {"": [Path("/")], "~": [self.home], ".": [self.folder], "PROJECT": project}[start]
+            repositories = [folder for folder in self.project_folders if os.path.exists(folder / ".git")]
+            return repositories[:1]
+        return {"": [Path("/")], "~": [self.home], ".": [self.folder], "PROJECT": self.project_folders}[start]
+
+    def _named(self, path: str) -> list[Path]:
+        return [self.folder / os.path.expanduser(path)] if path else []
 
     def _read_assignments(self, text: str) -> Json:
         values: dict[str, str] = {}
@@ -110,5 +130,11 @@ def _read_yaml(text: str) -> Any:
 
 def read_jsonc(text: str) -> Any:
     """opencode and pi allow comments and trailing commas. Line breaks stay, for an error's line number."""
-    text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-    return json.loads(_LAST_COMMA.sub(r"\1", text).rstrip() or "{}")
+    text = _COMMENT.sub(_without_comment, text)
+    return json.loads(_LAST_COMMA.sub(r"\g<string>", text).rstrip() or "{}")
+
+
+def _without_comment(match: re.Match[str]) -> str:
+    if match["string"]:
+        return match["string"]
+    return "\n" * match[0].count("\n")

@@ -37,8 +37,7 @@ class Supervised:
         threading.Thread(target=_shut_down_at_end_of_input, args=(master,), daemon=True).start()
         urls = "|".join(host.url_pattern for host in self._routes.hosts).replace("\\", "\\\\")
         for option in ("dsml_filter", "save_stream_filter"):
-            users = getattr(ctx.options, option)
-            setattr(ctx.options, option, f'~u "(?i){urls}"' + f" & ( {users} )" * bool(users))
+            _narrow(option, f'~u "(?i){urls}"')
         self._traffic.port = master.addons.get("proxyserver").listen_addrs()[0][1]
         self._publish()
 
@@ -74,10 +73,12 @@ class Supervised:
         self._publish()
 
     def _miss(self, why: Missed, place: str) -> None:
-        places, place = self._traffic.missed.setdefault(why, []), one_line(place)
-        if place not in places and len(places) <= _MOST_PLACES:
-            places.append(place if len(places) < _MOST_PLACES else "others")
-            self._publish()
+        place = one_line(place)
+        places = self._traffic.missed.setdefault(why, [])
+        if place in places or len(places) > _MOST_PLACES:
+            return
+        places.append(place if len(places) < _MOST_PLACES else "others")
+        self._publish()
 
     def _publish(self) -> None:
         """At once and whole, so the command can read it at any time, and even if the proxy is killed."""
@@ -86,9 +87,16 @@ class Supervised:
         draft.replace(self._folder / TRAFFIC_FILE)
 
 
+def _narrow(option: str, our_filter: str) -> None:
+    """A filter of the user's still counts."""
+    users_filter = getattr(ctx.options, option)
+    setattr(ctx.options, option, f"{our_filter} & ( {users_filter} )" if users_filter else our_filter)
+
+
 def _address(request: http.Request) -> str:
     """As --host takes it."""
-    return bracketed(request.host) + f":{request.port}" * (request.port != 443)
+    name = bracketed(request.host)
+    return name if request.port == 443 else f"{name}:{request.port}"
 
 
 def _shut_down_at_end_of_input(master: Any) -> None:
