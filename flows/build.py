@@ -12,7 +12,7 @@ from mitmproxy import connection, http
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
-from dsml_lift.proxy.lift import start_reply
+from dsml_lift.proxy.model_flow import new_exchange
 from tests.support.cases import CASES, LEAK, PATHS, request_for
 from tests.support.proxy import save_flows
 from tests.support.replies import body_for, stream_for
@@ -64,7 +64,7 @@ def make_asked_again():
     broken = LEAK | {"content": LEAK["content"].partition("s</")[0]}
     flow = make_flow(broken, "chat", name="asked-again")
     first, second = flow.response.content, b"".join(stream_for(LEAK, "chat", 12))
-    exchange = start_reply(flow, Settings(), can_ask=True)
+    exchange = new_exchange(flow, Settings(), can_ask=True)
     sent = b""
     for reply in (first, second):
         exchange.request_body()
