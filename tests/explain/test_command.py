@@ -25,6 +25,7 @@ from tests.support.cases import (
     turn,
 )
 from tests.support.dialects import WRITTEN
+from tests.support.effort import rounds, spread
 from tests.support.inprocess import run
 from tests.support.manual import section
 from tests.support.proxy import FLOWS, dsml_lift
@@ -169,7 +170,7 @@ def settings_of(case):
 
 
 def test_every_case_comes_out_as_in_the_proxy(explain):
-    for case in CASES.values():
+    for case in spread(CASES.values(), 60, "bodies"):
         protocol = protocols_of(case)[-1]
         report = run(case, protocol)[1]
         found = explain(body_for(case, protocol), *settings_of(case), tools=request_for(case, protocol))
@@ -178,7 +179,7 @@ def test_every_case_comes_out_as_in_the_proxy(explain):
 
 
 def test_the_bare_text_of_a_case_comes_out_as_in_the_proxy(explain):
-    for case in CASES.values():
+    for case in spread(CASES.values(), 60, "texts"):
         if case["content"].strip() and not case.keys() & {"reasoning", "native_calls"}:
             protocol = protocols_of(case)[0]
             report, request = run(case, protocol)[1], request_for(case, protocol)
@@ -290,7 +291,9 @@ def test_the_installed_command_reads_a_file_or_standard_input_and_prints_no_cont
     shown = dsml_lift("explain", FLOWS / "garbled-wrapper.txt").stdout
     assert shown.startswith("Outcome:      lifted")
     assert "Call: exec_command (lifted)" in shown
-    result = dsml_lift("explain", input=json.dumps(block("bash", command="\x1b[2J\x07")), env={"LC_ALL": "C"})
+    result = dsml_lift(
+        "explain", input=json.dumps(block("bash", command="\x1b[2J\x07")), env={"LC_ALL": "C"}, fresh=True
+    )
     assert r"\x1b[2J\x07" in result.stdout
     assert not {"\x1b", "\x07"} & set(result.stdout)
     assert "No such file" in dsml_lift("explain", "absent.txt").stderr
@@ -311,7 +314,7 @@ def test_a_paste_that_is_damaged_blindly_is_explained_or_refused(explain):
     rng = random.Random(1)
     streams = [form(b"".join(stream_for(LEAK, each, 40)).decode()) for form in STREAMS.values() for each in PROTOCOLS]
     bodies = [form(json.loads(body_for(LEAK, each))) for form in BODIES.values() for each in PROTOCOLS]
-    for paste in [*TEXTS.values(), *streams, *bodies] * 3:
+    for paste in [*TEXTS.values(), *streams, *bodies] * rounds(1, 3):
         data = paste if isinstance(paste, bytes) else paste.encode()
         start, end = sorted(rng.randrange(len(data)) for _ in range(2))
         found = explain(rng.choice([data[:start] + data[end:], data[start:end], data[:end] + data[start:]]))

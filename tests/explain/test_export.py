@@ -7,6 +7,7 @@ import pytest
 
 from dsml_lift.explain.case import NoCase, as_case
 from tests.support.cases import CASES, LEAK, block, protocols_of, request_for, turn
+from tests.support.effort import spread
 from tests.support.inprocess import pump, start
 from tests.support.reading import assert_as_expected, read
 from tests.support.replies import body_for, stream_for
@@ -49,7 +50,7 @@ def assert_reproduced(case, protocol):
 
 
 def test_every_case_as_it_is_and_with_something_changed():
-    for case in CASES.values():
+    for case in spread(CASES.values(), 80, "export"):
         rng = random.Random(case["id"])
         for variation in ({}, rng.choice(VARIATIONS)):
             assert_reproduced(case | variation, rng.choice(protocols_of(case)))

@@ -27,6 +27,7 @@ from tests.support.cases import (
     protocols_of,
     request_for,
 )
+from tests.support.effort import spread
 from tests.support.inprocess import run
 from tests.support.manual import examples_in, page
 from tests.support.proxy import free_port, post, running, wait_until
@@ -132,7 +133,8 @@ def test_tools_in_any_form(tools):
 
 
 def test_every_case_comes_out_as_in_the_proxy():
-    for case in (each for each in CASES.values() if not each.keys() & {"native_calls", "input_items"}):
+    cases = [each for each in CASES.values() if not each.keys() & {"native_calls", "input_items"}]
+    for case in spread(cases, 80, "lift"):
         protocol = protocols_of(case)[0]
         request, report = request_for(case, protocol), run(case, protocol)[1]
         given = {key: request[key] for key in ("model", "tool_choice") if key in request}

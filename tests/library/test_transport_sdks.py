@@ -12,6 +12,7 @@ import pytest
 import dsml_lift
 from tests.support.asking import native
 from tests.support.cases import CASES, LEAK, LS, PATHS, block, options_of, protocols_of, request_for, turn
+from tests.support.effort import rounds
 from tests.support.reading import from_body
 from tests.support.recipes import RECIPES, TURNS, check
 from tests.support.replies import stream_for
@@ -143,7 +144,7 @@ def test_closing_a_stream_closes_upstreams_connection(upstream):
 @streamed_or_not
 def test_a_sample_of_the_cases_comes_out_as_from_a_pump(protocol, size):
     httpx = PACKAGES[-1]
-    cases = [case for case in CASES.values() if protocol in protocols_of(case)][::10]
+    cases = [case for case in CASES.values() if protocol in protocols_of(case)][:: rounds(40, 10)]
     for case in cases:
         answer, request = answer_for(case, protocol, size), request_for(case, protocol, size > 0)
         options = options_of(case) | {"retries": 0, "keepalive": 0}
@@ -155,7 +156,7 @@ def test_a_sample_of_the_cases_comes_out_as_from_a_pump(protocol, size):
     assert cases
 
 
-@pytest.mark.parametrize("turns", TURNS)
+@pytest.mark.parametrize("turns", rounds(["dead"], TURNS))
 @pytest.mark.parametrize(("name", "protocol"), [("openai", "chat"), ("anthropic", "messages")])
 def test_a_recipe_runs_its_tool_once(upstream, name, protocol, turns):
     check(sys.executable, RECIPES[name], upstream, TURNS[turns], protocol)

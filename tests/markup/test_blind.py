@@ -6,6 +6,7 @@ import pytest
 
 from tests.measure import first_attempt, whole_turn
 from tests.support.dialects import DSML_FORMS
+from tests.support.effort import rounds
 from tests.support.mutations import render
 from tests.support.true_calls import true_calls
 
@@ -13,11 +14,12 @@ from tests.support.true_calls import true_calls
 @pytest.mark.parametrize("generator", first_attempt.GENERATORS)
 @pytest.mark.parametrize("dialect", first_attempt.FORMS)
 def test_blind_damage_is_seldom_wrong_or_silent(dialect, generator):
-    totals, failures = first_attempt.measure(dialect, generator, 200, seed=0)
+    count = rounds(30, 200)
+    totals, failures = first_attempt.measure(dialect, generator, count, seed=0)
     # A lost stretch can leave just the damage that models make, which must be read.
     allowed = 0 if generator == "slips" else 3
     assert len(failures) <= allowed, failures
-    assert totals["set aside"] < 200
+    assert totals["set aside"] < count
 
 
 @pytest.mark.parametrize("dialect", first_attempt.FORMS)

@@ -11,6 +11,7 @@ from dsml_lift.markup.dialects import DIALECTS, Dialect, Role, Row
 from dsml_lift.turn.turn import Turn
 from tests.support.cases import LS, block, tool, turn
 from tests.support.dialects import WRITTEN
+from tests.support.effort import spread
 from tests.support.inprocess import run, start
 from tests.support.true_calls import TOOLS, true_calls
 
@@ -226,7 +227,7 @@ def test_a_value_that_closes_its_own_call_gives_no_call(tagged):
 def test_no_prefix_gives_a_shorter_call(dialect):
     write = {"name": "write_file", "arguments": {"content": dialect.ls, "path": "a"}}
     text = dialect.write(READ, write)
-    for end in range(len(text)):
+    for end in spread(range(len(text)), 40, dialect.name):
         for finish in ("length", "stop"):
             seen, _ = dialect.run(text[:end], size=0, finish_reason=finish)
             assert seen.calls in ([], [READ], [READ, write])

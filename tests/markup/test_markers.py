@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.cases import LS, block, spelled, turn
+from tests.support.effort import spread
 from tests.support.inprocess import calls_of, run
 from tests.support.invariants import check
 
@@ -32,7 +33,7 @@ def test_quoted_and_echoed_blocks_stay_text(marker):
 
 def test_no_prefix_gives_a_shortened_value(marker):
     text = spelled(block("bash", command="ls", timeout=5), marker)
-    for end in range(len(text)):
+    for end in spread(range(len(text)), 25, marker):
         calls = calls_of(turn(text[:end], finish_reason="length"))
         assert calls in ([], [{"name": "bash", "arguments": {"command": "ls", "timeout": 5}}])
 

@@ -316,7 +316,9 @@ def test_a_reload_of_the_script_loses_no_turn(upstream, tmp_path):
     copy, has_reloaded = Path(shutil.copy(SCRIPT, tmp_path)), threading.Event()
     first = answer_for(DEAD, "chat")
     script = Script(Answer([*first.parts[:5], has_reloaded.wait, *first.parts[5:]]), answer_for(NATIVE, "chat"))
-    with mitmdump(upstream.url, scripts=[copy], popen={"env": {"PYTHONPATH": str(SCRIPT.parent)}}) as proxy:
+    with mitmdump(
+        upstream.url, scripts=[copy], popen={"env": {"PYTHONPATH": str(SCRIPT.parent)}, "fresh": True}
+    ) as proxy:
         with opened(proxy, upstream, script) as response:
             copy.write_text(copy.read_text() + "\n")
             wait_until(lambda: proxy.log.count("Loading script") == 2)

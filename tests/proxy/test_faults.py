@@ -2,8 +2,8 @@
 
 import http.client
 import json
-import resource
 import threading
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -11,13 +11,26 @@ import pytest
 
 from dsml_lift.proxy import record
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, dsml, request_for, turn
-from tests.support.proxy import KEY, SCRIPT, ask, mitmdump, post, read_until, saved_flows, sending, wait_until
+from tests.support.effort import rounds, spread
+from tests.support.proxy import (
+    KEY,
+    SCRIPT,
+    ask,
+    cap_memory_and_time,
+    mitmdump,
+    post,
+    read_until,
+    saved_flows,
+    sending,
+    wait_until,
+)
 from tests.support.reading import read
 from tests.support.replies import sse, stream_for
 from tests.support.sdk import ask_sdk, client_for
 from tests.support.upstream import DROP, Answer, answer_for
 
 ADDONS = Path(__file__).parent / "addons"
+CAPPED = {"preexec_fn": partial(cap_memory_and_time, megabytes=1024, seconds=120)}
 ERRORS = {
     "chat": {"error": {"message": "overloaded"}},
     "responses": {"type": "response.failed", "response": {"status": "failed", "error": {"message": "overloaded"}}},
@@ -47,7 +60,7 @@ def is_lifted(proxy, upstream, protocol="chat", size=4):
 @pytest.mark.parametrize("with_length", [False, True])
 def test_upstream_drops_at_every_point(proxy, upstream, protocol, with_length, case):
     events = before_finish(protocol, case)
-    for count in range(len(events)):
+    for count in spread(range(len(events)), 3, f"{protocol} {with_length}"):
         for torn in ([], [events[count][:30]]):
             answer = Answer([*events[:count], *torn, DROP, *events], with_length=with_length)
             with pytest.raises(http.client.IncompleteRead) as broken:
@@ -59,7 +72,7 @@ def test_upstream_drops_at_every_point(proxy, upstream, protocol, with_length, c
 @every_turn
 def test_upstream_errors_or_just_ends_at_every_point(proxy, upstream, protocol, case):
     events = before_finish(protocol, case)
-    for count in range(1, len(events) + 1):
+    for count in spread(range(1, len(events) + 1), 3, protocol):
         for ending in ([sse(ERRORS[protocol])], [], [b'data: {"torn']):
             parts = events[:count] + ending
             assert ask(proxy, upstream, case, protocol, Answer(parts)) == b"".join(parts)
@@ -153,18 +166,14 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
     ]
     with mitmdump(upstream.url, scripts=[ADDONS / "breaks.py", SCRIPT]) as proxy:
         for layer in layers:
-            for number, (protocol, case) in enumerate(product(PROTOCOLS, (LEAK, TWIN, OTHER)), 1):
+            turns = spread(product(PROTOCOLS, (LEAK, TWIN, OTHER)), 3, layer)
+            for number, (protocol, case) in enumerate(turns, 1):
                 answer = answer_for(case, protocol)
                 url = proxy.url + upstream.serve(answer) + PATHS[protocol]
                 sent = post(url, request_for(case, protocol), {"x-break": layer})
                 assert sent == b"".join(answer.parts), layer
                 assert is_lifted(proxy, upstream, protocol)
                 assert len(proxy.said(layer)) == number
-
-
-def cap_memory_and_time():
-    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 
 
 @pytest.mark.parametrize(
@@ -174,12 +183,13 @@ def cap_memory_and_time():
         ("dsml_max_event", "2kB", turn(block("bash", command="x" * 200_000))),
         ("dsml_max_held", "50kB", turn(block("bash", command="x" * 200_000))),
         ("dsml_max_record", "50kB", turn(block("bash", command="x" * 200_000))),
-        ("dsml_max_nesting", "64", turn(block("bash", command=dsml('<§invoke name="a">') * 20_000))),
+        ("dsml_max_nesting", "64", turn(block("bash", command=dsml('<§invoke name="a">') * rounds(500, 20_000)))),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_past_a_limit_traffic_goes_on_unchanged(upstream, limit, value, case):
-    with mitmdump(upstream.url, popen={"preexec_fn": cap_memory_and_time}, **{limit: value}) as proxy:
+    # No keep-alive may get among the bytes, however slow the machine is.
+    with mitmdump(upstream.url, popen=CAPPED, dsml_keepalive=0, **{limit: value}) as proxy:
         runs = [(protocol, size) for protocol in PROTOCOLS for size in (0, 4000)]
         for protocol, size in runs:
             answer = answer_for(case, protocol, size)
@@ -204,8 +214,8 @@ def test_past_a_limit_the_sdks_still_get_the_native_call(upstream, limit):
 def test_the_default_limits_are_above_real_use(upstream):
     text = "0123456789abcdef" * 100_000
     case = turn(block("write_file", path="a", content=text), user="word " * 1_000_000 + "A" * 40_000_000)
-    events = stream_for(case, "chat", 4)
-    assert len(events) > 400_000
+    events = stream_for(case, "chat", rounds(100, 4))
+    assert len(events) > rounds(16_000, 400_000)
     answer = Answer([b"".join(events[n : n + 500]) for n in range(0, len(events), 500)])
-    with mitmdump(upstream.url, popen={"preexec_fn": cap_memory_and_time}) as proxy:
+    with mitmdump(upstream.url, popen=CAPPED) as proxy:
         assert read(ask(proxy, upstream, case, "chat", answer), "chat").calls[0]["arguments"]["content"] == text

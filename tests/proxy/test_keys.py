@@ -195,7 +195,7 @@ def test_a_log_on_the_full_disk_does_not_stop_the_serving(upstream):
         os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
 
     # A line that mitmproxy can't print before it has loaded us would end it.
-    popen = {"preexec_fn": log_to_the_full_disk}
+    popen = {"preexec_fn": log_to_the_full_disk, "fresh": True}
     with mitmdump(upstream.url, "-w", "/dev/full", popen=popen, termlog_verbosity="warn") as proxy:
         for _ in range(3):
             assert read(ask(proxy, upstream, LEAK, "chat", answer_for(LEAK, "chat")), "chat").calls == [LS]
@@ -205,7 +205,9 @@ def test_a_full_disk_stops_the_saving_and_not_the_serving(upstream, tmp_path):
     def fill_the_disk_soon():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    with mitmdump(upstream.url, "-w", tmp_path / "out", popen={"preexec_fn": fill_the_disk_soon}) as proxy:
+    with mitmdump(
+        upstream.url, "-w", tmp_path / "out", popen={"preexec_fn": fill_the_disk_soon, "fresh": True}
+    ) as proxy:
         for _ in range(20):
             assert read(ask(proxy, upstream, LEAK, "chat", answer_for(LEAK, "chat")), "chat").calls == [LS]
         assert len(proxy.said("saving has stopped")) == 1

@@ -1,28 +1,32 @@
 """Slow work holds up no other stream, and huge input is refused under a cap on memory and time."""
 
 import gzip
-import resource
-import subprocess
-import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from dsml_lift.proxy import record
 from tests.support.cases import LEAK, LS, PATHS, block, request_for, turn
-from tests.support.proxy import SCRIPT, ask, mitmdump, post, saved_flows, sending, wait_until
+from tests.support.proxy import (
+    SCRIPT,
+    ask,
+    cap_memory_and_time,
+    dsml_lift,
+    mitmdump,
+    post,
+    saved_flows,
+    sending,
+    wait_until,
+)
 from tests.support.reading import read
 from tests.support.upstream import Answer, Script, answer_for
 
 GATED = Path(__file__).parent / "addons" / "gated.py"
 GZIP = {"content-encoding": "gzip"}
-
-
-def cap_memory_and_time():
-    resource.setrlimit(resource.RLIMIT_DATA, (400 * 2**20, 400 * 2**20))
-    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+CAPPED = {"preexec_fn": partial(cap_memory_and_time, megabytes=400, seconds=30)}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +76,7 @@ def test_a_long_turn_after_a_long_request_is_lifted_whole(proxy, upstream, proto
 
 def test_a_compressed_body_is_not_inflated_past_its_limit(upstream, bomb):
     limits = {"dsml_max_request": "10MB", "dsml_max_record": "10MB"}
-    with mitmdump(upstream.url, "--flow-detail", "0", popen={"preexec_fn": cap_memory_and_time}, **limits) as proxy:
+    with mitmdump(upstream.url, "--flow-detail", "0", popen=CAPPED, **limits) as proxy:
         answer = answer_for(LEAK, "chat")
         assert post(proxy.url + upstream.serve(answer) + PATHS["chat"], bomb, GZIP) == b"".join(answer.parts)
         assert ask(proxy, upstream, LEAK, "chat", Answer([bomb], "application/json", headers=GZIP)) == bomb
@@ -95,7 +99,6 @@ def test_a_command_refuses_a_huge_file(tmp_path, arguments, start, limit):
     with (tmp_path / "huge").open("wb") as file:
         file.write(start)
         file.truncate(2**31)
-    command = [sys.executable, "-m", "dsml_lift", *arguments, tmp_path / "huge"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60, preexec_fn=cap_memory_and_time)
+    result = dsml_lift(*arguments, tmp_path / "huge", **CAPPED)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert limit in result.stderr

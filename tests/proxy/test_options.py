@@ -1,10 +1,8 @@
 """An option works, or the start is refused by its name, wherever it was written."""
 
-import subprocess
-
 import pytest
 
-from tests.support.proxy import BIN, FLOWS, SCRIPT
+from tests.support.proxy import BIN, FLOWS, SCRIPT, run_to_end
 
 
 @pytest.fixture
@@ -12,7 +10,7 @@ def start(tmp_path):
     def run(config, *arguments):
         (tmp_path / "config.yaml").write_text(config)
         command = [BIN / "mitmdump", "--set", f"confdir={tmp_path}", "-nr", FLOWS / "unoffered-tool.flow"]
-        result = subprocess.run([*command, "-s", SCRIPT, *arguments], capture_output=True, text=True, timeout=120)
+        result = run_to_end([*command, "-s", SCRIPT, *arguments])
         return result.returncode, result.stdout + result.stderr
 
     return run

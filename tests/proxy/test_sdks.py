@@ -9,6 +9,7 @@ import openai
 import pytest
 
 from tests.support.cases import CASES, LEAK, LS, PATHS, block, options_of, protocols_of, request_for, tool, turn
+from tests.support.effort import spread
 from tests.support.proxy import AUTHORITY, mitmdump, read_until, sending
 from tests.support.reading import assert_as_expected
 from tests.support.replies import stream_for
@@ -20,7 +21,8 @@ from tests.support.upstream import Answer, Upstream, answer_for, tls_context
 def test_every_case(proxy, upstream, protocol, size):
     client = client_for(protocol, proxy.url)
     # The Messages SDK repairs the cut-off JSON of that case by itself.
-    for case in (case for name, case in CASES.items() if name != "native-left-open-but-cut-off"):
+    cases = [case for name, case in CASES.items() if name != "native-left-open-but-cut-off"]
+    for case in spread(cases, 25, f"{protocol} {size}"):
         if protocol in protocols_of(case) and not options_of(case) and (size or not case.get("streamed_only")):
             request = request_for(case, protocol, stream=bool(size))
             seen = ask_sdk(client, upstream.serve(answer_for(case, protocol, size)), protocol, request)

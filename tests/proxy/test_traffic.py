@@ -11,6 +11,7 @@ import pytest
 from mitmproxy.net import encoding
 
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, request_for, turn
+from tests.support.effort import rounds
 from tests.support.proxy import AUTHORITY, KEY, ask, mitmdump, offline, post, read_until, sending, wait_until
 from tests.support.reading import read
 from tests.support.replies import body_for, chat_chunk, cut, sse, stream_for
@@ -33,7 +34,7 @@ CLEAN = turn("Use <b>é</b> when a < b.")
 @pytest.mark.parametrize("shape", SHAPES)
 def test_streams_as_servers_send_them(proxy, upstream, protocol, shape):
     leak, clean = (SHAPES[shape](b"".join(stream_for(case, protocol))) for case in (LEAK, CLEAN))
-    for size in (7, 10**6):
+    for size in (rounds(61, 7), 10**6):
         seen = read(ask(proxy, upstream, LEAK, protocol, Answer(list(cut(leak, size)))), protocol)
         assert (seen.calls, seen.text, seen.finish) == ([LS], "Listing.\n\n", "tool_calls")
         assert ask(proxy, upstream, CLEAN, protocol, Answer(list(cut(clean, size)))) == clean

@@ -22,6 +22,7 @@ from tests.support.proxy import (
     free_port,
     post,
     read_until,
+    run_to_end,
     running,
     saved_flows,
     sending,
@@ -65,7 +66,7 @@ def test_the_script_works_from_config_yaml_with_yamls_own_types(tmp_path):
     config = f"scripts: [{script}]\ndsml_substring: false\ndsml_max_nesting: 9\ndsml_shell_names: zsh\n"
     (tmp_path / "config.yaml").write_text(config)
     command = [BIN / "mitmdump", "--set", f"confdir={tmp_path}", "-nr", FLOWS / "garbled-wrapper.flow"]
-    assert "lifted exec_command" in subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    assert "lifted exec_command" in run_to_end(command).stdout
 
 
 @contextmanager

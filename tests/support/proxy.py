@@ -3,19 +3,22 @@
 import http.client
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from mitmproxy import io
 
+from tests.support import effort
 from tests.support.cases import PATHS, request_for
+from tests.support.forked import PROGRAMS, Forked
 
 ROOT = Path(__file__).parent.parent.parent
 SCRIPT = ROOT / "addon" / "dsml.py"
@@ -53,7 +56,7 @@ def as_options(options):
 @dataclass
 class Proxy:
     port: int
-    process: subprocess.Popen
+    process: subprocess.Popen | Forked
     log_file: Path
 
     @property
@@ -69,15 +72,39 @@ class Proxy:
         return [line for line in self.log.splitlines() if "dsml: " in line and words in line]
 
 
+def cap_memory_and_time(megabytes, seconds):
+    resource.setrlimit(resource.RLIMIT_DATA, (megabytes * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
+
+
+def _start(command, fresh=False, **popen):
+    """`fresh` is for a test that depends on how Python starts."""
+    if fresh or effort.is_exhaustive or command[0] not in [BIN / name for name in PROGRAMS]:
+        return subprocess.Popen(command, **popen)
+    return Forked(command, **popen)
+
+
+def run_to_end(command, input=None, env=os.environ, **popen):
+    with ExitStack() as stack:
+        stdin, stdout, stderr = (
+            stack.enter_context(tempfile.NamedTemporaryFile("w+", encoding="utf-8")) for _ in range(3)
+        )
+        Path(stdin.name).write_text(input or "", "utf-8")
+        process = _start(command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, **popen)
+        stack.callback(process.kill)
+        status = process.wait(120)
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(command, status, stdout.read(), stderr.read())
+
+
 @contextmanager
 def running(command, port, **popen):
     with tempfile.TemporaryDirectory() as folder:
         log_file = Path(folder, "log")
-        with log_file.open("wb") as log:
+        with log_file.open("wb") as log, open(os.devnull) as nothing:
             environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"} | popen.pop("env", {})
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, **popen
-            )
+            process = _start(command, stdin=nothing, stdout=log, stderr=log, env=environment, **popen)
         try:
             wait_until(lambda: process.poll() is not None or is_listening(port))
             assert process.poll() is None, log_file.read_text()
@@ -98,15 +125,11 @@ def mitmdump(upstream_url, *arguments, scripts=(SCRIPT,), popen=None, mode="regu
 def offline(*arguments, **options):
     """Run mitmdump with no server until it ends."""
     command = [BIN / "mitmdump", *CONFDIR, "-n", "-s", SCRIPT, *as_options(options), *arguments]
-    return subprocess.run(
-        command, capture_output=True, encoding="utf-8", timeout=60, env=os.environ | {"PYTHONUTF8": "1"}
-    )
+    return run_to_end(command, env=os.environ | {"PYTHONUTF8": "1"})
 
 
 def dsml_lift(*arguments, **run):
-    return subprocess.run(
-        [BIN / "dsml-lift", *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=120, **run
-    )
+    return run_to_end([BIN / "dsml-lift", *map(str, arguments)], **run)
 
 
 @contextmanager

@@ -1,25 +1,26 @@
-"""Asks through the official SDKs, and lets them put the reply together.
+"""Asks through the official SDKs, and lets them put the reply together. They are slow to import, so that waits.
 
 python -m tests.support.sdk URL PROTOCOL    prints the calls, as a program behind `dsml-lift run` sees them
 """
 
 import json
+import ssl
 import sys
-
-import anthropic
-import ollama
-import openai
-from openai.lib.streaming.chat import ChatCompletionStreamState
+from importlib import import_module
 
 from tests.support.cases import LEAK, request_for
 from tests.support.reading import from_body, from_lines
 
 _OPTIONS = {"api_key": "sk-dummy-0123456789", "max_retries": 0, "timeout": 30}
+# With none, a client loads every authority, which takes longer than its request.
+_UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def client_for(protocol, url, **http):
-    sdk = anthropic if protocol == "messages" else openai
-    kind = anthropic.Anthropic if protocol == "messages" else openai.OpenAI
+    sdk = import_module("anthropic" if protocol == "messages" else "openai")
+    kind = sdk.Anthropic if protocol == "messages" else sdk.OpenAI
+    if url.startswith("http:"):
+        http["verify"] = _UNUSED_TLS
     return kind(base_url=url, http_client=sdk.DefaultHttpxClient(**http), **_OPTIONS)
 
 
@@ -32,7 +33,7 @@ def ask_sdk(client, prefix, protocol, request):
 
 
 def ask_ollama(url, request):
-    client = ollama.Client(url, timeout=60)
+    client = import_module("ollama").Client(url, timeout=60)
     reply = client.chat(**request)
     return from_lines([each.model_dump(exclude_none=True) for each in (reply if request["stream"] else [reply])])
 
@@ -40,7 +41,7 @@ def ask_ollama(url, request):
 def _chat(client, fields, stream):
     if not stream:
         return client.chat.completions.create(**fields)
-    state = ChatCompletionStreamState()
+    state = import_module("openai.lib.streaming.chat").ChatCompletionStreamState()
     for chunk in client.chat.completions.create(**fields, stream=True):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot

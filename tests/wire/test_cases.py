@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.support.cases import CASES, protocols_of, request_for
+from tests.support.effort import rounds, spread
 from tests.support.inprocess import pump, run, start
 from tests.support.reading import assert_as_expected, read
 from tests.support.replies import body_for, cut, parsed, stream_for
@@ -24,7 +25,8 @@ def test_case(case):
     for protocol in protocols_of(case):
         if case.get("warns"):
             assert run(case, protocol, 5)[1].outcome == "unrecovered"
-        replies = [stream_for(case, protocol, size, ascii_only=size == 3) for size in (1, 3, 16)]
+        sizes = spread((1, 3, 16), 1, case["id"] + protocol)
+        replies = [stream_for(case, protocol, size, ascii_only=size == 3) for size in sizes]
         for chunks in replies + [[body_for(case, protocol)]] * (not case.get("streamed_only")):
             sent = pump(start(case, protocol), chunks)
             assert_as_expected(case, protocol, request_for(case, protocol), read(sent, protocol))
@@ -36,14 +38,14 @@ def test_any_cut_of_the_text_gives_one_result(case):
     rng = random.Random(case["id"])
     protocol = rng.choice(protocols_of(case))
     whole, whole_report = run(case, protocol, 10**6)
-    for _ in range(4):
+    for _ in range(rounds(1, 4)):
         assert run(case, protocol, lambda: rng.randint(1, 12)) == (whole, whole_report)
 
 
 @every_case
 def test_any_cut_of_the_bytes_and_either_path_give_the_same_bytes(case):
     rng = random.Random(case["id"])
-    for protocol in protocols_of(case):
+    for protocol in spread(protocols_of(case), 1, case["id"] + "bytes"):
         events = stream_for(case, protocol, lambda: rng.randint(1, 9), ascii_only=rng.random() < 0.5)
         slow = pump(start(case, protocol, shortcuts=False), events)
         assert pump(start(case, protocol), events) == slow
@@ -65,7 +67,7 @@ def test_no_prefix_has_a_call_that_the_whole_lacks(case):
     )
     allowed = Counter(json.dumps(call, sort_keys=True) for call in whole)
     for key in ("reasoning", "content"):
-        for end in range(len(case.get(key, "")) + 1):
+        for end in spread(range(len(case.get(key, "")) + 1), 6, case["id"]):
             prefix = case | {"content": "", "native_calls": [], "finish_reason": "length", key: case.get(key, "")[:end]}
             seen, _ = run(prefix, protocol)
             assert not Counter(json.dumps(call, sort_keys=True) for call in seen.calls) - allowed, prefix[key]
@@ -76,6 +78,6 @@ def test_no_prefix_has_a_call_that_the_whole_lacks(case):
 def test_lifting_a_lifted_reply_changes_nothing(case):
     if case["id"] == "json-body-string-contains-closer":
         pytest.skip("JSON showed that this tag is data, and in a native call it would count as a stray marker")
-    for protocol in protocols_of(case):
+    for protocol in spread(protocols_of(case), 1, case["id"] + "again"):
         once = pump(start(case, protocol), stream_for(case, protocol))
         assert pump(start(case, protocol), [once]) == once

@@ -12,6 +12,7 @@ from dsml_lift.wire.entries import Entry, Slot, Span
 from tests.bench.workloads import recorded_stream
 from tests.servers.scripts import ROUTES
 from tests.support.cases import block, turn
+from tests.support.effort import rounds
 from tests.support.replies import cut, events_for, framed, sse, stream_for
 from tests.support.wire import sent_by, start
 
@@ -65,7 +66,7 @@ def varied(case, protocol, size, field, rng):
 
 def test_both_paths_send_the_same_bytes_at_the_same_time(any_protocol):
     rng = random.Random(any_protocol)
-    for _ in range(250):
+    for _ in range(rounds(25, 250)):
         case = rng.choice(_CASES)
         events = varied(case, any_protocol, lambda: rng.randint(1, 5), rng.choice([*_VARYING]), rng)
         for number in rng.sample(range(len(events)), rng.randint(0, 4)):

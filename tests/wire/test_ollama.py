@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.cases import CASES, LEAK, LS, options_of, protocols_of, turn
+from tests.support.effort import spread
 from tests.support.reading import assert_as_expected, read
 from tests.support.replies import body_for, cut, events_for, framed, ndjson, ollama_line, parsed, stream_for
 from tests.support.wire import sent_by, start
@@ -20,7 +21,8 @@ _CASES = {
 @pytest.mark.parametrize("case", _CASES.values(), ids=_CASES)
 def test_case(case):
     whole = b"".join(stream_for(case, "ollama", 16, ascii_only=True))
-    for chunks in (stream_for(case, "ollama", 3), cut(whole, 77), [body_for(case, "ollama")]):
+    replies = stream_for(case, "ollama", 3), cut(whole, 77), [body_for(case, "ollama")]
+    for chunks in spread(replies, 1, case["id"]):
         sent = sent_by(pump := start(case, "ollama", **options_of(case)), chunks)
         assert_as_expected(case | {"next_request_unchecked": True}, "ollama", None, read(sent, "ollama"))
         assert not pump.fault
