@@ -227,7 +227,8 @@ def test_blank_lines_before_an_unstreamed_reply_pass_at_once(proxy, upstream):
 @pytest.mark.parametrize("compress", [False, True])
 def test_keep_alives_flow_while_a_later_attempt_is_silent(hasty, upstream, protocol, size, compress):
     has_arrived = threading.Event()
-    first, later = (answer_for(case, protocol, size) for case in (DEAD, NATIVE))
+    # Long deltas make few events, and the client waits for a keep-alive for each.
+    first, later = (answer_for(case, protocol, size * 10) for case in (DEAD, NATIVE))
     later.parts.insert(0, has_arrived.wait)
     script = Script(packed(first) if compress else first, later)
     with opened(hasty, upstream, script, protocol, size) as response:

@@ -22,6 +22,8 @@ from tests.support.proxy import (
 )
 
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# With no graphics card, Chromium would spend seconds on imitating one.
+_NO_GPU = ["--disable-gpu", "--disable-software-rasterizer"]
 expect.set_options(timeout=60_000)
 
 
@@ -65,7 +67,7 @@ class Web:
 @contextmanager
 def browser():
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE)
+        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE + _NO_GPU)
         yield chromium
         chromium.close()
 

@@ -24,6 +24,7 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
     [
         __name__,
+        "tests.support.warm_up",
         "mitmproxy.tools.main",
         "mitmproxy.tools.dump",
         "mitmproxy.tools.web.master",
