@@ -70,11 +70,14 @@ class Quoting:
         self._fence, self._html, self._ticks = "", "", 0
 
     def feed(self, text: str) -> None:
-        *lines, last = _LINE_END.split(text)
-        for line in lines:
+        # Splitting a long text in one call would hold up every other thread.
+        start = 0
+        for line_end in _LINE_END.finditer(text):
+            line = text[start : line_end.start()]
             self._read(line)
             self._end_line(line)
-        self._read(last)
+            start = line_end.end()
+        self._read(text[start:])
 
     def quotes(self, tag: Tag) -> bool:
         """Whether the tag that starts here is quoted. Ask once for each tag."""
