@@ -4,6 +4,7 @@ This is the main loop: pass the prose, read a block, and have `whole_turn` judge
 """
 
 import re
+from collections.abc import Iterator
 
 from dsml_lift.common.jsontext import INVALID, read_prefix
 from dsml_lift.common.report_names import Reason
@@ -25,6 +26,8 @@ _JSON_START = re.compile(
 )
 # A clue that starts before a tag may reach this far into it.
 _LONGEST_CLUE = 128
+# No other thread runs during a search.
+_SEARCHED_AT_ONCE = 2**16
 # What a call holds is no Markdown, so quoting reads this in its place: a line that is neither blank nor a sentence.
 _BLOCK_STAND_IN = "<>."
 _PLAIN_TURN = TurnFacts()
@@ -82,14 +85,22 @@ class _TextParser:
 
     def _pass_prose(self, end: int) -> None:
         """Follow the quoting up to here, and note the clues on the way that are neither quoted nor in a sentence."""
-        for clue in self._clues.finditer(self._text, self._prose_read_to, end + _LONGEST_CLUE):
-            if clue.start() >= end:
-                break
+        for clue in self._clues_between(self._prose_read_to, end):
             self._read_prose_to(clue.start())
             if self._prose.quoting.is_quoting or self._prose.is_in_sentence:
                 continue
             self._whole.note_clue(clue)
         self._read_prose_to(end)
+
+    def _clues_between(self, position: int, end: int) -> Iterator[re.Match[str]]:
+        while position < end:
+            stretch_end = min(end, position + _SEARCHED_AT_ONCE)
+            clue = self._clues.search(self._text, position, stretch_end + _LONGEST_CLUE)
+            if clue and clue.start() < stretch_end:
+                yield clue
+                position = clue.end()
+            else:
+                position = stretch_end
 
     def _read_prose_to(self, end: int) -> None:
         self._prose.feed(self._text[self._prose_read_to : end])
