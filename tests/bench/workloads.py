@@ -84,5 +84,6 @@ def large_request():
 
 
 def both_proxies(upstream_url):
-    """The baseline and the addon."""
-    return (mitmdump(upstream_url, "-q", scripts=[script]) for script in (STREAM_ONLY, SCRIPT))
+    """The baseline and the addon. Bytes are compared, so a slow machine must not add keep-alive events."""
+    bare = mitmdump(upstream_url, "-q", scripts=[STREAM_ONLY])
+    return bare, mitmdump(upstream_url, "-q", "--set", "dsml_keepalive=0", scripts=[SCRIPT])
