@@ -21,6 +21,10 @@ from dsml_lift.wire.protocols import PROTOCOLS, Protocol
 from dsml_lift.wire.reply import Reply
 from dsml_lift.wire.reply import Unreadable as Unreadable
 
+# For an unstreamed reply that became an error of ours: after a broken turn, and after upstream's silence.
+DEAD_TURN_STATUS = 502
+DEADLINE_STATUS = 504
+
 
 @dataclass
 class _LiveAttempt:
@@ -168,7 +172,7 @@ class Exchange:
 
     def time_out(self, in_stream: bool = False) -> bytes:
         """Upstream was silent until our deadline. `in_stream` says that the client has had a stream's headers."""
-        silence = f"upstream sent nothing for dsml_deadline={self.request.settings.deadline:g} seconds"
+        silence = silence_past(self.request.settings.deadline)
         if self.is_over or self._attempts[0].verdicts:
             return self.give_up(silence)
         if self.fault:  # The client may have had half an event.
@@ -274,6 +278,10 @@ class Exchange:
         if not self.fault:
             self._sent, source.delivered = verdicts, True
         return sent
+
+
+def silence_past(deadline: float) -> str:
+    return f"upstream sent nothing for dsml_deadline={deadline:g} seconds"
 
 
 def read_text(request: Request, text: str, reasoning: str, finish_reason: str | None, reply_id: str = "") -> Exchange:

@@ -5,12 +5,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from dsml_lift.wire.keys import BARE_KEY
+from dsml_lift.wire.keys import BARE_KEY, MASKED_KEY, SHORTEST_KEY
 
-MASK = "masked-by-dsml-lift"
-# A shorter one, such as the dummy key "ollama", may well be a word of the model's text.
-_LONG = 12
-_LONG_WORD = re.compile(rf"[\w-]{{{_LONG},}}", re.ASCII)
+_LONG_WORD = re.compile(rf"[\w-]{{{SHORTEST_KEY},}}", re.ASCII)
 
 
 class Secrets:
@@ -22,19 +19,19 @@ class Secrets:
 
     def hidden_in_reply(self, text: str) -> str:
         for secret in self._known:
-            if len(secret) >= _LONG:
-                text = text.replace(secret, MASK)
+            if len(secret) >= SHORTEST_KEY:
+                text = text.replace(secret, MASKED_KEY)
         return text
 
     def hidden_in_error(self, text: str) -> str:
         """A server may quote a key whole, or its first or last part."""
         text = self.hidden_in_reply(text)
         for secret in self._all:
-            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
-        return BARE_KEY.sub(MASK, _LONG_WORD.sub(self._unless_part_of_key, text))
+            text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASKED_KEY, text)
+        return BARE_KEY.sub(MASKED_KEY, _LONG_WORD.sub(self._unless_part_of_key, text))
 
     def _unless_part_of_key(self, word: re.Match[str]) -> str:
-        return MASK if any(word[0] in secret for secret in self._all) else word[0]
+        return MASKED_KEY if any(word[0] in secret for secret in self._all) else word[0]
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dsml_lift.common.jsontext import Json, write_value
 # DeepSeek refuses an earlier call with no reasoning, unless its id has this form.
 _CALL_ID = "call_00_ET_tqopQPgMkwAcHDTgj9FP3906"
 _FUNCTIONS = [{"name": tool.name, "description": tool.description, "parameters": tool.schema} for tool in TOOLS]
+_CHAT_TOOLS = [{"type": "function", "function": each} for each in _FUNCTIONS]
 
 
 def body_of(probe: Probe, protocol: str, model: str, streamed: bool, max_tokens: int) -> Json:
@@ -26,7 +27,7 @@ def _chat(probe: Probe, streamed: bool, max_tokens: int) -> Json:
     body: Json = {"messages": [_said("system", SYSTEM), *_history(probe, earlier)], "max_tokens": max_tokens}
     if streamed:  # The count of tokens shows a call that the server swallowed.
         body["stream_options"] = {"include_usage": True}
-    return body | _offer(probe, [{"type": "function", "function": each} for each in _FUNCTIONS])
+    return body | _offer(probe, _CHAT_TOOLS)
 
 
 def _responses(probe: Probe, streamed: bool, max_tokens: int) -> Json:
@@ -61,7 +62,7 @@ def _ollama(probe: Probe, streamed: bool, max_tokens: int) -> Json:
         ]
 
     body = {"messages": [_said("system", SYSTEM), *_history(probe, earlier)], "options": {"num_predict": max_tokens}}
-    return body | _offer(probe, [{"type": "function", "function": each} for each in _FUNCTIONS])
+    return body | _offer(probe, _CHAT_TOOLS)
 
 
 def _history(probe: Probe, earlier: Callable[[EarlierCall], list[Json]]) -> list[Json]:

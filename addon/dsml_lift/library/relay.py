@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import LimitExceeded, Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange
 from dsml_lift.library.answering import error_response, streamed_response, unknown_codings, whole_response
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse
 from dsml_lift.library.links import Link
@@ -24,9 +24,6 @@ from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.reply import SHORT_REQUEST
 
 T = TypeVar("T")
-
-_DEAD_TURN_STATUS = 502
-_DEADLINE_STATUS = 504
 
 
 class Relay:
@@ -55,7 +52,7 @@ class Relay:
         self._is_told = False
         # The client gets this once it has read what was held.
         self._error: Exception | None = None
-        self._error_status = _DEAD_TURN_STATUS
+        self._error_status = DEAD_TURN_STATUS
 
     async def respond(self, protocol: Protocol) -> HttpResponse:
         is_short = len(self._request.content) <= SHORT_REQUEST and "content-encoding" not in self._request.headers
@@ -214,7 +211,7 @@ class Relay:
             self._telling.log(
                 logging.WARNING, f"upstream sent nothing for deadline={self._settings.deadline:g} seconds"
             )
-        self._error_status = _DEADLINE_STATUS
+        self._error_status = DEADLINE_STATUS
         await self._end()
         return await self._run(partial(exchange.time_out, in_stream=self._is_streaming))
 

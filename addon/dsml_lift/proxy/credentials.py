@@ -15,7 +15,7 @@ from dsml_lift.wire import keys
 from dsml_lift.wire.protocols import protocol_at
 
 MASK = b"[masked by dsml-lift]"
-URL_MASK = b"masked-by-dsml-lift"
+URL_MASK = keys.MASKED_KEY.encode()
 _BARE_KEY = re.compile(keys.BARE_KEY.pattern.encode())
 _PARAMETER = re.compile(rb"(?<=[?&;])(?P<name>[^=?&;\s]+)=[^&\s]+")
 _USER_AND_PASSWORD = re.compile(rb"(?<=://)[^/@\s]+(?=@)")
@@ -36,8 +36,6 @@ _LOGIN_IN_FORM = re.compile(rb"((?:^|&)(?:%s)=)[^&]+" % _LOGIN_NAMES, re.IGNOREC
 # Logins and refusals are short, and searching a download would hold up other streams.
 _LONGEST_SEARCHED_BODY = 2**16
 _URL_HEADERS = (b"referer", b"location")
-# A shorter value, such as the dummy key "ollama", may well be a word of the text.
-_SHORTEST_KEY = 12
 
 Fields = tuple[tuple[bytes, bytes], ...]
 
@@ -147,7 +145,7 @@ def _without_keys_of(request: http.Request, refusal: bytes) -> bytes:
     """A provider may quote the key that it refuses."""
     for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
         key = value.rpartition(" ")[2].encode("utf-8", "surrogateescape")
-        if keys.is_credential(name, value) and len(key) >= _SHORTEST_KEY:
+        if keys.is_credential(name, value) and len(key) >= keys.SHORTEST_KEY:
             refusal = refusal.replace(key, URL_MASK)
     return _BARE_KEY.sub(URL_MASK, refusal)
 

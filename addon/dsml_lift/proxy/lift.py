@@ -3,14 +3,12 @@
 from mitmproxy import http
 
 from dsml_lift.common.settings import LimitExceeded, Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange import DEAD_TURN_STATUS, Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.flow_log import announce
 from dsml_lift.proxy.model_flow import NO_BODY, CannotLift, delivery, new_exchange
-
-DEAD_TURN_STATUS = 502
 
 
 def rewrite(flow: http.HTTPFlow, settings: Settings) -> tuple[Exchange, bytes, bytes]:

@@ -13,12 +13,11 @@ from time import monotonic
 from mitmproxy import http
 
 from dsml_lift.common.settings import LimitExceeded, Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange, silence_past
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content, unpack
 from dsml_lift.proxy.flow_log import announce, contained, log_fault, warn
-from dsml_lift.proxy.lift import DEAD_TURN_STATUS
 from dsml_lift.proxy.link import FlowLink
 from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
 from dsml_lift.proxy.outgoing import Outgoing
@@ -27,7 +26,6 @@ from dsml_lift.wire.signing import is_signed
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
-_DEADLINE_STATUS = 504
 # Seconds that we wait for the end of a body after its last event.
 _LINGER = 2.0
 # Seconds before a later request, in which a hang-up that came while we judged is noticed.
@@ -324,7 +322,7 @@ class LiveReply:
         self._finish(DEAD_TURN_STATUS)
 
     def _time_out(self) -> None:
-        silence = f"upstream sent nothing for dsml_deadline={self._settings.deadline:g} seconds"
+        silence = silence_past(self._settings.deadline)
         self._outgoing.write(self._exchange.time_out(in_stream=self._is_stream))
         if self._is_first_attempt:
             warn(self._flow, silence)
@@ -332,7 +330,7 @@ class LiveReply:
             self._store(is_whole=False)
             self._link.break_off(silence)
         else:
-            self._finish(_DEADLINE_STATUS)
+            self._finish(DEADLINE_STATUS)
 
     def _finish(self, error_status: int) -> None:
         status = None

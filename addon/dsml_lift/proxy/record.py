@@ -1,4 +1,4 @@
-"""What is stored in a flow, which is its record. docs/flows.md describes the format.
+"""What is stored in a flow, which is its record. docs/reference.md describes the format.
 
 The seal is the part that lets us notice a later edit, and take our own comment off again.
 A flow that a release saved must always open: old_records.py fills in what its record lacks.

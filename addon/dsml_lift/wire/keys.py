@@ -19,6 +19,10 @@ _CREDENTIAL = re.compile(
 _PASSING = re.compile(r"idempotency|sec-websocket|signature|cookie", re.IGNORECASE)
 # A key in a path has no name, so it is known by how providers begin theirs.
 BARE_KEY = re.compile(r"(?<![\w-])(?:sk[-_]|hf_|gsk_|nvapi-|xai-|AIza)[\w-]{12,}", re.ASCII)
+# What stands for a key in a URL or a body.
+MASKED_KEY = "masked-by-dsml-lift"
+# A shorter value, such as the dummy key "ollama", may well be a word of the text.
+SHORTEST_KEY = 12
 _SCHEMES = ("bearer ", "basic ")
 
 
