@@ -17,13 +17,7 @@ from dsml_lift.markup.tags import Tag, Tags, skip_space
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
 
-_SURE_END_OF_NAME = re.compile(
-    r"""
-    ["'”]\s*>?\Z  # A closing quote,
-  | \w>\Z         # or a word that touches the bracket.
-    """,
-    re.VERBOSE,
-)
+_CLOSING_QUOTE = re.compile(r"""["'”]\s*>?\Z""")
 
 
 class BlockParser:
@@ -81,7 +75,7 @@ class BlockParser:
         parts.seen.append(tag)
         if tag.role is Role.VALUE and found.kind in (Kind.KEY, Kind.BROKEN):
             self._check_key_is_not_late(tag)
-        if found.kind is Kind.BROKEN or self._runs_into_next_tag(tag):
+        if found.kind is Kind.BROKEN or self._has_lost_its_end(tag):
             raise _unreadable(tag)
         parts.end = tag.end
         if found.kind is Kind.TOOL:
@@ -93,11 +87,11 @@ class BlockParser:
         else:
             self._read_glue_outside_calls(tag)
 
-    def _runs_into_next_tag(self, tag: Tag) -> bool:
-        """Anything may be lost between the two. Only a wrapper can do without its end."""
-        if tag.is_whole or tag.role is Role.WRAPPER:
+    def _has_lost_its_end(self, tag: Tag) -> bool:
+        """Only a call's tag or a wrapper can do without its `>`, and only at the end of a line."""
+        if tag.is_whole:
             return False
-        return self._text.startswith("<", tag.end)
+        return tag.role in (Role.VALUE, Role.OTHER) or self._text.startswith("<", tag.end)
 
     def _read_tool(self, tag: Tag, name: str) -> None:
         parts = self.parts
@@ -107,7 +101,7 @@ class BlockParser:
         parts.check_is_in_no_value(tag)
         parts.check_no_call_is_lost(tag)
         parts.open_call = call
-        if not (tag.is_regular or _SURE_END_OF_NAME.search(tag.body)):
+        if not (tag.is_regular or _CLOSING_QUOTE.search(tag.body)):
             raise _unreadable(tag)
         for key, text in tag.attributes.items():
             if self._is_argument(key, name):
@@ -126,7 +120,7 @@ class BlockParser:
             raise Refusal(Reason.AMBIGUOUS, "a damaged opener stands where the call before it should end", call.first)
         is_only_an_opener = earlier.is_blank and not earlier.last_glue
         if not is_only_an_opener or earlier.name != call.name:
-            self.parts.end_at_next_call(earlier)
+            self.parts.end_call(earlier, None)
             return
         if self._request.offers(call.name) and self._request.fits(call.name, []):
             raise Refusal(Reason.AMBIGUOUS, "an empty opener may be a call or a false start", earlier.first)
@@ -170,9 +164,7 @@ class BlockParser:
     def _check_key_is_not_late(self, key: Tag) -> None:
         """It may belong to the call that has just been closed, so that call is refused too."""
         parts = self.parts
-        if not parts.is_between_calls:
-            return
-        if any(tag.is_opener for tag in parts.glue_after(parts.calls[-1])):
+        if not parts.is_between_calls or parts.has_opener_with_no_call:
             return
         parts.open_call = parts.calls.pop()
         raise Refusal(Reason.AMBIGUOUS, "a parameter follows the call's closer", key)
@@ -180,20 +172,17 @@ class BlockParser:
     def _read_glue_outside_calls(self, tag: Tag) -> None:
         parts = self.parts
         if tag.has_slash and tag.role is not Role.WRAPPER:
-            follows_nameless_opener = parts.glue and parts.glue[-1].opens(Role.CALL)
-            if follows_nameless_opener and tag.role in (Role.CALL, Role.VALUE):
+            if tag.role in (Role.CALL, Role.VALUE) and parts.has_opener_with_no_call:
                 raise Refusal(Reason.NO_NAME, "a call names no tool", tag)
             parts.has_spare_closer = True
         parts.note_glue_outside_calls(tag)
 
     def _read_glue_in_call(self, tag: Tag, call: CallParts) -> None:
         parts = self.parts
-        if _is_garbled_value_tag(tag):
-            raise _unreadable(tag)
         if self._closes_call(tag, call):
             parts.end_call(call, tag)
         elif self._opens_next_body(tag, call):
-            parts.end_at_next_call(call)
+            parts.end_call(call, None)
             parts.glue.append(tag)
         elif tag.role is Role.END or tag.opens(Role.WRAPPER):
             parts.end_at_last_closer(call)
@@ -205,7 +194,7 @@ class BlockParser:
     def _closes_call(self, tag: Tag, call: CallParts) -> bool:
         """A closer that gives a nameless call its name does that too."""
         if not tag.has_slash:
-            return self._is_slashless_closer(tag)
+            return self._is_slashless_closer(tag, call.first)
         if tag.ends_call:
             return True
         if call.opener:
@@ -216,9 +205,9 @@ class BlockParser:
         call.repairs[Recovery.NAME_AS_TAG] = tag
         return True
 
-    def _is_slashless_closer(self, tag: Tag) -> bool:
-        """A call's closer that lost its slash shows itself by opening nothing."""
-        if tag.role is not Role.CALL or not tag.is_whole:
+    def _is_slashless_closer(self, tag: Tag, opener: Tag) -> bool:
+        """A call's closer that lost only its slash shows itself by opening nothing."""
+        if tag.role is not Role.CALL or not tag.starts_like(opener):
             return False
         if following := self._tags.after(self._text, tag.end):
             return following.role is not Role.VALUE
@@ -245,13 +234,6 @@ def _is_sure_opener(tag: Tag, earlier: CallParts) -> bool:
     if tag.marker != earlier.opener.marker:
         return False
     return bool(tag.name) == bool(earlier.opener.name)
-
-
-def _is_garbled_value_tag(tag: Tag) -> bool:
-    """It has lost its `>`, and its word is not just the official one cut short."""
-    if tag.is_whole or tag.role is not Role.VALUE:
-        return False
-    return not "parameter".startswith(tag.word)
 
 
 def _value_in_attributes(tag: Tag) -> str:

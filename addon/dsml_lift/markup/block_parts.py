@@ -21,6 +21,8 @@ class BlockParts:
         self.may_guess_name = False
         # The closer of a call or a value has stood outside any call.
         self.has_spare_closer = False
+        # Glue has opened something since the last call.
+        self.has_opener_with_no_call = False
         self._request, self._cut_off = request, cut_off
         # After a call: a wrapper has closed, and then a value has.
         self._has_closed_wrapper = False
@@ -42,6 +44,8 @@ class BlockParts:
             self._has_closed_wrapper = True
         if self._has_closed_wrapper and tag.closes(Role.VALUE):
             self._has_closed_outer_value = True
+        if tag.is_opener:
+            self.has_opener_with_no_call = True
         self.glue.append(tag)
 
     def check_is_in_no_value(self, tag: Tag) -> None:
@@ -55,11 +59,6 @@ class BlockParts:
         if self.has_spare_closer and not self.calls:
             raise Refusal(Reason.MALFORMED, "the closers of a lost call stand before this one", opener)
 
-    def end_at_next_call(self, call: CallParts) -> None:
-        if any(tag.is_opener and tag.role is not Role.OTHER for tag in call.last_glue):
-            raise Refusal(Reason.AMBIGUOUS, "a tag opens something that is lost", call.last_glue[-1])
-        self.end_call(call, None)
-
     def end_at_last_closer(self, call: CallParts) -> None:
         """For a call with no closer of its own. The end of the text proves nothing, nor does a value's spare closer."""
         closers = [tag for tag in call.last_glue if tag.has_slash and tag.is_whole]
@@ -71,6 +70,9 @@ class BlockParts:
         self.end_call(call, closers[-1])
 
     def end_call(self, call: CallParts, closer: Tag | None, is_in_open_list: bool = False) -> None:
+        for tag in call.last_glue:
+            if tag.is_opener and tag.role is not Role.OTHER:
+                raise Refusal(Reason.AMBIGUOUS, "a tag opens something that is lost", tag)
         call.closer = closer
         if closer:
             call.end = max(call.end, closer.end)
@@ -85,6 +87,7 @@ class BlockParts:
         confirm(call, self._request, self._cut_off)
         self.calls.append(call)
         self.open_call = None
+        self.has_opener_with_no_call = False
 
     def _may_name_by_keys(self, call: CallParts) -> bool:
         """Only for the turn's first call, and only if no damaged tag before its first key may have held a name."""
@@ -93,6 +96,12 @@ class BlockParts:
             return False
         if first.role is not Role.VALUE:
             return False
-        if not (first.lead and first.marker):
+        if not first.marker:
             return False
-        return all(tag.has_both_brackets for tag in self.glue)
+        return not self.glue or _opens_nameless_call(self.glue[-1])
+
+
+def _opens_nameless_call(tag: Tag) -> bool:
+    if not (tag.is_opener and tag.has_both_brackets):
+        return False
+    return tag.word.endswith(("calls", "invoke"))

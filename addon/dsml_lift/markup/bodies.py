@@ -9,7 +9,7 @@ _FENCE_BEFORE = re.compile(r"```\w*+\s*+")
 _FENCE_AFTER = re.compile(r"\s*+```")
 _GEMMA_PART = re.compile(
     r"""\s*+(?:
-        <\|"\|> (?P<raw>(?:(?!<\|"|"\|>).)*+) <\|"\|>   # A part of the token inside a string is a damaged one.
+        <\|"\|> (?P<raw>(?:(?!<\|"|"\|>|<tool_call\|>).)*+) <\|"\|>  # A token inside a string shows damage.
       | '(?P<single>[^'\\]*+)'
       | (?P<key>[\w.-]++) \s*+ [:=]
       | (?P<json>"(?:[^"\\]|\\.)*+" | [-+.\w]++ | [,:])

@@ -72,6 +72,11 @@ class CallParts:
     def glue(self) -> list[Tag]:
         return self.inner_glue + self.last_glue
 
+    @property
+    def tags(self) -> list[Tag]:
+        """All but the closers of its values."""
+        return [self.first, *(value.opener for value in self.values), *self.glue, self.closer or self.first]
+
     def add(self, argument: RawArgument, tag: Tag) -> None:
         kept = self.arguments.setdefault(argument.key, argument)
         if kept.text != argument.text:

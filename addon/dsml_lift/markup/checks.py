@@ -6,7 +6,7 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.pieces import Refusal, RequestFacts
-from dsml_lift.markup.tags import Tag
+from dsml_lift.markup.tags import WORD, Tag
 from dsml_lift.markup.value_edges import Value
 
 _OFFICIAL_NAME = re.compile(r' ?invoke name="[^"]+">')
@@ -21,6 +21,8 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
     if cut_off and not _has_proper_closers(call):
         raise Refusal(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", call.first)
     _check_spare_value_tags(call, request)
+    _check_no_tag_is_made_of_two(call)
+    _check_types_are_stated_alike(call, request)
     _check_tags_are_of_its_dialect(call, request)
     _check_no_value_holds_a_plain_key(call, request)
     _check_no_value_holds_an_absent_key(call, request)
@@ -81,14 +83,41 @@ def _has_sure_closer(value: Value) -> bool:
     return value.end_tag.is_marked or value.opener.is_marked
 
 
+def _check_no_tag_is_made_of_two(call: CallParts) -> None:
+    """A marker that comes twice in one tag only is the start of one tag on the end of another.
+
+    Models do write a value's closer so.
+    """
+    fewest = min(tag.marker.count("DSML") for tag in call.tags)
+    for tag in call.tags:
+        if tag.marker.count("DSML") > max(fewest, 1):
+            raise Refusal(Reason.AMBIGUOUS, "a tag may be the start of one and the end of another", tag)
+
+
+def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> None:
+    """A key that has lost its `string="true"` may have lost the start of its text with it."""
+    openers = [value.opener for value in call.values]
+    if not any("string" in tag.attributes or not tag.is_regular for tag in openers):
+        return
+    for value in call.values:
+        if "string" in value.opener.attributes or '="true"' in value.opener.body:
+            continue
+        # Models do leave the type out where it could be a number or a boolean.
+        if value.opener.is_regular and re.fullmatch(WORD, value.text):
+            continue
+        if request.wants_text(call.name, value.key):
+            raise Refusal(Reason.AMBIGUOUS, f"the value of {value.key!r} may have lost its start", value.opener)
+
+
 def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> None:
     """Only DeepSeek mixes its own forms with another model's. From any other model, they are a part of a value."""
     if call.dialect.is_deepseek or request.trusts_unmarked:
         return
-    for value in call.values:
-        has_dsml_marker = value.opener.marker or value.end_tag.marker
-        if has_dsml_marker or value.opener.is_bare:
-            raise Refusal(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
+    for tag in call.tags:
+        # Dialects share their closers, so only a plain one among special tokens is out of place.
+        is_mixed = tag.is_marked != call.first.is_marked and (tag.is_opener or call.first.is_marked)
+        if is_mixed or tag.marker:
+            raise Refusal(Reason.AMBIGUOUS, "a tag is not of its call's dialect", tag)
 
 
 def _check_no_value_holds_a_plain_key(call: CallParts, request: RequestFacts) -> None:
@@ -128,7 +157,7 @@ def _check_tool_is_offered(call: CallParts, request: RequestFacts) -> None:
     """An unknown name goes to the agent only if it is sure that DeepSeek wrote it so."""
     if not request.offers_any:
         return
-    is_deepseek = call.dialect.is_deepseek
+    is_deepseek = call.dialect.is_deepseek and (call.first.is_marked or request.trusts_unmarked)
     if is_deepseek and not _may_have_damaged_name(call.opener):
         return
     if not request.offers(call.name):

@@ -128,7 +128,7 @@ _OPT_IN = (
         "hermes",
         models="hermes|qwen|qwq",
         rows=_TOOL_CALL,
-        residue=r'name\W{1,5}{tool}",\s*"arguments"|(?:[<>]|call)\S{0,16}\s*\{"name": ?"{tool}"',
+        residue=r'name\W{1,5}{tool}",\s*"arguments"|(?:[<>]|call)\S{0,16}\s*(?=\{"name": ?"{tool}")',
     ),
     Dialect(
         "minimax",
@@ -138,7 +138,7 @@ _OPT_IN = (
             *_pair(f'<parameter name="{_NAME}">', "</parameter>", VALUE, "parameter"),
             *_pair("<minimax:tool_call>", "</minimax:tool_call>", WRAPPER, "minimax:tool_call"),
         ),
-        residue=r'name="{tool}">',
+        residue=r'name="{tool}">|(?<!<)(?<!</)minimax:tool|<minimax:tool_call(?!>)',
         is_common_xml=True,
     ),
     Dialect(
@@ -177,7 +177,7 @@ _OPT_IN = (
         "kimi-k3",
         models="kimi|moonshot",
         rows=(
-            *_pair(_k3("open", rf'call tool="{_NAME}"(?: index="\d+")?'), _k3("close", "call"), CALL, "call"),
+            *_pair(_k3("open", rf'call tool="{_NAME}" index="\d+"'), _k3("close", "call"), CALL, "call"),
             *_pair(
                 _k3("open", rf'argument key="{_NAME}" type="(?P<type>string|number|boolean|null|object|array)"'),
                 _k3("close", "argument"),

@@ -26,11 +26,15 @@ class Mentions:
         # Chinese goes on with no space.
         return not text[end : end + 1].isascii()
 
-    def is_other_xml(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts, prose_start: int) -> bool:
+    def is_other_xml(
+        self, block: MarkupBlock, tags: list[Tag], parts: BlockParts, prose_start: int, follows_call: bool
+    ) -> bool:
         if not tags:
             return False
         if all(map(_is_plain_tool_call_closer, tags)):
             return follows_answer(self._text, prose_start, block[0].start)
+        if follows_call and any(tag.dialect is not DSML for tag in tags):
+            return False
         return not self._is_model_markup(block, tags, parts)
 
     def _is_model_markup(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts) -> bool:

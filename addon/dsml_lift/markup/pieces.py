@@ -45,6 +45,9 @@ class RequestFacts(Protocol):
     def declares(self, tool: str | None, key: str) -> bool | None:
         """Whether the tool (any tool, for None) takes this key. None when there is no schema to ask."""
 
+    def wants_text(self, tool: str, key: str | None) -> bool:
+        """Whether the schema says that this key's value is a string."""
+
     def fits(self, name: str, arguments: list["RawArgument"]) -> bool:
         """Whether the call fits the schema of the tool that it resolves to. With no such tool, any does."""
 

@@ -40,8 +40,8 @@ class Quoting:
     def __init__(self) -> None:
         # The end of the line so far.
         self.line = ""
-        # How many marked tags, or tags of a dialect, were quoted.
-        self.quoted_tags = 0
+        # A marked tag, or one of a dialect, was quoted.
+        self.has_quoted_tag = False
         # A call has ended on a weakly quoted line, so it may have been meant.
         self.may_hide_call = False
         # A value has begun on such a line, so what follows may be a part of it.
@@ -51,6 +51,8 @@ class Quoting:
         self._fence_indent = 0
         self._html = ""
         self._ticks = 0
+        # A call has ended in what is open.
+        self._holds_end_of_call = False
         # The role of the outermost opener of a quoted block whose closer has not been seen.
         self._unclosed: Role | None = None
         # What is known of this line, and of the one before it.
@@ -65,9 +67,15 @@ class Quoting:
     def is_quoting(self) -> bool:
         return self.is_open or self._line_is_quoted
 
+    @property
+    def open_quote_hides_call(self) -> bool:
+        """At the end of the text: whether a call stands in a quote that never closed, or may be none."""
+        return self.may_hide_call or (self.is_open and self._holds_end_of_call)
+
     def forget(self) -> None:
         """Take every quote that is open for closed."""
         self._fence, self._html, self._ticks = "", "", 0
+        self._holds_end_of_call = False
 
     def feed(self, text: str) -> None:
         # Splitting a long text in one call would hold up every other thread.
@@ -112,18 +120,20 @@ class Quoting:
 
     def _note_model_tag(self, tag: Tag, is_quoted: bool) -> None:
         if is_quoted:
-            self.quoted_tags += 1
-        if not self._line_is_weak:
+            self.has_quoted_tag = True
+        if tag.is_regular and not tag.ends_call:
             return
-        if tag.ends_call or not tag.is_regular:
+        if self._line_is_weak:
             self.may_hide_call = True
+        if self.is_open:
+            self._holds_end_of_call = True
 
     def _read(self, line: str) -> None:
         starts_line = not self.line.strip()
         self.line = (self.line + line)[-_KEPT:]
         if self._fence:
             if starts_line and self._closes_fence(line):
-                self._fence = ""
+                self.forget()
             return
         if starts_line:
             self._read_start_of_line(line)
@@ -161,6 +171,7 @@ class Quoting:
             self._ticks = ticks - 1 if mark["escape"] else ticks
         elif ticks == self._ticks:
             self._ticks = 0
+            self._holds_end_of_call = False
         # They may close a span that began on an earlier line.
         if self._line_is_weak and self.may_hide_call:
             self.may_hide_call = False
@@ -170,13 +181,15 @@ class Quoting:
         kind = mark["element"] or "comment"
         if mark["slash"] or mark[0] == "-->":
             if kind == self._html:
-                self._html = ""
+                self.forget()
         elif not self._html and not _only_names_element(mark):
             self._html = kind
 
     def _end_line(self, line: str) -> None:
         if self._ticks >= 3 and self._opens_fence(line):
             self._fence = "`" * self._ticks
+        elif self._ticks and self._holds_end_of_call:
+            self.may_hide_call = True
         self._follows_quoted_tag = self._line_has_quoted_tag and line.rstrip().endswith(">")
         is_surely_quoted = self._line_is_quoted and not self._line_is_weak
         self._follows_paragraph = bool(self.line.strip()) and not is_surely_quoted

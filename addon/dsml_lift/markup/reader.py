@@ -125,7 +125,7 @@ class _TextParser:
         tags = parts.seen or self._tag_at(block[0].start)
         if self._mentions.is_in_sentence(block):
             self._whole.add_mention(block)
-        elif self._mentions.is_other_xml(block, tags, parts, self._whole.prose_start):
+        elif self._mentions.is_other_xml(block, tags, parts, self._whole.prose_start, self._whole.has_call):
             self._whole.add_other_xml(block)
         else:
             self._whole.add_block(block, tags, parts)
@@ -140,28 +140,16 @@ class _TextParser:
     def _note_tags_in_prose(self) -> None:
         if self._prose.has_mention:
             self._reading.passed_over.append(Unread(0, 0, Reason.MENTIONED, "a tag stands in a sentence"))
-        if self._prose.quoting.quoted_tags:
-            self._reading.passed_over.append(self._quoted_markup())
-
-    def _quoted_markup(self) -> Unread:
-        tail = self._text[-NEARBY:].rstrip()
-        last = max(self._tags.all(tail, with_plain=True), key=lambda tag: tag.end, default=None)
-        if not self._may_be_call_in_open_quote(last, tail):
-            return Unread(0, 0, Reason.QUOTED, "markup stands in code or a quotation")
-        unread = Unread(0, 0, Reason.QUOTE_NOT_CLOSED, "a call stands in a quote that is not closed")
-        if last:
-            unread.place = place_of(tail, last.start, last.end)
-            unread.dialect = last.dialect.name
-        return unread
-
-    def _may_be_call_in_open_quote(self, last: Tag | None, tail: str) -> bool:
         quoting = self._prose.quoting
-        if self._turn.cut_off:
-            return False
-        if quoting.may_hide_call:
-            return True
-        if not quoting.is_open or quoting.quoted_tags < 2:
-            return False
-        if last is None or last.end != len(tail):
-            return False
-        return last.ends_call
+        if quoting.open_quote_hides_call and not self._turn.cut_off:
+            self._reading.passed_over.append(self._call_in_open_quote())
+        elif quoting.has_quoted_tag:
+            self._reading.passed_over.append(Unread(0, 0, Reason.QUOTED, "markup stands in code or a quotation"))
+
+    def _call_in_open_quote(self) -> Unread:
+        unread = Unread(0, 0, Reason.QUOTE_NOT_CLOSED, "a call stands in a quote that is not closed")
+        tail = self._text[-NEARBY:].rstrip()
+        for tag in self._tags.all(tail, with_plain=True):
+            unread.place = place_of(tail, tag.start, tag.end)
+            unread.dialect = tag.dialect.name
+        return unread

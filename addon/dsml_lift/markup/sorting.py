@@ -61,7 +61,7 @@ def sort(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     if tag.attributes:
         return _tag_with_attributes(tag, position, request)
     if tag.has_slash:
-        return _bare_closer(tag, position, request)
+        return _bare_closer(tag, position)
     return _bare_opener(tag, position, request)
 
 
@@ -80,11 +80,12 @@ def _tag_with_attributes(tag: Tag, position: Position, request: RequestFacts) ->
         return _TEXT
     if not name:
         return _BROKEN
-    # The first bracket may be all that is left of a closer.
-    if tag.role is Role.VALUE and tag.lead == "<<":
+    # What a key's bracket has lost or gained may be the value's before it, or a whole parameter.
+    if tag.role is Role.VALUE and tag.lead.count("<") != 1:
         return _BROKEN
     if tag.attributes.keys() & {"string", "value"}:
-        return Sorted(Kind.KEY, name)
+        is_end_of_call_on_a_key = tag.role is Role.CALL and tag.has_slash
+        return _BROKEN if is_end_of_call_on_a_key else Sorted(Kind.KEY, name)
     if tag.role in (Role.CALL, Role.WRAPPER):
         return Sorted(Kind.TOOL, name)
     if _names_tool(name, position, request):
@@ -117,12 +118,12 @@ def _only_own_word(tag: Tag) -> str:
     return words[0] if len(words) == 1 else ""
 
 
-def _bare_closer(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+def _bare_closer(tag: Tag, position: Position) -> Sorted:
     if tag.is_call_markup:
         return _GLUE
     if not position.is_in_call:
         return _TEXT
-    if tag.word in GROUPS or request.offers(tag.word):
+    if tag.word in (*GROUPS, position.tool):
         return _GLUE
     return _TEXT
 

@@ -148,6 +148,12 @@ class Tag:
     def closes(self, *roles: Role) -> bool:
         return self.role in roles and self.is_closer
 
+    def starts_like(self, other: "Tag") -> bool:
+        """Whether the two are spelled the same up to their words, but for a slash."""
+        if (self.dialect, self.marker) != (other.dialect, other.marker):
+            return False
+        return self.lead.replace("/", "", 1) == other.lead.replace("/", "", 1)
+
     def ends_like(self, other: "Tag") -> bool:
         """Whether the two words end alike. Models often write only the end of a closer's word."""
         return self.word.endswith(other.word[-4:])
@@ -347,7 +353,7 @@ def _role_of(word: str) -> Role:
     """A part of an official word is enough."""
     if "call" in word.lower():
         return Role.WRAPPER
-    if re.search("^inv|voke|^function", word):
+    if re.search("^inv|voke|^function(?:_inv|$)", word):
         return Role.CALL
     if re.search("param|meter", word) and word not in GROUPS:
         return Role.VALUE

@@ -53,11 +53,11 @@ class Value:
     def has_own_closer(self) -> bool:
         """Whether its closer is spelled as its opener asks."""
         opener, closer = self.opener, self.end_tag
-        if not (self.is_closed and closer.is_closer and closer.is_whole):
+        if not (self.is_closed and closer.is_closer):
             return False
         if not closer.lead.startswith("</") or closer.word != opener.word:
             return False
-        return _start_alike(closer, opener)
+        return closer.starts_like(opener)
 
     def text_without_layout(self) -> str:
         """For a value with no closer: less the line break that only sets the next tag on a line of its own."""
@@ -77,7 +77,7 @@ class Edges:
 
     def _doubt_at_end(self, value: Value) -> str:
         opener, tag = value.opener, value.end_tag
-        if self._has_lost_its_end(tag):
+        if not tag.is_whole:
             return "ends at a tag that has lost its own end"
         has_lost_first_bar = tag.marker.startswith("D")
         if value.has_own_closer and not has_lost_first_bar:
@@ -94,11 +94,6 @@ class Edges:
             return self._doubt_at_plain_closer(value)
         return ""
 
-    def _has_lost_its_end(self, tag: Tag) -> bool:
-        if tag.is_whole:
-            return False
-        return not tag.word or self._text.startswith("<", tag.end)
-
     def _may_close_call(self, closer: Tag, opener: Tag) -> bool:
         """Whether it may be the call's closer, on a line of its own after a value that lost its closer."""
         if closer.word == opener.word or closer.role is Role.VALUE:
@@ -113,7 +108,7 @@ class Edges:
         tag = value.end_tag
         if not tag.lead:
             return self._lost_only_its_bracket(value)
-        if not (_start_alike(tag, value.opener) or _has_usual_start(tag)):
+        if not (tag.starts_like(value.opener) or _has_usual_start(tag)):
             return False
         if "/" in tag.lead or tag.attributes:
             return True
@@ -123,7 +118,7 @@ class Edges:
     def _lost_only_its_bracket(self, value: Value) -> bool:
         """A stray word may stand in the bracket's place, so only two forms that models do write count."""
         closer = value.end_tag
-        if not (value.is_closed and closer.is_whole):
+        if not value.is_closed:
             return False
         if closer.marker != value.opener.marker:
             return False
@@ -158,7 +153,7 @@ def _doubt_at_start(value: Value) -> str:
     opener, text = value.opener, value.text
     if opener.dialect is not DSML or opener.body.endswith(_OFFICIAL_ENDS_OF_OPENER):
         return ""
-    if not opener.is_whole or _SPACE_BEFORE_BRACKET.search(opener.body):
+    if _SPACE_BEFORE_BRACKET.search(opener.body):
         return "may start inside its tag"
     if not (opener.is_regular or _SURE_END_OF_OPENER.search(opener.body)):
         return "may start inside its tag"
@@ -175,6 +170,9 @@ def _doubt_with_no_closer(value: Value) -> str:
     tag, line = value.end_tag, _without_last_break(value.text)
     if value.holds_markup:
         return "holds markup and has no closer"
+    # Such a model's closer is a token of its own, and is not known to go missing.
+    if value.opener.dialect.is_marked:
+        return "has no closer"
     if not value.text.strip():
         return "is blank and has no closer"
     may_open_call = tag.role is Role.CALL and not tag.is_closer
@@ -203,13 +201,6 @@ def _ends_in_element(text: str) -> bool:
     if not closer:
         return False
     return text.count(f"<{closer['word']}") >= text.count(closer[0])
-
-
-def _start_alike(tag: Tag, opener: Tag) -> bool:
-    """Whether the two are spelled the same up to their words, but for a slash."""
-    if tag.marker != opener.marker:
-        return False
-    return tag.lead.replace("/", "", 1) == opener.lead.replace("/", "", 1)
 
 
 def _has_usual_start(tag: Tag) -> bool:

@@ -27,13 +27,8 @@ from dsml_lift.markup.quoting import Quoting
 from dsml_lift.markup.repairs import was_damaged
 from dsml_lift.markup.tags import MARKER, Tag
 
-_HALF_A_TAG = re.compile(
-    r"""
-    \A[^<]*>\s*\Z  # Its end,
-  | <[^<>\s]*\Z    # or its start.
-    """,
-    re.VERBOSE,
-)
+_WHOLE_TAG = re.compile(r"</?\w[^<>|]*>")
+_HALF_A_TAG = re.compile(r"(?:>\s*|<[^<>\s]*)\Z")
 _OTHER_XML = "XML with no marker calls no offered tool"
 
 
@@ -66,9 +61,9 @@ class WholeTurn:
         if self._quoting.may_be_in_value:
             raise Refusal(Reason.AMBIGUOUS, "the call may be part of a value that began in a quote", first)
         before = prose_before(self._text, self.prose_start, first.start)
-        may_be_next_call = self.has_call and first.is_opener
-        if may_be_next_call and _HALF_A_TAG.search(before):
-            raise Refusal(Reason.MALFORMED, "the rest of a tag stands between two calls", first)
+        follows_part_of_a_call = self.has_call or first.role is Role.VALUE
+        if follows_part_of_a_call and first.is_opener and _has_half_a_tag(before):
+            raise Refusal(Reason.MALFORMED, "the rest of a tag stands before this one", first)
         if first.role is Role.END or first.opens(Role.WRAPPER):
             return
         if REST_OF_TAG.search(before):
@@ -111,7 +106,7 @@ class WholeTurn:
     def add_block(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts) -> None:
         if tags and self._may_end_earlier_value(tags[0]):
             self._refuse_all_calls("a later closer may be the true end of a value")
-        if tags and self._has_lost_its_start(block, tags):
+        if tags and self._has_lost_its_start(block, tags, parts.glue):
             self._note_lost_call("a call has lost its start", tags[0].start, tags[0].end, tags[0].dialect.name)
         first_marker = next((tag.start for tag in tags if tag.is_marked), block[-1].end)
         self._keep([self._judged(piece, has_marker=first_marker < piece.end) for piece in block])
@@ -165,9 +160,6 @@ class WholeTurn:
                 self._is_in_wrapper = tag.is_opener
             if tag.role is Role.END:
                 self._end_turn(tag.end)
-        # In a dialect, a value's tag outside any call is all that is left of one.
-        if any(tag.role is Role.VALUE and tag.dialect is not DSML for tag in parts.glue):
-            self._has_lost_call = True
 
     def _may_end_earlier_value(self, first: Tag) -> bool:
         """A value's closer after prose may be the true end of an earlier value, which held closers and that prose."""
@@ -175,9 +167,12 @@ class WholeTurn:
             return False
         return bool(self._text[self.prose_start : first.start].strip())
 
-    def _has_lost_its_start(self, block: MarkupBlock, tags: list[Tag]) -> bool:
+    def _has_lost_its_start(self, block: MarkupBlock, tags: list[Tag], glue: list[Tag]) -> bool:
         """Closers after an answer are stray. After any other text, they end a call whose start is lost."""
         first = tags[0]
+        # Only DeepSeek is known to write a value's tag outside any call.
+        if any(tag.role is Role.VALUE and tag.dialect is not DSML for tag in glue):
+            return True
         if not (first.has_slash and isinstance(block[0], SpareTag)):
             return False
         # These end a turn, not a call.
@@ -209,6 +204,10 @@ class WholeTurn:
                 if isinstance(piece, RawCall):
                     block[number] = _unread(piece, Reason.AMBIGUOUS, detail)
         self._refused_up_to = len(blocks)
+
+
+def _has_half_a_tag(prose: str) -> bool:
+    return _HALF_A_TAG.search(_WHOLE_TAG.sub(" .", prose)) is not None
 
 
 def _has_damaged_pair(calls: list[RawCall], pieces: list[Piece]) -> bool:

@@ -25,7 +25,7 @@ _SHORT_NUMBER = re.compile(r"\s*[-.\d]{1,40}(?:[eE][-+]?\d{1,3})?\s*")
 # Such as NaN or 30s: the model meant it, and the agent will say what it wants instead.
 _PLAIN_WORDS = re.compile(r"[\w.+-][\w.+ -]*")
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-_SEPARATORS = re.compile(r"[\W_]+")
+_SEPARATORS = re.compile(r"[\s_.-]+")
 
 
 def matching_keys(key: str, schema: Schema) -> list[str]:

@@ -154,6 +154,13 @@ class Request(ABC):
             self._declared[tool, key] = any(takes) if schemas else None
         return self._declared[tool, key]
 
+    def wants_text(self, tool: str, key: str | None) -> bool:
+        for each in self.offer.named(tool):
+            for declared in matching_keys(key or "", each.shape):
+                if each.shape.types(declared) - {"null"} == {"string"}:
+                    return True
+        return False
+
     def fits(self, name: str, arguments: list[RawArgument]) -> bool:
         try:
             call = resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
