@@ -3,6 +3,7 @@
 import gzip
 import json
 import logging
+import tracemalloc
 
 import pytest
 
@@ -273,6 +274,20 @@ def test_a_compressed_request_is_read_and_a_changed_one_goes_plain(way, upstream
     first, second, third = script.requests
     assert first.body == second.body == body
     assert third.json["tools"] and "content-encoding" not in third.headers
+
+
+def test_a_compressed_request_is_inflated_no_further_than_the_limit(way, upstream):
+    body = gzip.compress(b'{"messages": [], "padding": "' + b" " * 2**26 + b'"}', 1)
+    script = answer_for(LEAK, "chat")
+    url = upstream.url + upstream.serve(script) + PATHS["chat"]
+    tracemalloc.start()
+    try:
+        got = way.send(url, content=body, headers={"content-encoding": "gzip"}, options={"max_request": "1MB"})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert got.body == whole(script)
+    assert peak < 2**24
 
 
 def test_a_request_that_is_sent_in_pieces_can_be_sent_again(way, upstream):

@@ -8,7 +8,8 @@ import pytest
 from mitmproxy import http
 from mitmproxy.net import encoding
 
-from dsml_lift.proxy.bodies import content_of, set_content, unpack
+from dsml_lift.proxy.bodies import content_of, set_content
+from dsml_lift.wire.packing import unpack
 
 CODINGS = ["gzip", "deflate", "br", "zstd"]
 BODY = random.Random(0).randbytes(100_000) + b"a" * 1_000_000

@@ -6,6 +6,7 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.exchange import Exchange
 from dsml_lift.library.httpx_family import HttpRequest
 from dsml_lift.wire.keys import owner_of
+from dsml_lift.wire.packing import unpacked_or_as_is
 from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.signing import is_signed, signs_header
 
@@ -34,8 +35,8 @@ class Sending:
     def start_exchange(self, protocol: Protocol) -> Exchange | None:
         """None if the request is for another API, whose path only ends in the same words."""
         headers = self._request.headers
-        # Only a response can undo a Content-Encoding.
-        self._plain_body = self._httpx.Response(200, headers=headers, content=self._request.content).content
+        coding = headers.get("content-encoding", "")
+        self._plain_body = unpacked_or_as_is(self._request.content, coding, self._settings.max_request)
         if not any(key in self._plain_body for key in protocol.keys):
             return None
         parsed = protocol.request(self._plain_body, self._settings, headers.get("user-agent", ""))

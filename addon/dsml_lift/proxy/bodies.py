@@ -1,35 +1,24 @@
-"""Decompresses bodies up to a limit. mitmproxy's own decoders have none, and a small body can unpack to gigabytes."""
+"""Reads and sets the body of one of mitmproxy's messages, within a limit and safely from any thread."""
 
-import zlib
-from collections.abc import Callable, Iterator
-from io import BytesIO
 from typing import TypeVar
 
-import brotli
-import zstandard
 from mitmproxy import http
 from mitmproxy.net import encoding
 
+from dsml_lift.wire.packing import is_packed, unpacked_or_as_is
+
 _Message = TypeVar("_Message", bound=http.Message)
-_PIECE = 2**18
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_GZIP_START = b"\x1f\x8b"
-# Brotli before 1.2 can't limit its output, and a dozen bytes can stand for 16 MiB.
-_OLD_BROTLI_PIECE = 16
 
 
 def is_compressed(message: http.Message) -> bool:
-    return message.headers.get("content-encoding", "").lower() not in ("", "identity", "none")
+    return is_packed(message.headers.get("content-encoding", ""))
 
 
 def content_of(message: http.Message, limit: int) -> bytes | None:
-    """The body as `unpack` gives it, or as it came if it can't be decompressed."""
-    if not (message.raw_content and is_compressed(message)):
+    """A compressed body that is longer is cut one byte past the limit."""
+    if not message.raw_content:
         return message.raw_content
-    try:
-        return unpack(message.raw_content, message.headers["content-encoding"], limit)
-    except ValueError:
-        return message.raw_content
+    return unpacked_or_as_is(message.raw_content, message.headers.get("content-encoding", ""), limit)
 
 
 def decoded(message: _Message, limit: int) -> _Message:
@@ -52,73 +41,3 @@ def set_content(message: http.Message, body: bytes) -> None:
     message.raw_content = body
     if "transfer-encoding" not in message.headers:
         message.headers["content-length"] = str(len(body))
-
-
-def unpack(packed: bytes, coding: str, limit: int) -> bytes:
-    """A longer body is cut one byte past the limit. Raises ValueError."""
-    decoder = _DECODERS.get(coding.lower())
-    if not decoder:
-        raise ValueError(f"unknown content encoding {coding!r}")
-    body = BytesIO()
-    try:
-        for piece in decoder(packed):
-            body.write(piece[: limit + 1 - body.tell()])
-            if body.tell() > limit:
-                break
-    except (zlib.error, brotli.error, zstandard.ZstdError) as error:
-        raise ValueError(f"not valid {coding}: {error}") from error
-    return body.getvalue()
-
-
-def _cut(data: bytes, size: int) -> Iterator[bytes]:
-    return (data[start : start + size] for start in range(0, len(data), size))
-
-
-def _inflate(packed: bytes, window: int = _GZIP_OR_ZLIB) -> Iterator[bytes]:
-    """Like mitmproxy, it tolerates a missing trailer."""
-    inflater = zlib.decompressobj(window)
-    for data in _cut(packed, 2**14):
-        while data:
-            if inflater.eof:
-                if not _GZIP_START.startswith(data[:2]):
-                    return
-                inflater = zlib.decompressobj(window)  # gzip may have several members.
-            yield inflater.decompress(data, _PIECE)
-            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-    yield inflater.flush()
-
-
-def _deflate(packed: bytes) -> Iterator[bytes]:
-    """Some servers leave out zlib's header."""
-    try:
-        zlib.decompressobj().decompress(packed[:2])
-    except zlib.error:
-        return _inflate(packed, -zlib.MAX_WBITS)
-    return _inflate(packed)
-
-
-def _brotli(packed: bytes) -> Iterator[bytes]:
-    decoder = brotli.Decompressor()
-    if hasattr(decoder, "can_accept_more_data"):
-        yield decoder.process(packed, output_buffer_limit=_PIECE)
-        while not decoder.is_finished() and (piece := decoder.process(b"", output_buffer_limit=_PIECE)):
-            yield piece
-    else:
-        yield from map(decoder.process, _cut(packed, _OLD_BROTLI_PIECE))
-    if packed and not decoder.is_finished():
-        raise brotli.error("it is cut off")
-
-
-def _zstd(packed: bytes) -> Iterator[bytes]:
-    reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-    while piece := reader.read(_PIECE):
-        yield piece
-
-
-_DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
-    "gzip": _inflate,
-    "deflate": _deflate,
-    "deflateraw": _deflate,
-    "br": _brotli,
-    "zstd": _zstd,
-}

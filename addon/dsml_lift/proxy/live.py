@@ -16,12 +16,13 @@ from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange, silence_past
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
-from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content, unpack
+from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content
 from dsml_lift.proxy.flow_log import announce, contained, log_fault, warn
 from dsml_lift.proxy.link import FlowLink
 from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
 from dsml_lift.proxy.outgoing import Outgoing
 from dsml_lift.wire.framing import is_stream
+from dsml_lift.wire.packing import unpack
 from dsml_lift.wire.signing import is_signed
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
