@@ -1,14 +1,17 @@
 """Runs inside the proxy of `dsml-lift serve`, which is the command's own process, and counts for the command."""
 
 from collections import Counter
+from functools import partial
 
 from mitmproxy import http
 
 from dsml_lift.common.jsontext import as_text, read_object
 from dsml_lift.launch.totals import Totals
 from dsml_lift.launch.turn_watch import TurnWatch
-from dsml_lift.proxy import options
 from dsml_lift.proxy.bodies import content_of
+from dsml_lift.proxy.jobs import Job
+from dsml_lift.proxy.model_flow import has_long_request
+from dsml_lift.proxy.record import LONGEST_BODY
 from dsml_lift.serve.metrics import Metrics
 from dsml_lift.turn.report import Report
 
@@ -23,14 +26,18 @@ class Served:
     def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self.totals.add(report)
         self.causes.update(report.causes[:1])
-        if self.metrics:
-            self.metrics.add(report, _model_of(flow.request))
+        if not self.metrics:
+            return
+        add = partial(_add_to_metrics, self.metrics, flow.request, report)
+        if has_long_request(flow):
+            Job(add)
+        else:
+            add()
 
 
-def _model_of(request: http.Request) -> str:
-    content = content_of(request, options.read().max_request) or b""
-    body = read_object(content) or {}
-    return as_text(body.get("model"))
+def _add_to_metrics(metrics: Metrics, request: http.Request, report: Report) -> None:
+    body = read_object(content_of(request, LONGEST_BODY) or b"") or {}
+    metrics.add(report, as_text(body.get("model")))
 
 
 # mitmproxy takes a script only by its path, so the command and the script meet here.
