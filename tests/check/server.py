@@ -7,7 +7,7 @@ from io import StringIO
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from dsml_lift.check.probes import SUMMARY
+from dsml_lift.check.probes import PROBES, SUMMARY
 from dsml_lift.cli.main import main
 from dsml_lift.wire.protocols import protocol_at
 from tests.support.cases import MODEL, turn
@@ -22,6 +22,9 @@ def refusal(status, message, **fields):
     return Answer([json.dumps({"error": {"message": message}}).encode()], "application/json", status, **fields)
 
 
+# Each probe is sent streamed and whole.
+REQUESTS = 2 * len(PROBES)
+REQUESTS_FOR_CALLS = 2 * sum(probe.wants_call for probe in PROBES)
 CALL, TEXT = native(), turn("The build fails in main.c.")
 
 

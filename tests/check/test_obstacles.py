@@ -14,7 +14,7 @@ import pytest
 from dsml_lift.check.endpoint import endpoint_at
 from dsml_lift.check.sending import Answer as Received
 from dsml_lift.check.servers import cures_for, server_shown_by
-from tests.check.server import CALL, check, checked, model, refusal, results
+from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, check, checked, model, refusal, results
 from tests.support.cases import LEAK, MODEL, block, turn
 from tests.support.proxy import dsml_lift, free_port, offline, saved_flows
 from tests.support.replies import stream_for
@@ -109,7 +109,7 @@ def test_no_connection():
     result = check(f"127.0.0.1:{free_port()}")
     assert result.status == 2
     assert result.out.startswith("Not checked: There is no connection to the server. (Connection refused)")
-    assert "It stopped after 1 of 12 requests." in result.out
+    assert f"It stopped after 1 of {REQUESTS} requests." in result.out
 
 
 def test_a_certificate_is_verified(tmp_path):
@@ -136,7 +136,7 @@ def test_a_reply_has_a_size_limit(serving, limit):
 def test_one_failure_does_not_end_the_check_or_hide_a_leak(serving):
     replies = Script(LEAK, DROP, refusal(429, "Slow down"), CALL)
     found = checked(serving(model(replies)))
-    assert (found.status, found.answered, found.broken) == (1, 10, 1)
+    assert (found.status, found.answered, found.broken) == (1, REQUESTS - 2, 1)
 
 
 def test_a_parser_that_fails_on_a_call_has_spoiled_it(serving):
@@ -214,7 +214,8 @@ def test_the_flow_file_is_private_and_report_reads_it(serving, upstream, tmp_pat
     assert [flow.request.content for flow in saved_flows(file)] == [each.body for each in upstream.received]
     assert KEY.encode() not in file.read_bytes()
     report = json.loads(dsml_lift("report", "--json", file).stdout)
-    assert (report["outcomes"], report["problems"]) == ({"lifted": 8, "clean": found.planned - 8}, [])
+    assert report["outcomes"] == {"lifted": REQUESTS_FOR_CALLS, "clean": found.planned - REQUESTS_FOR_CALLS}
+    assert report["problems"] == []
 
 
 def test_mitmproxy_opens_the_flows_and_lifts_their_leaks(serving, tmp_path):
@@ -222,7 +223,7 @@ def test_mitmproxy_opens_the_flows_and_lifts_their_leaks(serving, tmp_path):
     check(serving(model(replies)), "-w", tmp_path / "check.flow")
     offline("-r", tmp_path / "check.flow", "-w", tmp_path / "opened.flow")
     flows = saved_flows(tmp_path / "opened.flow")
-    assert (len(flows), flows[0].metadata["dsml_lifted"]) == (12, "bash")
+    assert (len(flows), flows[0].metadata["dsml_lifted"]) == (REQUESTS, "bash")
     assert (flows[1].response, flows[2].response.status_code) == (None, 429)
     assert "closed connection" in flows[1].error.msg
 

@@ -7,8 +7,9 @@ import pytest
 
 from dsml_lift.check.probes import LONG_VALUE, PROBES
 from dsml_lift.check.requests import body_of
-from tests.check.server import CALL, TEXT, check, checked, model, native, refusal, results
+from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, TEXT, check, checked, model, native, refusal, results
 from tests.support.cases import LEAK, MODEL, block, dsml, turn
+from tests.support.proxy import ROOT
 from tests.support.reading import assert_deepseek_accepts
 
 FOR_CALLS = [probe.name for probe in PROBES if probe.wants_call]
@@ -31,7 +32,7 @@ def test_deepseek_accepts_each_probe(probe, protocol, streamed):
 
 def test_a_healthy_server_gets_as_many_requests_as_were_announced(serving, upstream, any_protocol):
     found = checked(serving(), "--protocol", any_protocol)
-    count = 10 if any_protocol == "ollama" else 12
+    count = REQUESTS - 2 if any_protocol == "ollama" else REQUESTS
     assert (found.status, found.verdict, len(upstream.received)) == (0, "healthy", count)
     assert found.err.startswith(f"Sending {count} requests")
     assert f"\n{count}/{count} " in found.err
@@ -64,7 +65,7 @@ def test_a_broken_reply_is_named_and_never_asked_for_again(
 ):
     found = checked(serving(reply), "--protocol", any_protocol)
     assert results(found, FOR_CALLS) == {(came_back, saved)}
-    assert (found.status, found.verdict, found.cause, found.broken) == (1, "broken", cause, 8)
+    assert (found.status, found.verdict, found.cause, found.broken) == (1, "broken", cause, REQUESTS_FOR_CALLS)
     assert len(upstream.received) == found.planned
 
 
@@ -105,13 +106,13 @@ def test_a_refused_probe_is_reported_on_its_own(serving, status):
     result = check(serving(for_text=lambda request: refused if "tool_choice" in request.json else TEXT))
     assert result.status == 0
     assert f"tool_choice none: refused: HTTP {status}: tool_choice is not supported" in result.out
-    assert "2 of the 12 requests showed nothing either way" in result.out
+    assert f"2 of the {REQUESTS} requests showed nothing either way" in result.out
 
 
 def test_a_server_that_refuses_tools_is_not_checked_and_gets_its_flags(serving):
     message = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
     found = checked(serving(refusal(400, message)), model="deepseek-ai/DeepSeek-V3.2")
-    assert (found.status, found.cause, found.server, len(found.requests)) == (2, "refused", "vLLM", 12)
+    assert (found.status, found.cause, found.server, len(found.requests)) == (2, "refused", "vLLM", REQUESTS)
     assert "--tool-call-parser deepseek_v32." in found.cures[-1]
 
 
@@ -130,14 +131,18 @@ def test_with_retries_off_a_lost_call_is_not_saved(serving):
 def test_repeat_gives_a_rate(serving, upstream):
     replies = itertools.chain([LEAK], itertools.repeat(CALL))
     result = check(serving(lambda request: next(replies)), "--repeat", 4)
-    assert (result.status, len(upstream.received)) == (1, 48)
-    assert result.err.startswith("Sending 48 requests")
+    assert (result.status, len(upstream.received)) == (1, 4 * REQUESTS)
+    assert result.err.startswith(f"Sending {4 * REQUESTS} requests")
     row = " ".join(result.out.splitlines()[1].split())
     assert row == "one call streamed a native call (3); a leak that we lift (1) yes (1) 1 of 4 (25%)"
-    assert "1 of 48 (2%)" in result.out
+    assert f"1 of {4 * REQUESTS} ({1 / (4 * REQUESTS):.0%})" in result.out
 
 
 def test_model_text_reaches_the_terminal_escaped(serving):
     result = check(serving(turn("\x1b[2Jno\rcall"), refusal(400, "\x1b]0;title\x07")))
     assert not {"\x1b", "\x07", "\r"} & set(result.out + result.err)
     assert r"\x1b[2Jno" in result.out
+
+
+def test_the_manual_says_how_many_requests_are_sent():
+    assert f"up to {REQUESTS} short requests" in (ROOT / "docs" / "check.md").read_text("utf-8")
