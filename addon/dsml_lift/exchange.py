@@ -201,6 +201,7 @@ class Exchange:
         if self._silence:
             report.turns = report.turns or [TurnReport(ending="dropped")]
             report.turns[0].left.append(LeftAlone(reason=Reason.UPSTREAM_FAILED, detail=self._silence))
+            report.turns[0].error = self._silence
         if self.fault:
             report.fault = _worded(self.fault)
         if len(self._attempts) > 1 or self._attempts[0].problem:

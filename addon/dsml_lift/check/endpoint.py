@@ -1,14 +1,12 @@
 """Works out where the probes go and with which headers, from a URL as people type it."""
 
 import re
-from base64 import b64encode
-from contextlib import suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from dsml_lift.check.hiding import Secrets
 from dsml_lift.explain.log_line import safe_address
+from dsml_lift.launch.addresses import basic_login, is_this_machine
 from dsml_lift.wire.keys import BARE_KEY, is_credential
 from dsml_lift.wire.protocols import PROTOCOLS, Protocol, protocol_at
 
@@ -40,7 +38,7 @@ def endpoint_at(typed: str, protocol_name: str | None, key: str) -> Endpoint:
     protocol = _protocol(parts.path.rstrip("/"), protocol_name)
     path, query = quote(_path(parts.path.rstrip("/"), protocol), _URL_SAFE), quote(parts.query, _URL_SAFE)
     origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    login = _login(parts)
+    login = basic_login(parts)
     if key and login:
         raise ValueError("the URL has a login and --key-env gives a key, but a request can carry only one")
     in_url = [value for name, value in parse_qsl(query) if is_credential(name, value)] + BARE_KEY.findall(path)
@@ -55,12 +53,6 @@ def endpoint_at(typed: str, protocol_name: str | None, key: str) -> Endpoint:
         secrets=Secrets([key, login, unquote(parts.password or parts.username or ""), *in_url], suspects),
         sends_key=bool(key or login or in_url),
     )
-
-
-def is_this_machine(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    return host == "localhost"
 
 
 def _split(typed: str, has_key: bool) -> SplitResult:
@@ -97,12 +89,6 @@ def _path(path: str, protocol: Protocol) -> str:
     # Anthropic's clients add the version to any base URL, and OpenAI's expect it somewhere in theirs.
     has_version = path.endswith("/v1") if protocol.name == "messages" else _VERSION.search(path)
     return path + ("" if has_version else "/v1") + protocol.path
-
-
-def _login(parts: SplitResult) -> str:
-    if not (parts.username or parts.password):
-        return ""
-    return b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
 
 
 def _headers(protocol: Protocol, key: str, login: str) -> dict[str, str]:

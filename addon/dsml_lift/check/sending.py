@@ -7,8 +7,9 @@ from functools import cache
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from urllib.error import URLError
 
-from dsml_lift.check.endpoint import Endpoint, is_this_machine
+from dsml_lift.check.endpoint import Endpoint
 from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.launch.addresses import is_this_machine
 
 _CHUNK = 2**16
 

@@ -71,6 +71,4 @@ def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
 
 
 def _our_error(report: Report) -> str:
-    errors = [turn.error for turn in report.turns if turn.ended_with_error]
-    errors += [left.detail for left in report.unrecovered if "dsml_deadline=" in left.detail]
-    return next(iter(errors), "")
+    return next((turn.error for turn in report.turns if turn.error), "")

@@ -1,14 +1,30 @@
-"""Host names and ports: reading them, and telling whether one stands for another."""
+"""Hosts, ports and logins in an address: reading them, and telling whether one host stands for another."""
 
 import re
+from base64 import b64encode
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # A server that listens on every interface is often given to its clients by that address too.
 THIS_MACHINE = (*LOOPBACK, "0.0.0.0", "::")
 _SCHEME_PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"[\w.:%*-]+")
+
+
+def is_this_machine(name: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(name).is_loopback or ip_address(name).is_unspecified
+    return name.lower() == "localhost"
+
+
+def basic_login(url: SplitResult) -> str:
+    """The URL's user and password as Basic authorization writes them, or nothing if it has neither."""
+    if not (url.username or url.password):
+        return ""
+    return b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
 
 
 def bracketed(name: str) -> str:

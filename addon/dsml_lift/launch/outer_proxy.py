@@ -1,14 +1,13 @@
 """The user's own proxy, as HTTPS_PROXY and its like give it. `run` and `serve` go on through it."""
 
-from base64 import b64encode
 from collections.abc import Mapping
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from dsml_lift.launch.addresses import THIS_MACHINE, Host
+from dsml_lift.launch.addresses import Host, basic_login, is_this_machine
 
 # In the order in which HTTPS takes them.
 _URL_VARIABLES = ("https_proxy", "all_proxy", "http_proxy")
@@ -86,16 +85,13 @@ def without_password(proxy: str) -> str:
 
 def authorization(proxy: str) -> bytes | None:
     """The value of Proxy-Authorization, if the URL has a user."""
-    url = urlsplit(proxy)
-    if not url.username:
-        return None
-    pair = f"{unquote(url.username)}:{unquote(url.password or '')}"
-    return b"Basic " + b64encode(pair.encode())
+    login = basic_login(urlsplit(proxy))
+    return f"Basic {login}".encode() if login else None
 
 
 def _is_direct(exemptions: list[Exemption], name: str, port: int) -> bool:
     # What an outer proxy calls localhost is not this machine.
-    return name.lower() in THIS_MACHINE or any(each.includes(name, port) for each in exemptions)
+    return is_this_machine(name) or any(each.includes(name, port) for each in exemptions)
 
 
 def exemptions_in(environ: Mapping[str, str]) -> list[Exemption]:

@@ -7,19 +7,18 @@ from pathlib import Path
 from mitmproxy import connection, flow, http, io
 
 from dsml_lift.proxy.credentials import masked
-
-_OWNER_ONLY = 0o600
+from dsml_lift.proxy.saving import OWNER_ONLY
 
 
 class FlowFile:
     """Its methods raise OSError."""
 
     def __init__(self, path: Path) -> None:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, _OWNER_ONLY)
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, OWNER_ONLY)
         # With no buffer, each flow is in the file at once.
         self._file = os.fdopen(descriptor, "wb", buffering=0)
         if stat.S_ISREG(os.fstat(descriptor).st_mode):  # It may have been there before.
-            path.chmod(_OWNER_ONLY)
+            path.chmod(OWNER_ONLY)
 
     def add(self, saved: http.HTTPFlow) -> None:
         with masked([saved]):

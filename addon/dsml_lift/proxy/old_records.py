@@ -13,11 +13,16 @@ from dsml_lift.turn.request import Request
 def fill_in(report: Report, request: Request, flow: http.HTTPFlow, settings: Settings) -> None:
     if not report.delivery:
         _add_endings_and_places(report, request, flow, settings)
-    _add_calls_left_by_options(report, request)
+    if _is_version_1(flow):
+        _add_calls_left_by_options(report, request)
 
 
 def may_hold_unsent_bytes(flow: http.HTTPFlow) -> bool:
     """Version 1 kept, after a broken connection, what the client would have got."""
+    return _is_version_1(flow)
+
+
+def _is_version_1(flow: http.HTTPFlow) -> bool:
     return flow.metadata.get("dsml_version") == 1
 
 

@@ -24,7 +24,7 @@ from dsml_lift.proxy.patches import Patches
 
 logger = logging.getLogger(__name__)
 
-_OWNER_ONLY = 0o600
+OWNER_ONLY = 0o600
 # The last argument of each is a path.
 _FILE_COMMANDS = ("save.file", "save.har", "export.file", "cut.save")
 _TEXT_COMMANDS = ("export", "export.clip", "cut", "cut.clip")
@@ -152,6 +152,6 @@ def _make_private(name: str) -> None:
     path = Path(os.path.expanduser(name))
     try:
         if path.is_file():  # Not a pipe or a device.
-            path.chmod(_OWNER_ONLY)
+            path.chmod(OWNER_ONLY)
     except OSError as error:
         logger.warning("dsml: %s can't be made private: %s", path, error.strerror)

@@ -43,7 +43,7 @@ class TurnReport(BaseModel):
     left: list[LeftAlone] = []
     recoveries: list[str] = []
     ended_with_error: bool = False
-    # The message of that error.
+    # The message of that error, or of the one that ended upstream's silence.
     error: str = ""
     # Only in records of version 1, where the agent retried: which failed attempt at its request this is, from 1.
     attempt: int = 0
