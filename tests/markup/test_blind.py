@@ -17,7 +17,7 @@ def test_blind_damage_is_seldom_wrong_or_silent(dialect, generator):
     count = rounds(30, 200)
     totals, failures = first_attempt.measure(dialect, generator, count, seed=0)
     # A lost stretch can leave just the damage that models make, which must be read.
-    allowed = 0 if generator == "slips" else rounds(1, 3)
+    allowed = rounds(1, 2) if dialect == "dsml" and generator != "slips" else 0
     assert len(failures) <= allowed, failures
     assert totals["set aside"] < count
 

@@ -151,6 +151,12 @@ def test_damaged_glue_and_loose_white_space_are_read(name, text):
         ("qwen", "<function=bash>\n<parameter=command>\nls\n</param>\n<param=timeout>\n5\n</parameter>\n</function>"),
         ("qwen", "<function=bash>\n<parameter=command>>\nls\n</parameter>\n</function>"),
         ("qwen", "<function=bash><parameter=command>a</parameter><parameter=command>b</parameter></function>"),
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n  </parameter>\n</function>"),
+        ("qwen", "<function=bash>\n<parameter=command>\nls\n</parameter>\n<function>\n</tool_call>"),
+        ("qwen", "<function=bash>\n<command>\nls\n</parameter>\n</function>"),
+        ("glm", "<tool_call>bash<arg_key>command</arg_key><arg_value>lsgit_status</tool_call>"),
+        ("minimax", '<invoke name="bash"><parameter name="command#"> Title</parameter></invoke>'),
+        ("gemma", '<|tool_call>call:bash{command:<|"|>a<|x|>}<tool_call|><|tool_call>call:bash{a:<|"|>}<tool_call|>'),
         ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}'),
         ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}\n</tool_call>'),
         ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls", "command": "rm x"}}\n</tool_call>'),
@@ -239,6 +245,24 @@ def test_an_unoffered_tool_stays_text(dialect):
     text = dialect.write({"name": "exec_command", "arguments": {"cmd": "ls"}}) + "\nDone."
     seen, report = dialect.run(text, options={"user_agent": PI})
     assert (seen.calls, seen.text, reasons(report), report.retried) == ([], text, ["unoffered"], False)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("glm", "The end of a file.</arg_value></tool_call>"),
+        ("minimax", '<minimax:tool_call<>\ninvoke name="bash"><parameter name="command">ls</parameter></invoke>'),
+    ],
+)
+def test_the_tail_of_a_call_gets_a_warning(name, text):
+    seen, report = Speaker(name).run(text)
+    assert (seen.calls, report.outcome, report.problem) == ([], "unrecovered", "lost-call")
+
+
+def test_a_damaged_name_in_plain_tags_is_not_taken_for_other_xml():
+    minimax = Speaker("minimax")
+    seen, report = minimax.run(minimax.ls.replace("bash", "ba'h"))
+    assert (seen.calls, reasons(report)) == ([], ["unoffered"])
 
 
 def test_an_unoffered_tool_is_named_so_among_dialects_that_share_a_tag(dialect):

@@ -1,5 +1,7 @@
 """What the reader must refuse, and say so."""
 
+import re
+
 import pytest
 
 from tests.support.cases import LS, block, turn
@@ -150,8 +152,9 @@ def test_a_block_in_the_bare_value_of_a_quoted_call_is_refused():
 
 
 @pytest.mark.parametrize("before", ["Running:\n```\n", "Running: `", "<pre>\n", "<!-- ", "Running:\n    ", "> "])
-def test_a_call_that_ends_the_turn_in_an_unclosed_quote_gets_a_warning(before):
-    text = before + (_LS.replace("\n", "") if before.endswith("`") else _LS)
+@pytest.mark.parametrize("after", ["", "\n\nBack soon."])
+def test_a_call_in_an_unclosed_quote_gets_a_warning(before, after):
+    text = before + (_LS.replace("\n", "") if before.endswith("`") else _LS) + after
     seen, report = run(turn(text), size=1)
     assert (seen.calls, seen.text) == ([], text)
     assert [left.reason for left in report.unrecovered] == ["quote-not-closed"]
@@ -181,6 +184,20 @@ _SPLICED = {
     "parameter after a JSON body": f'<§invoke name="bash">{{"command": "ls"}}\n{_TIMEOUT}</§invoke>\n',
     "nameless closer on its own line": f'<§invoke name="bash">\n{_COMMAND}ls\n</§>\n',
     "no name after a broken opener": f"<§inv\n{_COMMAND}ls</§parameter>\n</§invoke>\n",
+    "no name after the stub of a parameter": f"<§parameter>\n{_COMMAND}ls</§parameter>\n</§invoke>\n",
+    "name with no closing quote": f'<§invoke name="bash>\n{_COMMAND}ls</§parameter>\n</§invoke>\n',
+    "key with no bracket": f"{_LS_OPEN}{_TIMEOUT[1:]}</§invoke>\n",
+    "key with two markers": f"{_LS_OPEN}<§{_TIMEOUT[1:]}</§invoke>\n",
+    "key on a call's closer": f'{_LS_OPEN}</§invoke name="timeout" string="false">5</§parameter></§invoke>',
+    "call's closer with two markers": f'<§invoke name="bash">\n{_COMMAND}ls</§§invoke>\n',
+    "call's closer with no slash and no marker": f"{_LS_OPEN}<invoke>\n",
+    "call's closer with no slash and no bracket": f"{_LS_OPEN}§invoke>\n",
+    "value's closer with no end": f'<§invoke name="bash">\n{_COMMAND}ls</§parameter\n',
+    "text with no type beside a key that has one": f'<§invoke name="write_file">\n<§parameter name="content">'
+    f"\n</html></§parameter>\n{_READ}",
+    "damaged key that calls a text JSON": '<§invoke name="bash">\n<§parameter name="command"="false">5</§parameter>'
+    "</§invoke>",
+    "closers and nothing else": "</§parameter>\n</§invoke>\n",
 }
 
 
@@ -200,3 +217,18 @@ def test_a_block_does_not_run_if_the_value_that_held_it_has_lost_its_start(rest)
 def test_a_made_up_result_ends_the_turn_however_much_prose_comes_before_it(length):
     text = _LS + "\n" + "a" * length + "\nTool result: done\n\n" + block("bash", command="rm x")
     assert run(turn(text), size=0)[0].calls == [LS]
+
+
+def test_the_tail_of_a_lost_call_after_a_whole_one_gets_a_warning():
+    seen, report = run(turn(_LS.replace("</｜DSML｜tool_calls>", "<§  indented\n</§parameter>\n</§invoke>")))
+    assert (seen.calls, report.outcome) == ([LS], "unrecovered")
+
+
+@pytest.mark.parametrize(("key", "value"), [("command", "ls"), ("timeout", 5)])
+def test_a_word_or_a_number_needs_no_type_beside_keys_that_have_one(key, value):
+    text = re.sub(f'(name="{key}") string="\\w+"', r"\1", block("bash", command="ls", timeout=5))
+    assert run(turn(text))[0].calls[0]["arguments"][key] == value
+
+
+def test_an_id_on_the_opener_is_no_argument():
+    assert run(turn(_LS.replace('"bash"', '"bash" id="call_1"')))[0].calls == [LS]

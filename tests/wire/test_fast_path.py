@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from dsml_lift.markup.channel import Channel
+from dsml_lift.common.channel import Channel
 from dsml_lift.wire import reply as reply_module
 from dsml_lift.wire.delta_matcher import Shape
 from dsml_lift.wire.entries import Entry, Slot, Span

@@ -225,15 +225,11 @@ def _unreadable(tag: Tag) -> Refusal:
 
 def _is_sure_opener(tag: Tag, earlier: CallParts) -> bool:
     """Whether it may end a call that has no closer. Damage to it may have taken that call's last parameters."""
-    if tag.lead != "<" or not tag.word:
-        return False
-    if not (tag.is_regular and tag.is_whole):
+    if not (tag.is_opener and tag.is_regular and tag.has_both_brackets):
         return False
     if not earlier.opener:
         return True
-    if tag.marker != earlier.opener.marker:
-        return False
-    return bool(tag.name) == bool(earlier.opener.name)
+    return tag.starts_like(earlier.opener) and bool(tag.name) == bool(earlier.opener.name)
 
 
 def _value_in_attributes(tag: Tag) -> str:

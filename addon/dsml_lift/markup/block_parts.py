@@ -61,7 +61,7 @@ class BlockParts:
 
     def end_at_last_closer(self, call: CallParts) -> None:
         """For a call with no closer of its own. The end of the text proves nothing, nor does a value's spare closer."""
-        closers = [tag for tag in call.last_glue if tag.has_slash and tag.is_whole]
+        closers = [tag for tag in call.last_glue if tag.has_slash]
         if call.values:
             closers = [tag for tag in closers if tag.role is not Role.VALUE]
         if not closers:
@@ -98,10 +98,4 @@ class BlockParts:
             return False
         if not first.marker:
             return False
-        return not self.glue or _opens_nameless_call(self.glue[-1])
-
-
-def _opens_nameless_call(tag: Tag) -> bool:
-    if not (tag.is_opener and tag.has_both_brackets):
-        return False
-    return tag.word.endswith(("calls", "invoke"))
+        return not self.glue or self.glue[-1].word.endswith(("calls", "invoke"))

@@ -9,8 +9,7 @@ from dsml_lift.markup.pieces import Refusal, RequestFacts
 from dsml_lift.markup.tags import WORD, Tag
 from dsml_lift.markup.value_edges import Value
 
-_OFFICIAL_NAME = re.compile(r' ?invoke name="[^"]+">')
-_OFFICIAL_KEY = re.compile(r' ?parameter name="[^"]+" string="(?:true|false)">')
+_OFFICIAL_OPENER = re.compile(r' ?(?:invoke name="[^"]+"|parameter name="[^"]+" string="(?:true|false)")>')
 _PLAIN_CALL = re.compile(r'<function=|<invoke name="')
 _PLAIN_KEY = re.compile(r'<parameter(?:=| name=")(?P<key>[\w.:-]++)"?>')
 _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
@@ -27,7 +26,7 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
     _check_no_value_holds_a_plain_key(call, request)
     _check_no_value_holds_an_absent_key(call, request)
     _check_tool_is_offered(call, request)
-    if not _is_official(call):
+    if call.dialect.is_common_xml or not is_official(call):
         _check_against_schema(call, request)
 
 
@@ -72,15 +71,10 @@ def _check_spare_value_tags(call: CallParts, request: RequestFacts) -> None:
             raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its key and its value", tag)
         if call.dialect.nests_values and tag.word not in call.arguments:
             raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its start", tag)
-        if not (tag.is_marked and all(map(_has_sure_closer, call.values))):
+        # A plain closer before a spare one may be data, unless a marked tag shows where the value stands.
+        is_sure = all(value.opener.is_marked or value.end_tag.is_marked for value in call.values)
+        if not (tag.is_marked and is_sure):
             raise Refusal(Reason.AMBIGUOUS, "a value has two possible ends", tag)
-
-
-def _has_sure_closer(value: Value) -> bool:
-    """A plain closer before a spare marked one may be data, unless a marked key shows that the value had ended."""
-    if not value.is_closed:
-        return False
-    return value.end_tag.is_marked or value.opener.is_marked
 
 
 def _check_no_tag_is_made_of_two(call: CallParts) -> None:
@@ -118,6 +112,9 @@ def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> No
         is_mixed = tag.is_marked != call.first.is_marked and (tag.is_opener or call.first.is_marked)
         if is_mixed or tag.marker:
             raise Refusal(Reason.AMBIGUOUS, "a tag is not of its call's dialect", tag)
+    for value in call.values:
+        if value.opener.is_bare or value.end_tag.marker:
+            raise Refusal(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
 
 
 def _check_no_value_holds_a_plain_key(call: CallParts, request: RequestFacts) -> None:
@@ -173,33 +170,24 @@ def _may_have_damaged_name(opener: Tag | None) -> bool:
     return not (opener.is_whole and _QUOTED_NAME.search(opener.body))
 
 
-def _is_official(call: CallParts) -> bool:
+def is_official(call: CallParts) -> bool:
     """Whether all from its opener to its closer is as its model's template writes it."""
-    if call.dialect.is_common_xml:
+    opener, closer = call.first, call.closer
+    if call.glue or call.repairs or closer is None:
         return False
-    if call.glue or call.repairs:
-        return False
-    closer = call.closer
-    if closer is None or not closer.is_closer:
-        return False
-    if call.opener and not _is_pair(call.opener, closer):
+    if not (closer.is_closer and closer.word == opener.word):
         return False
     if not all(value.has_own_closer for value in call.values):
         return False
+    openers = [opener, *(value.opener for value in call.values)]
     if call.dialect is not DSML:
-        return all(value.opener.dialect is not DSML for value in call.values)
-    if call.has_body or closer.role is not Role.CALL:
+        return all(tag.dialect is not DSML for tag in openers)
+    if call.has_body or not closer.is_marked:
         return False
-    if not _is_spelled(call.opener, _OFFICIAL_NAME):
+    return all(map(_is_official_opener, openers))
+
+
+def _is_official_opener(tag: Tag) -> bool:
+    if not tag.is_marked or tag.lead != "<":
         return False
-    return all(_is_spelled(value.opener, _OFFICIAL_KEY) for value in call.values)
-
-
-def _is_pair(opener: Tag, closer: Tag) -> bool:
-    return closer.word == opener.word and closer.is_marked == opener.is_marked
-
-
-def _is_spelled(tag: Tag | None, official: re.Pattern[str]) -> bool:
-    if tag is None or not tag.is_marked:
-        return False
-    return tag.lead.strip() == "<" and official.fullmatch(tag.body) is not None
+    return _OFFICIAL_OPENER.fullmatch(tag.body) is not None

@@ -3,12 +3,10 @@
 It refuses nothing. It says where each piece starts and ends, so that the piece can be taken out of the text.
 """
 
-from collections.abc import Iterator
-from itertools import zip_longest
-
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.call_parts import CallParts
+from dsml_lift.markup.checks import is_official
 from dsml_lift.markup.dialects import DSML, Dialect, Role
 from dsml_lift.markup.pieces import MarkupBlock, RawCall, Refusal, SpareTag, Unread, place_of
 from dsml_lift.markup.prose import BLANK_LINE, NEARBY
@@ -43,6 +41,7 @@ class Cutter:
     def _raw_call(self, call: CallParts, glue: list[Tag]) -> RawCall:
         text = self._text
         raw = RawCall(call.start, call.end, call.name, list(call.arguments.values()), dialect=call.dialect.name)
+        raw.is_official = is_official(call)
         raw.markup = text[call.start : call.end]
         raw.place = place_of(text, call.first.start, call.first.end)
         for name, tag in (*repairs_in(call), *repairs_around(_both_ends(glue), call, self._cut_off)):
@@ -98,28 +97,6 @@ class Cutter:
         if may_open_value and later.has_slash:
             return False
         return earlier.ends_wrapper or BLANK_LINE.search(gap) is not None
-
-
-def sure_markup(text: str, unread: Unread, tags: Tags) -> Iterator[SpareTag]:
-    """The parts of refused markup that can't be prose: its tags, and the values between them."""
-    markup = text[unread.start : unread.end]
-    found = [tag for tag in tags.all(markup, with_plain=True) if tag.is_call_markup]
-    for tag, following in zip_longest(found, found[1:]):
-        gap = markup[tag.end : following.start] if following else markup[tag.end :]
-        end = tag.end + len(_markup_in_gap(gap, tag, following))
-        yield SpareTag(unread.start + tag.start, unread.start + end, opens=False)
-
-
-def _markup_in_gap(gap: str, tag: Tag, following: Tag | None) -> str:
-    if not gap.strip():
-        return gap
-    is_value = tag.role is Role.VALUE or gap.lstrip().startswith("{")
-    if not (tag.is_opener and is_value):
-        return ""
-    if following and following.has_slash:
-        return gap
-    # The value has no closer, so only its first line is sure.
-    return gap.partition("\n")[0]
 
 
 def _both_ends(glue: list[Tag]) -> list[Tag]:

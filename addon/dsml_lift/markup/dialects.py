@@ -110,7 +110,7 @@ _OPT_IN = (
             *_pair(rf"<arg_key> *{_NAME} *(?:</arg_key>\s*)+<arg_value>", "</arg_value>", VALUE, "arg_value"),
         ),
         trace="</?arg_(?:key|value)>?|<tool_call>",
-        residue=r"(?:tool|call)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:tool|call|arg_)",
+        residue=r"(?:tool|call)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:tool|call|arg_)|(?<=\w)tool_call>",
         is_marked=True,
     ),
     Dialect(

@@ -2,7 +2,7 @@
 
 import re
 
-from dsml_lift.markup.channel import Channel
+from dsml_lift.common.channel import Channel
 from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.prose import ProseWatcher, Undecided
 

@@ -123,6 +123,7 @@ class RawCall:
     markup: str = ""
     place: Place = NOWHERE
     dialect: str = "dsml"
+    is_official: bool = False
     # The first tag that needed each repair.
     repaired: dict[Recovery, Place] = field(default_factory=dict)
 

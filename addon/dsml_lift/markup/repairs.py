@@ -1,6 +1,6 @@
 """Names what was repaired in a call that has been read, by comparing its tags with the official form.
 
-No name decides how a block is read. One later rule, on a call that comes twice, asks `was_damaged`.
+No name decides how anything is read.
 """
 
 from collections.abc import Iterator
@@ -9,19 +9,12 @@ from itertools import pairwise
 from dsml_lift.common.report_names import Recovery
 from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, V3, Role
-from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.markup.value_edges import Value
 
 Repairs = Iterator[tuple[Recovery, Tag]]
 _OFFICIAL_WRAPPERS = ("tool_calls", "function_calls", "calls")
-# Every other repair counts as damage, a new one too.
-_NO_DAMAGE = {Recovery.MARKER_VARIANT, Recovery.MARKUP_IN_VALUE}
-
-
-def was_damaged(call: RawCall) -> bool:
-    return bool(call.recoveries - _NO_DAMAGE)
 
 
 def repairs_in(call: CallParts) -> Repairs:

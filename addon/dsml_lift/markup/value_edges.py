@@ -8,10 +8,9 @@ import re
 from dataclasses import dataclass
 
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.tags import BARS, Tag, Tags
+from dsml_lift.markup.tags import BARS, Tag, Tags, starts_line
 
 _OFFICIAL_ENDS_OF_OPENER = (' string="true">', ' string="false">')
-_SURE_END_OF_OPENER = re.compile(r"""(?<![a-z]) (?:true|false) \\?["”]{1,2} >\Z""", re.VERBOSE)
 _SPACE_BEFORE_BRACKET = re.compile(r"[\s|]>\Z")
 _REST_OF_OPENER = re.compile(
     r"""
@@ -79,8 +78,9 @@ class Edges:
         opener, tag = value.opener, value.end_tag
         if not tag.is_whole:
             return "ends at a tag that has lost its own end"
-        has_lost_first_bar = tag.marker.startswith("D")
-        if value.has_own_closer and not has_lost_first_bar:
+        if opener.dialect.frames_values and self._is_indented(tag) and not self._is_indented(opener):
+            return "may end in the start of a line that is lost"
+        if value.has_own_closer:
             return ""
         if _REST_OF_CLOSER.search(value.text[-_TAIL:]):
             return "may end in the rest of its closer"
@@ -88,20 +88,19 @@ class Edges:
             return "ends at a tag that has no sure start"
         if not value.is_closed:
             return _doubt_with_no_closer(value)
-        if value.text.endswith("\n") and self._may_close_call(tag, opener):
+        if value.text.endswith("\n") and self._may_close_call(tag):
             return "may or may not end in a line break"
         if opener.is_marked and not tag.is_marked:
             return self._doubt_at_plain_closer(value)
         return ""
 
-    def _may_close_call(self, closer: Tag, opener: Tag) -> bool:
+    def _is_indented(self, tag: Tag) -> bool:
+        return starts_line(self._text, tag.start) and self._text[tag.start - 1] in " \t"
+
+    def _may_close_call(self, closer: Tag) -> bool:
         """Whether it may be the call's closer, on a line of its own after a value that lost its closer."""
-        if closer.word == opener.word or closer.role is Role.VALUE:
-            return False
         following = self._tags.after(self._text, closer.end)
-        if following is None:
-            return True
-        return following.role is Role.WRAPPER or following.opens(Role.CALL)
+        return following is None or following.role is Role.WRAPPER or following.opens(Role.CALL)
 
     def _end_tag_has_sure_start(self, value: Value) -> bool:
         """Whether no part of the tag's start can be the value's, nor the other way round."""
@@ -118,9 +117,7 @@ class Edges:
     def _lost_only_its_bracket(self, value: Value) -> bool:
         """A stray word may stand in the bracket's place, so only two forms that models do write count."""
         closer = value.end_tag
-        if not value.is_closed:
-            return False
-        if closer.marker != value.opener.marker:
+        if not value.is_closed or closer.marker != value.opener.marker:
             return False
         if not closer.word:
             return len(value.text.split()) == 1
@@ -155,8 +152,6 @@ def _doubt_at_start(value: Value) -> str:
         return ""
     if _SPACE_BEFORE_BRACKET.search(opener.body):
         return "may start inside its tag"
-    if not (opener.is_regular or _SURE_END_OF_OPENER.search(opener.body)):
-        return "may start inside its tag"
     if opener.body.endswith('"">'):
         has_lone_quote = text.count('"') % 2 == 1
         if has_lone_quote or text.startswith(" "):
@@ -167,7 +162,7 @@ def _doubt_at_start(value: Value) -> str:
 
 
 def _doubt_with_no_closer(value: Value) -> str:
-    tag, line = value.end_tag, _without_last_break(value.text)
+    line = _without_last_break(value.text)
     if value.holds_markup:
         return "holds markup and has no closer"
     # Such a model's closer is a token of its own, and is not known to go missing.
@@ -175,9 +170,6 @@ def _doubt_with_no_closer(value: Value) -> str:
         return "has no closer"
     if not value.text.strip():
         return "is blank and has no closer"
-    may_open_call = tag.role is Role.CALL and not tag.is_closer
-    if may_open_call or tag.role is Role.END:
-        return "may go on past this tag"
     if _END_OF_TAG.search(line[-_TAIL:]) and not _ends_in_element(line):
         return "may end in the rest of its closer"
     if value.text_without_layout() != value.text and _may_own_last_break(line, value.key):

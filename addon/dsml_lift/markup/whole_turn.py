@@ -24,7 +24,6 @@ from dsml_lift.markup.pieces import (
 )
 from dsml_lift.markup.prose import NEARBY, REST_OF_TAG, dialect_of_clue, follows_answer, prose_before
 from dsml_lift.markup.quoting import Quoting
-from dsml_lift.markup.repairs import was_damaged
 from dsml_lift.markup.tags import MARKER, Tag
 
 _WHOLE_TAG = re.compile(r"</?\w[^<>|]*>")
@@ -68,12 +67,8 @@ class WholeTurn:
             return
         if REST_OF_TAG.search(before):
             raise Refusal(Reason.MALFORMED, "the tag follows text that may be a damaged call", first)
-        if not before.strip():
-            return
-        if self._is_in_wrapper:
+        if self._is_in_wrapper and before.strip():
             raise Refusal(Reason.MALFORMED, "text stands between the calls of a block", first)
-        if self._has_opener and first.closes(Role.VALUE, Role.CALL):
-            raise Refusal(Reason.MALFORMED, "a closer follows text that may be a damaged call", first)
 
     def check_after(self, parts: BlockParts) -> None:
         """Raises Refusal if the line that follows a block spoils it."""
@@ -218,7 +213,7 @@ def _has_damaged_pair(calls: list[RawCall], pieces: list[Piece]) -> bool:
         same = list(group)
         if len(same) != 2:
             continue
-        if not is_balanced or any(map(was_damaged, same)):
+        if not is_balanced or not all(call.is_official for call in same):
             return True
     return False
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from dsml_lift.common import details
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
-from dsml_lift.markup.cutting import sure_markup
 from dsml_lift.markup.pieces import (
     NOWHERE,
     MarkupBlock,
@@ -25,6 +24,7 @@ from dsml_lift.turn.agents import wants_only_text
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import strings_in
+from dsml_lift.turn.stripping import sure_markup
 from dsml_lift.turn.thoughts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.turn import Ending, Turn
 

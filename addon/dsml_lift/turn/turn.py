@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_object
-from dsml_lift.markup.channel import Channel
 from dsml_lift.markup.gate import Gate
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_list
-from dsml_lift.markup.channel import Channel
 
 Path = tuple[str | int, ...]
 

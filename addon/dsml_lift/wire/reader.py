@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_object, as_text, write_value
 from dsml_lift.common.settings import LimitExceeded
-from dsml_lift.markup.channel import Channel
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Ending, Tokens, Turn
 from dsml_lift.turn.verdict import Verdict
