@@ -1,11 +1,11 @@
 """Asking again in each of mitmproxy's modes, with HTTP/1.1 and HTTP/2 on both sides."""
 
+import asyncio
 import http.client
 import json
 import os
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import h2.connection
@@ -38,40 +38,42 @@ def regular(servers):
         yield proxy
 
 
-def client_of(proxy_url, http2):
+def assert_asks_again(proxy_url, base_url, upstream, http2=False):
+    """The client is async because httpx's other one garbles HTTP/2 headers when threads share it."""
     trust = ssl.create_default_context(cafile=AUTHORITY)
-    return openai.DefaultHttpxClient(proxy=proxy_url, verify=trust, http2=http2, timeout=30)
+    client = openai.DefaultAsyncHttpxClient(proxy=proxy_url, verify=trust, http2=http2, timeout=30)
+    expected = [[f"echo {number}"] for number in range(4)] + [[], []]
 
-
-def assert_asks_again(client, base_url, upstream):
-    def calls(number):
+    async def calls(number):
         size, later = number % 2 * 40, turn(block("bash", command=f"echo {number}"))
         dead = answer_for(DEAD, "chat", size)
         last = [answer_for(later, "chat", size), Answer([b"busy"], status=429), DROP][max(number - 3, 0)]
         script = Script(dead, dead, last)
-        reply = client.post(base_url + upstream.serve(script) + PATHS["chat"], json=request_for(LEAK, "chat", size > 0))
+        url = base_url + upstream.serve(script) + PATHS["chat"]
+        reply = await client.post(url, json=request_for(LEAK, "chat", size > 0))
         assert len(script.requests) == 3
         return [call["arguments"]["command"] for call in read(reply.content, "chat").calls]
 
-    expected = [[f"echo {number}"] for number in range(4)] + [[], []]
-    assert list(map(calls, range(6))) == expected
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(calls, range(6))) == expected
+    async def in_turn_and_at_once():
+        async with client:
+            assert [await calls(number) for number in range(6)] == expected
+            assert await asyncio.gather(*map(calls, range(6))) == expected
+
+    asyncio.run(in_turn_and_at_once())
 
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1 client", "http2 client"])
 @pytest.mark.parametrize("server", ["plain", "http1", "http2"])
 def test_regular(regular, servers, server, http2):
     upstream = servers[0][server]
-    with client_of(regular.url, http2) as client:
-        assert_asks_again(client, upstream.url, upstream)
+    assert_asks_again(regular.url, upstream.url, upstream, http2)
     assert "crashed" not in regular.log
 
 
 def test_reverse_to_http2(servers):
     upstream = servers[0]["http2"]
-    with mitmdump(upstream.url, **servers[1]) as proxy, client_of(None, False) as client:
-        assert_asks_again(client, proxy.url, upstream)
+    with mitmdump(upstream.url, **servers[1]) as proxy:
+        assert_asks_again(None, proxy.url, upstream)
 
 
 def test_upstream_mode_sends_every_attempt_through_the_outer_proxy(servers):
@@ -83,8 +85,7 @@ def test_upstream_mode_sends_every_attempt_through_the_outer_proxy(servers):
             mitmdump(None, mode=f"upstream:{outer.url}", ssl_verify_upstream_trusted_ca=AUTHORITY)
         )
         for upstream in servers[0].values():
-            with client_of(proxy.url, True) as client:
-                assert_asks_again(client, upstream.url, upstream)
+            assert_asks_again(proxy.url, upstream.url, upstream, http2=True)
         assert "crashed" not in proxy.log
         assert wait_until(lambda: outer.log.count("POST ") == sum(map(len, received)) - before)
 
@@ -105,8 +106,8 @@ def test_socks_which_has_the_layers_of_transparent_mode(upstream):
 def test_serve(upstream):
     port = free_port()
     command = [BIN / "dsml-lift", "serve", upstream.url, "--port", str(port), *CONFDIR]
-    with running(command, port, env={"PYTHONPATH": PYTHON_PATH}) as proxy, client_of(None, False) as client:
-        assert_asks_again(client, proxy.url, upstream)
+    with running(command, port, env={"PYTHONPATH": PYTHON_PATH}) as proxy:
+        assert_asks_again(None, proxy.url, upstream)
 
 
 @pytest.mark.parametrize("server", ["plain", "http2"])
@@ -183,6 +184,7 @@ def test_trailers_are_kept_where_the_client_can_take_them(regular, servers):
     with client.socket:
         body, trailers = client.reply(client.post(Script(*answers)))
     assert (read(body, "chat").calls, trailers) == ([LS], {b"x-cost": b"1"})
-    with client_of(regular.url, False) as client:
+    trust = ssl.create_default_context(cafile=AUTHORITY)
+    with openai.DefaultHttpxClient(proxy=regular.url, verify=trust, timeout=30) as client:
         url = upstream.url + upstream.serve(Script(*answers)) + PATHS["chat"]
         assert read(client.post(url, json=request_for(LEAK, "chat")).content, "chat").calls == [LS]
