@@ -4,7 +4,7 @@ import platform
 import sys
 from importlib.metadata import version
 
-from tests.bench.hostile import crowded, heavy_neighbour, neighbour
+from tests.bench.hostile import crowded, heavy_neighbour, neighbour, neighbour_at_limits
 from tests.bench.in_process import growth, large_argument
 from tests.bench.latency import latency
 from tests.bench.through_proxy import balanced, cpu, memory, request_size
@@ -20,6 +20,7 @@ PARTS = {
         request_size,
         neighbour,
         heavy_neighbour,
+        neighbour_at_limits,
         memory,
         balanced,
     )

@@ -8,6 +8,7 @@ from itertools import pairwise
 from statistics import median
 from threading import Event
 
+from dsml_lift.markup.block import MOST_TAGS
 from tests.bench.in_process import median_pair
 from tests.bench.workloads import STREAM_ONLY, clean_stream, large_request
 from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, tool, turn
@@ -18,6 +19,9 @@ from tests.support.upstream import Answer, Upstream, answer_for
 
 _SIZE = 5 * 10**6
 _CALLS = 14_000
+# Just under the defaults of dsml_max_held and dsml_max_request.
+_MOST_HELD = 8 * 10**6
+_MOST_REQUEST = 130 * 10**6
 
 
 def _logged(count, command="ls {}"):
@@ -99,6 +103,19 @@ def _calling(schema, **arguments):
     return turn(block("t", **arguments), tools=[tool("t") | {"parameters": schema}])
 
 
+def _turns_at_the_limits():
+    # Each call has six tags, and they share the characters that may be held.
+    count = MOST_TAGS // 6 - 1
+    calls = turn("".join(block("bash", command=f"echo {n} ".ljust(320, "a")) for n in range(count)))
+    yield "the most calls, in short events", calls, 16, False
+    yield "the most calls, unstreamed", calls, 0, False
+    yield "the longest argument, in a million events", turn(block("bash", command="a" * _MOST_HELD)), 8, False
+    yield "the most openers", turn(dsml('<§invoke name="a">') * (_MOST_HELD // 24)), 4000, False
+    yield "the most bare markers", turn(dsml("§") * (_MOST_HELD // 6)), 4000, False
+    history = [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(_MOST_REQUEST // 242)]
+    yield "the longest request", LEAK | {"history": history}, 4, False
+
+
 def _heavy_turns():
     """The name, the case, the characters in an event (0 is unstreamed), and whether the request is gzipped."""
     calls = turn("\n".join(block("bash", command=f"echo {n}") for n in range(_CALLS)))
@@ -125,10 +142,18 @@ def _heavy_turns():
 
 
 def heavy_neighbour():
+    return _delays(_heavy_turns())
+
+
+def neighbour_at_limits():
+    return _delays(_turns_at_the_limits())
+
+
+def _delays(turns):
     with Upstream() as upstream:
         upstream.keeps_requests = False
         with mitmdump(upstream.url, "-q", scripts=[STREAM_ONLY]) as bare, mitmdump(upstream.url, "-q") as addon:
-            for name, case, size, is_packed in _heavy_turns():
+            for name, case, size, is_packed in turns:
                 answer = answer_for(case, "chat", size)
                 theirs, _ = _longest_gap(bare, upstream, case, answer, is_packed)
                 ours, calls = _longest_gap(addon, upstream, case, answer, is_packed)

@@ -8,6 +8,7 @@ import pytest
 
 from dsml_lift.common.settings import LimitExceeded
 from tests.support.cases import block, dsml, turn
+from tests.support.inprocess import run
 from tests.support.reading import read
 from tests.support.replies import body_for, ndjson, stream_for
 from tests.support.wire import sent_by, start
@@ -99,6 +100,24 @@ def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
     report = pump.report()
     assert (report.outcome, report.attempts[0].problem) == ("unrecovered", "lost-call")
     assert "dsml_max_nesting=2" in report.unrecovered[0].detail
+
+
+@pytest.mark.parametrize("between", ["", "\nAnd then.\n"], ids=["tags", "blocks"])
+def test_a_flood_of_markup_is_refused_whole(monkeypatch, any_protocol, between):
+    monkeypatch.setattr("dsml_lift.markup.block.MOST_TAGS", 30)
+    monkeypatch.setattr("dsml_lift.markup.reader.MOST_TAGS", 30)
+    monkeypatch.setattr("dsml_lift.markup.reader._MOST_BLOCKS", 3)
+    calls = [block("bash", command=f"echo {number}") for number in range(6)]
+    most = 3 if between else 5
+    assert len(run(turn(between.join(calls[:most])), any_protocol)[0].calls) == most
+
+    case = turn(between.join(calls[: most + 1]))
+    events = stream_for(case, any_protocol, 100)
+    pump = start(case, any_protocol)
+    assert sent_by(pump, events) == b"".join(events)
+    report = pump.report()
+    assert (report.outcome, report.attempts[0].problem) == ("unrecovered", "lost-call")
+    assert report.unrecovered[0].detail == "the turn has more than 30 tags or 3 blocks"
 
 
 @every_turn

@@ -3,12 +3,17 @@
 import json
 import json.scanner
 import math
+from collections.abc import Iterator
+from io import BytesIO
 from typing import Any
+
+from dsml_lift.common import in_steps
 
 Json = dict[str, Any]
 INVALID: Any = object()
 # No other thread runs while `json` works in C, so longer JSON is walked in Python.
 _LONG = 2**20
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 class _Fraction(float):
@@ -106,15 +111,38 @@ def _spelled(value: Any) -> str:
 
 def write_bytes(value: Any) -> bytes:
     # backslashreplace spells a lone surrogate as JSON does.
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
+    return _COMPACT.encode(value).encode("utf-8", "backslashreplace")
 
 
 def write_long(value: Any) -> bytes:
     """The same bytes, in pieces between which other threads can run."""
-    written = bytearray()
-    for piece in json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).iterencode(value):
-        written += piece.encode("utf-8", "backslashreplace")
-    return bytes(written)
+    written = BytesIO()
+    for piece in _pieces(value):
+        written.write(piece.encode("utf-8", "backslashreplace"))
+    return written.getvalue()
+
+
+def _pieces(value: Any) -> Iterator[str]:
+    """`iterencode` would do, but it writes a long string in one piece."""
+    if isinstance(value, str):
+        yield '"'
+        for stretch in in_steps.stretches(value):
+            yield _COMPACT.encode(stretch)[1:-1]
+        yield '"'
+    elif isinstance(value, dict):
+        yield "{"
+        for number, (key, member) in enumerate(value.items()):
+            yield ("," if number else "") + _COMPACT.encode(key) + ":"
+            yield from _pieces(member)
+        yield "}"
+    elif isinstance(value, list):
+        yield "["
+        for number, item in enumerate(value):
+            yield "," if number else ""
+            yield from _pieces(item)
+        yield "]"
+    else:
+        yield _COMPACT.encode(value)
 
 
 def as_object(value: Any) -> Json:

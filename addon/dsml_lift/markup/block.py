@@ -18,6 +18,8 @@ from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
 
 _CLOSING_QUOTE = re.compile(r"""["'”]\s*>?\Z""")
+# A reply of 400,000 tokens has room for about so many. Freeing more would hold up other streams.
+MOST_TAGS = 100_000
 
 
 class BlockParser:
@@ -33,7 +35,8 @@ class BlockParser:
         self.parts.end = start
         self.parts.may_guess_name = may_guess_name
         while self._read_next():
-            pass
+            if len(self.parts.seen) > MOST_TAGS:
+                raise Refusal(Reason.MALFORMED, "the block has too many tags", self.parts.seen[-1])
         if self.parts.open_call:
             self.parts.end_at_last_closer(self.parts.open_call)
 

@@ -6,6 +6,7 @@ quoted if it starts with `>` or is indented. It is *weakly* quoted if we take it
 
 import re
 
+from dsml_lift.common import in_steps
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.tags import Tag
 
@@ -137,7 +138,7 @@ class Quoting:
             return
         if starts_line:
             self._read_start_of_line(line)
-        for mark in _INLINE_MARK.finditer(line):
+        for mark in in_steps.find_all(_INLINE_MARK, line):
             if mark["ticks"]:
                 self._read_ticks(mark)
             elif not self._ticks:

@@ -4,11 +4,11 @@ This is the main loop: pass the prose, read a block, and have `whole_turn` judge
 """
 
 import re
-from collections.abc import Iterator
 
+from dsml_lift.common import in_steps
 from dsml_lift.common.jsontext import INVALID, read_prefix
 from dsml_lift.common.report_names import Reason
-from dsml_lift.markup.block import BlockParser
+from dsml_lift.markup.block import MOST_TAGS, BlockParser
 from dsml_lift.markup.cutting import Cutter
 from dsml_lift.markup.mentions import Mentions
 from dsml_lift.markup.pieces import Reading, Refusal, RequestFacts, TurnFacts, Unread, place_of
@@ -26,10 +26,10 @@ _JSON_START = re.compile(
 )
 # A clue that starts before a tag may reach this far into it.
 _LONGEST_CLUE = 128
-# No other thread runs during a search.
-_SEARCHED_AT_ONCE = 2**16
 # What a call holds is no Markdown, so quoting reads this in its place: a line that is neither blank nor a sentence.
 _BLOCK_STAND_IN = "<>."
+# As MOST_TAGS, for blocks of one tag or a few.
+_MOST_BLOCKS = 15_000
 _PLAIN_TURN = TurnFacts()
 
 
@@ -61,10 +61,11 @@ class _TextParser:
         self._reading = Reading()
         self._whole = WholeTurn(text, request, turn, self._prose.quoting, self._reading)
         self._prose_read_to = 0
+        self._tags_read = 0
 
     def read(self) -> Reading:
         position = 0
-        while head := self._tags.head.search(self._text, position):
+        while head := in_steps.search(self._tags.head, self._text, position):
             start = head.start()
             self._pass_prose(start)
             if self._turn.ignores_quotes:
@@ -73,6 +74,8 @@ class _TextParser:
                 position = start + length
                 continue
             position = self._read_block(start)
+            if self._tags_read > MOST_TAGS or len(self._reading.blocks) > _MOST_BLOCKS:
+                return self._flood_at(start)
         self._pass_prose(len(self._text))
         self._note_tags_in_prose()
         self._whole.finish()
@@ -85,22 +88,14 @@ class _TextParser:
 
     def _pass_prose(self, end: int) -> None:
         """Follow the quoting up to here, and note the clues on the way that are neither quoted nor in a sentence."""
-        for clue in self._clues_between(self._prose_read_to, end):
+        for clue in in_steps.find_all(self._clues, self._text, self._prose_read_to, end + _LONGEST_CLUE):
+            if clue.start() >= end:
+                break
             self._read_prose_to(clue.start())
             if self._prose.quoting.is_quoting or self._prose.is_in_sentence:
                 continue
             self._whole.note_clue(clue)
         self._read_prose_to(end)
-
-    def _clues_between(self, position: int, end: int) -> Iterator[re.Match[str]]:
-        while position < end:
-            stretch_end = min(end, position + _SEARCHED_AT_ONCE)
-            clue = self._clues.search(self._text, position, stretch_end + _LONGEST_CLUE)
-            if clue and clue.start() < stretch_end:
-                yield clue
-                position = clue.end()
-            else:
-                position = stretch_end
 
     def _read_prose_to(self, end: int) -> None:
         self._prose.feed(self._text[self._prose_read_to : end])
@@ -117,7 +112,7 @@ class _TextParser:
             parser.read(start, self._whole.may_guess_name)
             self._whole.check_after(parts)
         except Refusal as raised:
-            refusal = raised
+            refusal = raised.with_traceback(None)  # Or this frame would be left for the garbage collector.
         if not (parts.seen or refusal):
             return start + 1
 
@@ -129,9 +124,18 @@ class _TextParser:
             self._whole.add_other_xml(block)
         else:
             self._whole.add_block(block, tags, parts)
+        self._tags_read += len(parts.seen)
         self._prose.feed(_BLOCK_STAND_IN)
         self._prose_read_to = block[-1].end
         return block[-1].end
+
+    def _flood_at(self, start: int) -> Reading:
+        """No call of it counts, and all of it stays text."""
+        first = self._tags.at(self._text, start)
+        assert first
+        detail = f"the turn has more than {MOST_TAGS:,} tags or {_MOST_BLOCKS:,} blocks"
+        place = place_of(self._text, first.start, first.end)
+        return Reading(passed_over=[Unread(0, 0, Reason.MALFORMED, detail, place, first.dialect.name)])
 
     def _tag_at(self, position: int) -> list[Tag]:
         tag = self._tags.at(self._text, position)

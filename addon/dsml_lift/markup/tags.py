@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
+from dsml_lift.common import in_steps
 from dsml_lift.markup.dialects import DSML, V3, Dialect, Role, Row
 
 MARKER = "｜DSML｜"
@@ -196,7 +197,7 @@ class Tags:
     def all(self, text: str, position: int = 0, with_plain: bool = False) -> Iterator[Tag]:
         finder = self._any if with_plain else self._marked
         may_skip = self._is_dsml_only and not with_plain
-        while found := finder.search(text, _near_marker(text, position) if may_skip else position):
+        while found := in_steps.search(finder, text, _near_marker(text, position) if may_skip else position):
             tag = self.at(text, found.start())
             if tag:
                 position = tag.end

@@ -120,7 +120,7 @@ class Edges:
         if not value.is_closed or closer.marker != value.opener.marker:
             return False
         if not closer.word:
-            return len(value.text.split()) == 1
+            return len(value.text.split(maxsplit=1)) == 1
         return self._is_habit(closer)
 
     def _is_habit(self, closer: Tag) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from dsml_lift.common import in_steps
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.pieces import Refusal
@@ -22,19 +23,19 @@ _QUOTE_MARK = re.compile(
     """,
     re.VERBOSE,
 )
-_QUOTE = re.compile(
-    r"""
-    (?P<mark>.)
-    (?: (?!(?P=mark))
+# What stands inside a quote, by its mark. It is taken in steps, since no other thread runs during a match.
+_INSIDE_QUOTE = {
+    mark: re.compile(
+        rf"""
         (?: (?<=\w)="[\w.:-]*+"(?=[ />])  # The quotes of a tag's own attribute do not end a quote around it.
           | \\.
-          | .
-        )
-    )*+
-    (?: (?P<closed>(?P=mark)) | \Z )
-    """,
-    re.VERBOSE,
-)
+          | [^{mark}\n]
+        ){{1,4096}}+
+        """,
+        re.VERBOSE,
+    )
+    for mark in "\"'`"
+}
 
 
 class Values:
@@ -99,14 +100,21 @@ class Values:
 
     def _past_quotes(self, position: int, end: int) -> int:
         """Where the last quote that opens before `end` closes. It is not past `end` if none is open there."""
-        while found := _QUOTE_MARK.search(self._text, position, end):
+        while found := in_steps.search(_QUOTE_MARK, self._text, position, end):
             position = found.end()
-            quote = _QUOTE.match(self._text, found.start()) if found["mark"] else None
-            if not quote:
-                continue
-            if quote["closed"] or self._cut_off:
-                position = quote.end()
+            if found["mark"]:
+                position = self._end_of_quote(found["mark"], position) or position
         return position
+
+    def _end_of_quote(self, mark: str, position: int) -> int | None:
+        """None if it does not close on its line. The end of a text that was cut off closes it."""
+        while inside := _INSIDE_QUOTE[mark].match(self._text, position):
+            position = inside.end()
+        if self._text.startswith(mark, position):
+            return position + 1
+        if self._cut_off and position == len(self._text):
+            return position
+        return None
 
     def _may_only_seem_quoted(self, tag: Tag, quote_end: int) -> bool:
         # Nobody quotes a tag without its bracket.

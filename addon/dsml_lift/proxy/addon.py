@@ -18,6 +18,7 @@ from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.bodies import is_compressed, set_content
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.flow_log import contained, place, warn
+from dsml_lift.proxy.garbage import FULL_COLLECTIONS, HEAVY, leave_out_the_program
 from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.lift import lift
 from dsml_lift.proxy.live import LiveReply
@@ -81,6 +82,7 @@ class DsmlLift:
         self._has_said_no_tap = False
 
     def load(self, loader: Loader) -> None:
+        leave_out_the_program()
         options.declare(loader)
         view.register(lambda: self.settings)
         if missing := tap.missing_names():
@@ -184,6 +186,7 @@ class DsmlLift:
             logger.warning(_NO_TAP, why)
 
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
+        FULL_COLLECTIONS.note_end_of(flow.id)
         watched = self._watched.pop(flow.id, None)
         live_reply = watched.live_reply if watched else None
         with contained(flow):
@@ -245,6 +248,8 @@ def _ask_for_no_compression(request: http.Request) -> None:
 
 
 async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
+    if is_compressed(flow.request) or len(flow.request.raw_content or b"") > HEAVY:
+        FULL_COLLECTIONS.put_off_for(flow.id)
     if has_long_request(flow):
         job = Job(partial(_mend_history, flow, settings))
         await job.wait()

@@ -18,6 +18,7 @@ from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content
 from dsml_lift.proxy.flow_log import announce, contained, log_fault, warn
+from dsml_lift.proxy.garbage import FULL_COLLECTIONS, HEAVY
 from dsml_lift.proxy.link import FlowLink
 from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
 from dsml_lift.proxy.outgoing import Outgoing
@@ -59,6 +60,8 @@ class LiveReply:
         self._packed: list[bytes] = []
         # The bytes that are left until dsml_max_record.
         self._room = int(settings.max_record)
+        # The bytes that could not be passed on at once.
+        self._delayed = 0
         self._is_judged = False
         # When upstream last sent something, and when the client last got something.
         self._heard_at = self._wrote_at = 0.0
@@ -137,10 +140,13 @@ class LiveReply:
         if sent := exchange.feed(chunk, True):
             self._wrote_at = self._heard_at
             self._outgoing.write(sent)
-        elif exchange.is_behind:
+        else:
+            self._delayed += len(chunk)
+            if self._delayed > HEAVY:
+                FULL_COLLECTIONS.put_off_for(self._flow.id)
+        if exchange.is_behind:
             self._link.run_aside(self._catch_up)
-            return
-        if exchange.is_due and not self._is_judged:
+        elif exchange.is_due and not self._is_judged:
             self._run(self._judge)
 
     def on_trailers(self, trailers: http.Headers) -> None:
@@ -152,6 +158,7 @@ class LiveReply:
         """The body of the attempt under way has ended."""
         last = joined(self._other(b"")) if self._other else b""
         if last or self._coding:
+            FULL_COLLECTIONS.put_off_for(self._flow.id)  # Its size is not known yet.
             self._link.run_aside(partial(self._end_with, last))
         else:
             self._run(self._close)

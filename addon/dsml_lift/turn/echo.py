@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from dsml_lift.common import details
+from dsml_lift.common import details, in_steps
 from dsml_lift.common.jsontext import as_text, read_value
 from dsml_lift.common.report_names import NotACall, Reason
 from dsml_lift.markup.pieces import RawCall
@@ -122,7 +122,8 @@ class Echoes:
             raise NotACall(Reason.UNCHECKED, details.ECHO_UNCHECKED)
 
     def _work_of(self, text: str) -> int:
-        return _WORK_PER_TAG * len(tags_for(self._request.dialects).head.findall(text))
+        heads = in_steps.find_all(tags_for(self._request.dialects).head, text)
+        return sum(_WORK_PER_TAG for _ in heads)
 
     def _calls_in(self, text: str) -> list[RawCall]:
         if text not in self._copies:

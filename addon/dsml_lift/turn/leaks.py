@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from dsml_lift.common import details
+from dsml_lift.common import details, in_steps
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.pieces import (
     NOWHERE,
@@ -29,7 +29,7 @@ from dsml_lift.turn.thoughts import answer_in, closing_blocks, inline_drafts
 from dsml_lift.turn.turn import Ending, Turn
 
 _TAG = re.compile(r"<[^<>\n]*>")
-_THOUGHT_TAG = re.compile(r"</?(?:think|thought|thinking)>")
+_ONLY_THOUGHT_TAGS = re.compile(r"(?:\s++|</?(?:think|thought|thinking)>)*+")
 _WORD = re.compile(r"\w")
 # Less markup than this is a tag or two, which any page about DSML has.
 _SHORTEST_ECHO = 40
@@ -65,7 +65,7 @@ class Leaks:
         self._note_passed_over()
         if self.calls or turn.natives:
             return
-        if not _THOUGHT_TAG.sub("", self.text()).strip():
+        if _ONLY_THOUGHT_TAGS.fullmatch(self.text()):
             self._lift_from_reasoning(turn.reasoning.read().rstrip().removesuffix("</think>"))
         self.has_empty_block = self._ends_in_empty_block()
 
@@ -145,9 +145,9 @@ class Leaks:
 
     def is_damaged_echo(self) -> bool:
         """Whether the markup that could not be read only repeats a user or tool message."""
-        markup = "".join(max(self._unread, key=len, default="").split())
+        markup = in_steps.without_spaces(max(self._unread, key=len, default=""))
         texts = strings_in(list(self._request.outside_input()))
-        return len(markup) >= _SHORTEST_ECHO and any(markup in "".join(text.split()) for text in texts)
+        return len(markup) >= _SHORTEST_ECHO and any(markup in in_steps.without_spaces(text) for text in texts)
 
     def _has_lifted_call(self, block: MarkupBlock) -> bool:
         return any(id(piece) in self._lifted for piece in block)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from dsml_lift.common import in_steps
 from dsml_lift.common.jsontext import Json
 
 # A call's name, and each of its arguments with that name. One call contains another if its facts do.
@@ -96,4 +97,4 @@ def _comparable(value: object) -> Hashable:
 
 
 def _squashed(call: Candidate) -> str:
-    return "".join(call.text.split())
+    return in_steps.without_spaces(call.text)

@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from dsml_lift.common import in_steps
 from dsml_lift.common.jsontext import Json, read_object
 from dsml_lift.wire.entries import Block, Entry, Span, dig
 from dsml_lift.wire.framing import Framer
@@ -33,7 +34,7 @@ class Outbox:
 
     def release(self) -> list[bytes]:
         raw = [entry.raw for entry in self.waiting]
-        self.waiting.clear()
+        in_steps.empty(self.waiting)
         return raw
 
     def rewritten(self) -> bytes:
@@ -43,7 +44,7 @@ class Outbox:
             out += self._encode(entry)
             if entry.is_last:
                 break
-        self.waiting.clear()
+        in_steps.empty(self.waiting)
         return b"".join(out)
 
     def empty_delta(self) -> Json | None:
