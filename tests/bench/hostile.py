@@ -112,6 +112,9 @@ def _turns_at_the_limits():
     yield "the longest argument, in a million events", turn(block("bash", command="a" * _MOST_HELD)), 8, False
     yield "the most openers", turn(dsml('<§invoke name="a">') * (_MOST_HELD // 24)), 4000, False
     yield "the most bare markers", turn(dsml("§") * (_MOST_HELD // 6)), 4000, False
+    yield "a million brackets after a call", turn(LEAK["content"] + "\n" + "<" * 10**6), 4000, False
+    quoted = '"' + "`" * _MOST_HELD + dsml('</§parameter>"')
+    yield "the longest quote in a value", turn(block("bash", command=quoted)), 4000, False
     history = [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(_MOST_REQUEST // 242)]
     yield "the longest request", LEAK | {"history": history}, 4, False
 
