@@ -21,7 +21,7 @@ def random_texts():
     return ["".join(rng.choices(parts, k=rng.randrange(30))) + rng.choice(["", "<ta"]) for _ in range(300)]
 
 
-@pytest.mark.parametrize("pattern", map(re.compile, PATTERNS), ids=PATTERNS)
+@pytest.mark.parametrize("pattern", [re.compile(each) for each in PATTERNS], ids=PATTERNS)
 def test_it_finds_what_one_search_finds(pattern):
     for text in random_texts():
         for bounds in [(), (len(text) // 5, len(text) * 4 // 5)]:

@@ -66,9 +66,12 @@ class Web:
 
 @contextmanager
 def browser():
+    """One window for all pages, because opening one takes longer than most tests."""
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE + _NO_GPU)
-        yield chromium
+        window = chromium.new_context(viewport={"width": 1400, "height": 900})
+        window.new_page()  # It would close with its last page.
+        yield window
         chromium.close()
 
 
@@ -77,7 +80,7 @@ def mitmweb(chromium, flow_file, *arguments):
     port = free_port()
     command = [BIN / "mitmweb", *CONFDIR, "-n", "-s", SCRIPT, "-r", flow_file, "--no-web-open-browser"]
     with running([*command, "--web-port", str(port), *arguments], port) as process:
-        page = chromium.new_page(viewport={"width": 1400, "height": 900})
+        page = chromium.new_page()
         page.set_default_timeout(60_000)
         page.goto(wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+/\S*", process.log))[0])
         yield Web(page, process)

@@ -13,7 +13,8 @@ from dsml_lift.launch.outer_proxy import OuterProxy
 from dsml_lift.run.environment import certificate_variables, proxy_variables
 from dsml_lift.run.hosts import known_hosts
 from dsml_lift.run.routes import Routes
-from tests.support.cases import LEAK, LS, PATHS, request_for, turn
+from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, request_for, turn
+from tests.support.effort import rounds
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until
 from tests.support.reading import read
 from tests.support.upstream import Answer, Upstream, answer_for, tls_context
@@ -81,6 +82,7 @@ def calls_in(result):
     return [read(body.encode(), "chat").calls for _, body in replies]
 
 
+@pytest.mark.parametrize("protocol", rounds(["chat", "messages"], PROTOCOLS))
 def test_the_sdks_need_no_host_when_their_variable_names_it(run, secure, protocol):
     url = secure.url + secure.serve(answer_for(LEAK, protocol))
     variable = "ANTHROPIC_BASE_URL" if protocol == "messages" else "OPENAI_BASE_URL"

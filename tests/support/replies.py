@@ -5,6 +5,8 @@ import json
 from tests.support.cases import MODEL
 
 DONE = b"data: [DONE]\n\n"
+# `json.dumps` would make one for each event.
+_ENCODERS = {each: json.JSONEncoder(ensure_ascii=each, separators=(",", ":")) for each in (False, True)}
 
 
 def cut(text, size):
@@ -158,12 +160,12 @@ _WRITERS = {"chat": _chat, "responses": _responses, "messages": _messages, "olla
 
 def sse(event, ascii_only=False):
     name = f"event: {event['type']}\n" if "type" in event else ""
-    data = json.dumps(event, ensure_ascii=ascii_only, separators=(",", ":"))
+    data = _ENCODERS[ascii_only].encode(event)
     return f"{name}data: {data}\n\n".encode("utf-8", "backslashreplace")
 
 
 def ndjson(event, ascii_only=False):
-    return f"{json.dumps(event, ensure_ascii=ascii_only, separators=(',', ':'))}\n".encode("utf-8", "backslashreplace")
+    return f"{_ENCODERS[ascii_only].encode(event)}\n".encode("utf-8", "backslashreplace")
 
 
 def framed(events, protocol, ascii_only=False):
