@@ -259,6 +259,18 @@ def test_the_tail_of_a_call_gets_a_warning(name, text):
     assert (seen.calls, report.outcome, report.problem) == ([], "unrecovered", "lost-call")
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("qwen", '<tool_call>\n<function=bash>\n{"command": "ls"}\n</parameter>\n</function>\n</tool_call>'),
+        ("gemma", '<|tool_call>call:bash{comman :<|"|>ls<|"|>}<tool_call|>'),
+    ],
+)
+def test_a_call_that_shows_a_lost_or_shortened_key_is_refused(name, text):
+    seen, report = Speaker(name).run(text)
+    assert (seen.calls, report.outcome, report.problem) == ([], "unrecovered", "lost-call")
+
+
 def test_a_damaged_name_in_plain_tags_is_not_taken_for_other_xml():
     minimax = Speaker("minimax")
     seen, report = minimax.run(minimax.ls.replace("bash", "ba'h"))

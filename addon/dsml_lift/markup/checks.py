@@ -61,7 +61,10 @@ def _has_proper_closer(value: Value) -> bool:
 def _check_spare_value_tags(call: CallParts, request: RequestFacts) -> None:
     """A value's closer may come again. Any other tag of a value that holds nothing shows that one is lost."""
     has_nothing_to_lose = call.is_blank and not request.keys_of(call.name)
-    if has_nothing_to_lose or call.has_body:
+    if has_nothing_to_lose:
+        return
+    # Only DeepSeek is known to put a value's tags around a whole body.
+    if call.has_body and call.dialect.is_deepseek:
         return
     for tag in call.glue:
         if tag.role is not Role.VALUE or tag.name:
