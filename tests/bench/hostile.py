@@ -52,7 +52,7 @@ def crowded():
 
 
 def _longest_gap(proxy, upstream, case, answer=None, is_packed=False):
-    """In seconds, between the events of a stream that sends one each 5 ms while the case is served."""
+    """In seconds, between the events of a stream that sends one each 5 ms while the case is served, and its reply."""
     events, is_done, arrivals = clean_stream("prose", "chat", 3), Event(), []
 
     def paced():
@@ -75,7 +75,7 @@ def _longest_gap(proxy, upstream, case, answer=None, is_packed=False):
         finally:
             is_done.set()
     assert arrivals[-1] - arrivals[0] > 0.1, "the stream was not paced"
-    return max(later - earlier for earlier, later in pairwise(arrivals)), read(sent, "chat").calls
+    return max(later - earlier for earlier, later in pairwise(arrivals)), sent
 
 
 def neighbour():
@@ -95,7 +95,7 @@ def neighbour():
             for name, fields in requests.items():
                 runs = [[_longest_gap(proxy, upstream, LEAK | fields) for _ in range(5)] for proxy in (bare, addon)]
                 theirs, ours = (median(gap for gap, _ in each) * 1e3 for each in runs)
-                result = "lifted" if runs[1][0][1] == [LS] else "refused"
+                result = "lifted" if read(runs[1][0][1], "chat").calls == [LS] else "refused"
                 yield f"Neighbour's delay, 5 MB of {name}", f"{theirs:.0f} ms", f"{ours:.0f} ms", result, ours <= 200
 
 
@@ -159,6 +159,7 @@ def _delays(turns):
             for name, case, size, is_packed in turns:
                 answer = answer_for(case, "chat", size)
                 theirs, _ = _longest_gap(bare, upstream, case, answer, is_packed)
-                ours, calls = _longest_gap(addon, upstream, case, answer, is_packed)
+                ours, sent = _longest_gap(addon, upstream, case, answer, is_packed)
+                calls = read(sent, "chat").calls
                 figures = (f"{gap * 1e3:.0f} ms" for gap in (theirs, ours))
                 yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 0.2
