@@ -19,9 +19,11 @@ from tests.support.upstream import Answer, Upstream, answer_for
 
 _SIZE = 5 * 10**6
 _CALLS = 14_000
-# Just under the defaults of dsml_max_held and dsml_max_request.
+# Just under the defaults of the limits.
+_MOST_PROSE = 4 * 10**6
 _MOST_HELD = 8 * 10**6
 _MOST_REQUEST = 130 * 10**6
+_MOST_RECORD = 240 * 10**6
 
 
 def _logged(count, command="ls {}"):
@@ -116,7 +118,11 @@ def _turns_at_the_limits():
     quoted = '"' + "`" * _MOST_HELD + dsml('</§parameter>"')
     yield "the longest quote in a value", turn(block("bash", command=quoted)), 4000, False
     history = [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(_MOST_REQUEST // 242)]
-    yield "the longest request", LEAK | {"history": history}, 4, False
+    yield "the longest request", LEAK | {"history": history, "user": "One emoji makes all of it wide 🙂"}, 4, False
+    prose = "word " * (_MOST_RECORD // 5) + "🙂\n"
+    yield "the longest reply", turn(prose), 4000, False
+    last_call = block("bash", command="a" * _MOST_HELD)
+    yield "the longest call after the longest prose", turn(prose[-_MOST_PROSE:] + last_call), 4000, False
 
 
 def _heavy_turns():
@@ -160,6 +166,6 @@ def _delays(turns):
                 answer = answer_for(case, "chat", size)
                 theirs, _ = _longest_gap(bare, upstream, case, answer, is_packed)
                 ours, sent = _longest_gap(addon, upstream, case, answer, is_packed)
-                calls = read(sent, "chat").calls
+                calls = read(sent, "chat").calls if b'"tool_calls":' in sent else []
                 figures = (f"{gap * 1e3:.0f} ms" for gap in (theirs, ours))
                 yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 0.2

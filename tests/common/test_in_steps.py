@@ -4,7 +4,7 @@ import re
 import pytest
 
 from dsml_lift.common import in_steps
-from dsml_lift.common.jsontext import write_bytes, write_long
+from dsml_lift.common.jsontext import read_object, write_bytes, write_long
 
 PATTERNS = [r"<tag>", r"`+", r"(?<![^\n])<\w+>", r"<tag(?!>)", r"<t\w*\Z"]
 
@@ -37,3 +37,11 @@ def test_spaces_go_wherever_a_step_ends():
 def test_json_in_pieces_is_the_same_json():
     value = {text: [text, {"empty": [[], {}, ""]}, None, 1.5, (True, 2)] for text in random_texts()}
     assert write_long(value) == write_bytes(value)
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"], ids=["plain", "byte order mark"])
+def test_very_long_json_is_read_as_short_json_is(monkeypatch, start):
+    value = {f"é🙂{text}": [text, "\\｜ 🙂"] for text in random_texts()}
+    monkeypatch.setattr("dsml_lift.common.jsontext._VERY_LONG", 5)
+    assert read_object(start + write_bytes(value)) == value
+    assert read_object(start + b'{"a": "\xff"}') is None

@@ -92,6 +92,27 @@ def test_past_a_limit_before_any_change(any_protocol, prose, native):
     assert "dsml_max_request" in pump.report().fault
 
 
+@pytest.mark.parametrize("size", [0, 50, 20_000])
+@pytest.mark.parametrize("words", ["plain words ", "a < b "])
+@pytest.mark.parametrize("part", ["content", "reasoning"])
+def test_past_the_limit_on_prose_the_reply_is_unchanged(any_protocol, part, words, size):
+    case = turn("", reasoning="") | {part: words * 5000}
+    case["content"] += "\n" + MARKUP
+    events = stream_for(case, any_protocol, size) if size else [body_for(case, any_protocol)]
+    assert read(sent_by(start(case, any_protocol, max_prose="61kB"), events), any_protocol).calls
+    pump = start(case, any_protocol, max_prose="29kB")
+    assert sent_by(pump, events) == b"".join(events)
+    assert "dsml_max_prose=29000" in pump.report().fault
+
+
+def test_endless_prose_is_not_gathered_past_the_limit(any_protocol):
+    case = turn("plain words " * 50_000)
+    events = stream_for(case, any_protocol, 1000)
+    pump = start(case, any_protocol, max_prose="10kB")
+    assert b"".join(map(pump.feed, events[:400])) == b"".join(events[:400])
+    assert isinstance(pump.fault, LimitExceeded)
+
+
 def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
     case = turn(block("bash", command=block("bash", command=MARKUP)))
     events = stream_for(case, any_protocol, 100)

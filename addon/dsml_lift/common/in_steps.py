@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, AnyStr
 
 _STEP = 2**14
 # A pattern must show within this many characters that it matches. The match itself may be longer.
@@ -32,7 +32,7 @@ def find_all(pattern: re.Pattern[str], text: str, start: int = 0, end: int | Non
         start = found.end()
 
 
-def stretches(text: str) -> Iterator[str]:
+def stretches(text: AnyStr) -> Iterator[AnyStr]:
     for start in range(0, len(text), _STEP):
         yield text[start : start + _STEP]
 

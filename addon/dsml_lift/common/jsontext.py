@@ -1,8 +1,10 @@
 """JSON as calls need it. `json` is used because it alone accepts the lone surrogates that real traffic has."""
 
+import codecs
 import json
 import json.scanner
 import math
+import re
 from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
@@ -13,6 +15,8 @@ Json = dict[str, Any]
 INVALID: Any = object()
 # No other thread runs while `json` works in C, so longer JSON is walked in Python.
 _LONG = 2**20
+_VERY_LONG = 2**24
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
@@ -46,7 +50,17 @@ class _SharingDecoder(json.JSONDecoder):
 
 
 def _loads(data: str | bytes) -> Any:
+    if len(data) > _VERY_LONG and isinstance(data, bytes):
+        data = _in_ascii(data)
     return json.loads(data, cls=_SharingDecoder) if len(data) > _LONG else json.loads(data)
+
+
+def _in_ascii(data: bytes) -> bytes:
+    """The same JSON. One emoji would make its text four times as large, and as slow to decode."""
+    escaped = BytesIO()
+    for piece in codecs.iterdecode(in_steps.stretches(data), "utf-8-sig", "surrogatepass"):
+        escaped.write(_NOT_ASCII.sub(lambda run: json.dumps(run[0])[1:-1], piece).encode())
+    return escaped.getvalue()
 
 
 # Not strict, because models write raw line breaks inside strings.

@@ -100,13 +100,16 @@ class Settings(BaseModel):
     max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
     max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
+    max_prose: Size = _option("4MiB", help="Most characters of prose or reasoning that are read in one turn.")
     max_nesting: int = _option("64", gt=0, help="Deepest nesting of tags inside a call.")
     max_record: Size = _option("256MiB", help="Most bytes of one reply that are read and recorded.")
 
     def without_size_limits(self) -> "Settings":
         """For a reply that is all in memory already."""
-        sizes = ("max_request", "max_event", "max_held", "max_record")
-        return self.model_copy(update=dict.fromkeys(sizes, sys.maxsize))
+        return self.model_copy(update=dict.fromkeys(SIZE_LIMITS, sys.maxsize))
+
+
+SIZE_LIMITS = ("max_request", "max_event", "max_held", "max_prose", "max_record")
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:

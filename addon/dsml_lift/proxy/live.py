@@ -12,6 +12,7 @@ from time import monotonic
 
 from mitmproxy import http
 
+from dsml_lift.common import in_steps
 from dsml_lift.common.settings import LimitExceeded, Settings
 from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange, silence_past
 from dsml_lift.explain.causes import diagnosed
@@ -244,7 +245,7 @@ class LiveReply:
         elif last:
             if self._is_first_attempt:
                 self._original.append(last)
-            self._outgoing.write(self._exchange.feed(last))
+            self._outgoing.write(b"".join(map(self._exchange.feed, in_steps.stretches(last))))
         if self._is_open:
             self._close()
 

@@ -3,11 +3,11 @@
 from mitmproxy import ctx
 from mitmproxy.exceptions import OptionsError
 
+from dsml_lift.common.settings import SIZE_LIMITS
 from dsml_lift.proxy.options import PREFIX
 
-_SIZES = ("max_request", "max_event", "max_held", "max_record")
 # No ordinary turn passes these.
-_LEAST = {PREFIX + field: 1_000_000 for field in _SIZES} | {PREFIX + "deadline": 60, PREFIX + "max_nesting": 10}
+_LEAST = {PREFIX + field: 1_000_000 for field in SIZE_LIMITS} | {PREFIX + "deadline": 60, PREFIX + "max_nesting": 10}
 
 
 class TypingGuard:
@@ -25,7 +25,7 @@ class TypingGuard:
         changed = {name: getattr(ctx.options, name) for name in updated & self._in_force.keys()}
         for name, text in changed.items():
             if text != self._in_force[name] and _is_below(text, _LEAST[name]):
-                how = "give it a unit, as in 50kB" if name.removeprefix(PREFIX) in _SIZES else "start with --set"
+                how = "give it a unit, as in 50kB" if name.removeprefix(PREFIX) in SIZE_LIMITS else "start with --set"
                 raise OptionsError(f"{name}={text} is not in force. For less than {_LEAST[name]:,}, {how}.")
         self._in_force |= changed
 

@@ -6,6 +6,8 @@ from dsml_lift.wire.reader import Reader
 
 # A longer chunk is left for the full path, which can be postponed.
 SHORT_CHUNK = 2**13
+# After so many bytes of text, the turn gets them and the limit on prose is checked.
+_MOST_SKIMMED = 2**18
 
 
 class FastPath:
@@ -33,7 +35,7 @@ class FastPath:
         if matcher and size <= self._max_chunk and chunk.startswith(matcher.head) and chunk.endswith(matcher.tail):
             middle = chunk[matcher.middle]
             calm = self._calm and matcher.match_calm(middle)
-            if calm:
+            if calm and len(matcher.skimmed) < _MOST_SKIMMED:
                 matcher.skimmed += calm[1]
                 return chunk
             if not self._framer.rest:
@@ -47,13 +49,21 @@ class FastPath:
             self._queue_doubtful()
             self._matcher.catch_up()
 
+    def check_prose(self) -> None:
+        """Raises LimitExceeded. The reader sees only the text that takes the full path."""
+        if self._matcher:
+            self._reader.check_prose(self._matcher.slot.channel)
+
     def resume(self) -> None:
         self._calm = None if self._framer.rest else self._if_calm()
 
     def skim(self, unread: list[bytes], out: list[bytes]) -> bool:
         """Pass on the calm events at the end of `unread`. True if there were any."""
         calm = self._if_calm()
-        return bool(calm and calm.skim(unread, out, self._max_event))
+        if not (calm and calm.skim(unread, out, self._max_event)):
+            return False
+        self.check_prose()
+        return True
 
     def read(self, entry: Entry) -> bool:
         """Read a framed event, if it has the known shape."""
@@ -85,6 +95,7 @@ class FastPath:
                 self._framer.rest += event
                 return None
             end = matcher.feed(text)
+            self.check_prose()
         except Exception:
             self._framer.rest += event  # The reply releases what it finds there and in the outbox.
             self._queue_doubtful()

@@ -128,6 +128,7 @@ class Reader(ABC):
             slot.end = channel.length
             entry.spans += (Span(slot, start, slot.end, path, True),)
             self.check_held(channel)
+            self.check_prose(channel)
 
     def repeat(self, entry: Entry, slot: Slot, path: Path | None, whole: Any, is_decoded: bool = False) -> None:
         """The event holds all of the slot's text, or if `is_decoded` its JSON value. It counts if no delta came."""
@@ -138,6 +139,12 @@ class Reader(ABC):
     def check_held(self, channel: Channel) -> None:
         if channel.length - channel.cleared > self.max_held:
             raise LimitExceeded("max_held", self.max_held)
+
+    def check_prose(self, channel: Channel) -> None:
+        """What has gone out is kept too, and is read again at the verdict."""
+        limit = self.request.settings.max_prose
+        if channel.cleared > limit:
+            raise LimitExceeded("max_prose", limit)
 
     def finish(self, turn: Turn, ending: Ending, entry: Entry) -> None:
         """Upstream ends the turn at this event. An error or a worse reason may still follow."""

@@ -137,6 +137,7 @@ class Reply:
         out: list[bytes] = []
         try:
             self._fast_path.pause()
+            self._fast_path.check_prose()
             self._take_complete(out, is_last)
             self._outbox.drain(out)
         except Exception as fault:
