@@ -252,21 +252,11 @@ def test_an_unoffered_tool_stays_text(dialect):
     [
         ("glm", "The end of a file.</arg_value></tool_call>"),
         ("minimax", '<minimax:tool_call<>\ninvoke name="bash"><parameter name="command">ls</parameter></invoke>'),
-    ],
-)
-def test_the_tail_of_a_call_gets_a_warning(name, text):
-    seen, report = Speaker(name).run(text)
-    assert (seen.calls, report.outcome, report.problem) == ([], "unrecovered", "lost-call")
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
         ("qwen", '<tool_call>\n<function=bash>\n{"command": "ls"}\n</parameter>\n</function>\n</tool_call>'),
         ("gemma", '<|tool_call>call:bash{comman :<|"|>ls<|"|>}<tool_call|>'),
     ],
 )
-def test_a_call_that_shows_a_lost_or_shortened_key_is_refused(name, text):
+def test_a_call_that_lost_its_start_or_a_part_of_a_key_gets_a_warning(name, text):
     seen, report = Speaker(name).run(text)
     assert (seen.calls, report.outcome, report.problem) == ([], "unrecovered", "lost-call")
 

@@ -32,9 +32,10 @@ def find_all(pattern: re.Pattern[str], text: str, start: int = 0, end: int | Non
         start = found.end()
 
 
-def stretches(text: AnyStr) -> Iterator[AnyStr]:
-    for start in range(0, len(text), _STEP):
-        yield text[start : start + _STEP]
+def stretches(text: AnyStr, size: int | None = None) -> Iterator[AnyStr]:
+    step = size or _STEP
+    for start in range(0, len(text), step):
+        yield text[start : start + step]
 
 
 def without_spaces(text: str) -> str:

@@ -7,6 +7,8 @@ from io import BytesIO
 import brotli
 import zstandard
 
+from dsml_lift.common import in_steps
+
 _PIECE = 2**18
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GZIP_START = b"\x1f\x8b"
@@ -44,14 +46,10 @@ def unpack(packed: bytes, coding: str, limit: int) -> bytes:
     return body.getvalue()
 
 
-def _cut(data: bytes, size: int) -> Iterator[bytes]:
-    return (data[start : start + size] for start in range(0, len(data), size))
-
-
 def _inflate(packed: bytes, window: int = _GZIP_OR_ZLIB) -> Iterator[bytes]:
     """Like mitmproxy, it tolerates a missing trailer."""
     inflater = zlib.decompressobj(window)
-    for data in _cut(packed, 2**14):
+    for data in in_steps.stretches(packed):
         while data:
             if inflater.eof:
                 if not _GZIP_START.startswith(data[:2]):
@@ -78,7 +76,7 @@ def _brotli(packed: bytes) -> Iterator[bytes]:
         while not decoder.is_finished() and (piece := decoder.process(b"", output_buffer_limit=_PIECE)):
             yield piece
     else:
-        yield from map(decoder.process, _cut(packed, _OLD_BROTLI_PIECE))
+        yield from map(decoder.process, in_steps.stretches(packed, _OLD_BROTLI_PIECE))
     if packed and not decoder.is_finished():
         raise brotli.error("it is cut off")
 
