@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.addresses import Host, url_pattern
 from dsml_lift.run.agent_settings import AgentCommand
 from dsml_lift.run.hosts import known_hosts, own_hosts
 from dsml_lift.run.routes import Routes
@@ -186,10 +186,13 @@ def test_a_local_server_may_be_given_by_name(find, program, file, text, port):
         ("https://storage.googleapis.com/", False),
         ("https://notopenrouter.ai/", False),
         ("https://openrouter.ai.example.org/", False),
+        ("http://api.deepseek.com:81/", True),
         ("http://gpu:8000/", True),
+        ("http://gpu:11434/", False),
         ("http://gpu:81/", False),
         ("http://gpu/", False),
         ("https://llm.corp/", True),
+        ("https://llm.corp:443/", True),
         ("http://llm.corp/", False),
         ("https://wiki.llm.corp/", False),
         ("http://[::1]:11434/", True),
@@ -200,7 +203,7 @@ def test_which_hosts_are_model_hosts(url, is_model_host):
     own = [Host.parse("gpu:8000"), Host.serving("https://llm.corp/v1"), Host.serving("http://0.0.0.0:11434")]
     routes = Routes(hosts=own + known_hosts())
     assert routes.is_model_host(*Host.serving(url)[:2]) == is_model_host
-    assert any(re.search(host.url_pattern, url) for host in routes.hosts) == is_model_host
+    assert bool(re.search(url_pattern(routes.hosts), url)) == is_model_host
 
 
 def update_hosts(source, output):

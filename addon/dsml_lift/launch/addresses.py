@@ -2,6 +2,8 @@
 
 import re
 from base64 import b64encode
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import NamedTuple, Self
@@ -59,25 +61,33 @@ class Host(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return THIS_MACHINE if self.name in THIS_MACHINE else (self.name,)
 
-    @property
-    def pattern(self) -> str:
-        """Matches `name:port`."""
-        return rf"^{self._name_pattern}:{self.port or '[0-9]+'}$"
-
-    @property
-    def url_pattern(self) -> str:
-        """Matches a URL that names the port, or whose scheme implies it."""
-        with_port = rf"^https?://{self._name_pattern}:{self.port or '[0-9]+'}/"
-        schemes = "|".join(scheme for scheme, port in _SCHEME_PORTS.items() if self.port in (None, port))
-        if not schemes:
-            return with_port
-        return rf"{with_port}|^(?:{schemes})://{self._name_pattern}/"
-
     def includes(self, name: str, port: int) -> bool:
-        return re.match(self.pattern, f"{name}:{port}", re.IGNORECASE) is not None
+        return re.match(address_pattern([self]), f"{name}:{port}", re.IGNORECASE) is not None
 
-    @property
-    def _name_pattern(self) -> str:
-        names = "|".join(re.escape(name).replace(r"\*", r"[\w-]+") for name in self.names)
-        subdomain = r"(?:[\w.-]+\.)?" if self.subdomains else ""
-        return rf"{subdomain}\[?(?:{names})\]?"
+
+def address_pattern(hosts: Iterable[Host]) -> str:
+    """Matches the `name:port` of any of these hosts."""
+    return "|".join(rf"^{names}:{port or '[0-9]+'}$" for names, port in _names_by_port(hosts))
+
+
+def url_pattern(hosts: Iterable[Host]) -> str:
+    """Matches a URL of any of these hosts. It may name the port, or leave it to its scheme."""
+    patterns = []
+    for names, port in _names_by_port(hosts):
+        if port is None:
+            patterns.append(rf"^https?://{names}(?::[0-9]+)?/")
+            continue
+        patterns.append(rf"^https?://{names}:{port}/")
+        patterns += [rf"^{scheme}://{names}/" for scheme, usual in _SCHEME_PORTS.items() if port == usual]
+    return "|".join(patterns)
+
+
+def _names_by_port(hosts: Iterable[Host]) -> Iterator[tuple[str, int | None]]:
+    """Hosts that differ only in name share one pattern, because mitmproxy is slow to read a long filter."""
+    groups = defaultdict[tuple[int | None, bool], list[str]](list)
+    for host in hosts:
+        groups[host.port, host.subdomains] += host.names
+    for (port, subdomains), names in groups.items():
+        any_name = "|".join(re.escape(name).replace(r"\*", r"[\w-]+") for name in names)
+        subdomain = r"(?:[\w.-]+\.)?" if subdomains else ""
+        yield rf"{subdomain}\[?(?:{any_name})\]?", port

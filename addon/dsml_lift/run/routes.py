@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
-from dsml_lift.launch.addresses import Host
+from dsml_lift.launch.addresses import Host, address_pattern
 from dsml_lift.launch.outer_proxy import OuterProxy
 
 
@@ -16,7 +16,7 @@ class Routes(BaseModel):
     @cached_property
     def pattern(self) -> str:
         """Matches the `name:port` of a model host."""
-        return "|".join(host.pattern for host in self.hosts)
+        return address_pattern(self.hosts)
 
     def is_model_host(self, name: str, port: int) -> bool:
         return re.match(self.pattern, f"{name}:{port}", re.IGNORECASE) is not None

@@ -10,7 +10,7 @@ from mitmproxy import ctx, http
 from mitmproxy.tls import TlsData
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.launch.addresses import bracketed
+from dsml_lift.launch.addresses import bracketed, url_pattern
 from dsml_lift.launch.turn_watch import TurnWatch
 from dsml_lift.proxy.credentials import masked_url
 from dsml_lift.proxy.model_flow import has_turn, protocol_of
@@ -35,7 +35,7 @@ class Supervised:
     def running(self) -> None:
         master: Any = ctx.master
         threading.Thread(target=_shut_down_at_end_of_input, args=(master,), daemon=True).start()
-        urls = "|".join(host.url_pattern for host in self._routes.hosts).replace("\\", "\\\\")
+        urls = url_pattern(self._routes.hosts).replace("\\", "\\\\")
         for option in ("dsml_filter", "save_stream_filter"):
             _narrow(option, f'~u "(?i){urls}"')
         self._traffic.port = master.addons.get("proxyserver").listen_addrs()[0][1]
