@@ -3,8 +3,12 @@
 import gzip
 import random
 import tracemalloc
+import zlib
+from functools import partial
 
+import brotli
 import pytest
+import zstandard
 from mitmproxy import http
 from mitmproxy.net import encoding
 
@@ -12,6 +16,13 @@ from dsml_lift.proxy.bodies import content_of, set_content
 from dsml_lift.wire.packing import unpack
 
 CODINGS = ["gzip", "deflate", "br", "zstd"]
+# mitmproxy's coders take seconds for a bomb.
+QUICK_PACKERS = {
+    "gzip": partial(gzip.compress, compresslevel=1),
+    "deflate": partial(zlib.compress, level=1),
+    "br": partial(brotli.compress, quality=2),
+    "zstd": zstandard.compress,
+}
 BODY = random.Random(0).randbytes(100_000) + b"a" * 1_000_000
 
 
@@ -24,7 +35,7 @@ def test_a_body_is_whole_up_to_the_limit_and_cut_one_byte_past_it(coding):
 
 @pytest.mark.parametrize("coding", CODINGS)
 def test_a_bomb_is_not_inflated(coding):
-    packed = encoding.custom_encode[coding](bytes(100 * 2**20))
+    packed = QUICK_PACKERS[coding](bytes(100 * 2**20))
     tracemalloc.start()
     try:
         assert unpack(packed, coding, 1000) == bytes(1001)

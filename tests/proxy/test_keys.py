@@ -3,9 +3,7 @@
 import json
 import os
 import resource
-import shutil
 import socket
-import stat
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
@@ -15,7 +13,7 @@ from mitmproxy import http
 from mitmproxy.test import tflow
 
 from dsml_lift.proxy.credentials import masked, masked_line
-from tests.proxy.web import browser, mitmweb
+from tests.proxy.keys import HEADERS, SECRET, assert_private
 from tests.support.cases import LEAK, LS, PATHS, request_for
 from tests.support.proxy import (
     BIN,
@@ -28,7 +26,6 @@ from tests.support.proxy import (
     offline,
     post,
     running,
-    save_flows,
     saved_flows,
     sending,
     wait_until,
@@ -36,16 +33,7 @@ from tests.support.proxy import (
 from tests.support.reading import read
 from tests.support.upstream import Answer, Script, Silence, answer_for
 
-SECRET = "hidden-0123456789"
-NAMES = ["Authorization", "Authentication", "X-Credentials", "X-Auth", "x-goog-api-key", "X-Passwd", "Cookie"]
-HEADERS = {name.lower(): SECRET for name in NAMES} | {"x-odd": f"Bearer {SECRET}", "x-other": f"a, sk-{SECRET}"}
 BY_HAND = Path(__file__).parent / "saves_by_hand.py"
-
-
-def assert_private(path):
-    assert b"masked" in path.read_bytes(), path
-    assert SECRET.encode() not in path.read_bytes(), path
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600, path
 
 
 def through(proxy, target):
@@ -100,19 +88,6 @@ def test_every_command_that_saves(upstream, tmp_path, keep):
             assert SECRET.encode() in file.read_bytes()
         else:
             assert_private(file)
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_saving_from_mitmweb(tmp_path):
-    (flow,) = saved_flows(FLOWS / "well-formed.flow")
-    flow.request.headers.update(HEADERS)
-    with browser() as chromium, mitmweb(chromium, save_flows(tmp_path / "in", [flow])) as web:
-        web.select(1)
-        download = web.page.evaluate("fetch('/flows/dump').then(reply => reply.text())")
-        web.command(f"save.file @all {tmp_path / 'out'}")
-    assert "masked by dsml-lift" in download
-    assert SECRET not in download
-    assert_private(tmp_path / "out")
 
 
 def test_the_log_of_serve_holds_no_key_even_from_a_request_that_cannot_be_read(upstream):

@@ -9,9 +9,10 @@ from playwright.sync_api import expect
 
 from dsml_lift.proxy import record
 from flows.build import make_flow
+from tests.proxy.keys import HEADERS, SECRET, assert_private
 from tests.proxy.web import browser, mitmweb
 from tests.support.cases import CASES, LEAK, block, request_for, turn
-from tests.support.proxy import save_flows, saved_flows
+from tests.support.proxy import FLOWS, save_flows, saved_flows
 from tests.support.replies import stream_for
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
@@ -23,7 +24,7 @@ SCRIPTED = "<img src=x onerror=\"document.title='owned'\">"
 
 
 @pytest.fixture(scope="module")
-def chromium():
+def tab():
     with browser() as running:
         yield running
 
@@ -38,8 +39,8 @@ def flows():
 
 
 @pytest.fixture
-def web(chromium, flows, tmp_path):
-    with mitmweb(chromium, save_flows(tmp_path / "in", flows)) as opened:
+def web(tab, flows, tmp_path):
+    with mitmweb(tab, save_flows(tmp_path / "in", flows)) as opened:
         opened.select(2)
         yield opened
 
@@ -65,7 +66,7 @@ def test_the_view_explains_each_turn_and_shows_model_text_as_text(web):
     assert (web.page.locator("img[src=x]").count(), web.page.title()) == (0, "mitmproxy")
 
 
-def test_commands_act_on_the_named_flow_say_so_and_keep_its_comment(web, flows, chromium, tmp_path):
+def test_commands_act_on_the_named_flow_say_so_and_keep_its_comment(web, flows, tab, tmp_path):
     name, place = selected(web), f"Flow 2 ({flows[1].id[:8]}, provider.invalid/v1/chat/completions)"
     assert f"{place}: its outcome is lifted" in web.command(f"dsml.lift {name}")
     assert saved(web, tmp_path / "lifted")[1].comment == f"{COMMENT} dsml: lifted read_file"
@@ -74,7 +75,7 @@ def test_commands_act_on_the_named_flow_say_so_and_keep_its_comment(web, flows, 
     first, second, *_ = saved(web, tmp_path / "restored")
     assert (second.comment, second.marked, second.response.content) == (COMMENT, "", flows[1].response.content)
     assert first.metadata["dsml_outcome"] == "lifted"
-    with mitmweb(chromium, tmp_path / "restored") as reopened:
+    with mitmweb(tab, tmp_path / "restored") as reopened:
         reopened.select(2)
         reopened.shows("This reply is as upstream sent it")
         assert saved(reopened, tmp_path / "again")[1].response.content == flows[1].response.content
@@ -116,8 +117,8 @@ def test_the_view_follows_an_edit(web):
     assert "the edit would be lost" in web.command(f"dsml.lift {name}")
 
 
-def test_a_turn_that_passed_a_limit_is_exported_whole(chromium, flows, tmp_path):
-    with mitmweb(chromium, save_flows(tmp_path / "in", flows), "--set", "dsml_max_held=20") as web:
+def test_a_turn_that_passed_a_limit_is_exported_whole(tab, flows, tmp_path):
+    with mitmweb(tab, save_flows(tmp_path / "in", flows), "--set", "dsml_max_held=20") as web:
         web.select(2)
         name = re.search(r"@\S+", web.shows("Likely cause: limit"))[0]
         assert "Exported 1 of 1 flows. Flow 2 " in web.command(f"dsml.export {name} {tmp_path / 'case'}")
@@ -141,3 +142,15 @@ def test_a_limit_that_is_partly_typed_is_never_in_force(web):
             field.fill(typed)
         in_force.append(web.page.evaluate("fetch('options').then(r => r.json())")["dsml_max_held"]["value"])
     assert in_force == ["8MiB", "8MiB", "8MiB", "16MiB"]
+
+
+def test_no_key_is_downloaded_or_saved(tab, tmp_path):
+    (flow,) = saved_flows(FLOWS / "well-formed.flow")
+    flow.request.headers.update(HEADERS)
+    with mitmweb(tab, save_flows(tmp_path / "in", [flow])) as web:
+        web.select(1)
+        download = web.page.evaluate("fetch('/flows/dump').then(reply => reply.text())")
+        web.command(f"save.file @all {tmp_path / 'out'}")
+    assert "masked by dsml-lift" in download
+    assert SECRET not in download
+    assert_private(tmp_path / "out")

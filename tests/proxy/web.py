@@ -66,29 +66,27 @@ class Web:
 
 @contextmanager
 def browser():
-    """One window for all pages, because opening one takes longer than most tests."""
+    """One tab for all tests, because opening one takes longer than most of them."""
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE + _NO_GPU)
-        window = chromium.new_context(viewport={"width": 1400, "height": 900})
-        window.new_page()  # It would close with its last page.
-        yield window
+        tab = chromium.new_page(viewport={"width": 1400, "height": 900})
+        tab.set_default_timeout(60_000)
+        yield tab
         chromium.close()
 
 
 @contextmanager
-def mitmweb(chromium, flow_file, *arguments):
+def mitmweb(tab, flow_file, *arguments):
     port = free_port()
     command = [BIN / "mitmweb", *CONFDIR, "-n", "-s", SCRIPT, "-r", flow_file, "--no-web-open-browser"]
     with running([*command, "--web-port", str(port), *arguments], port) as process:
-        page = chromium.new_page()
-        page.set_default_timeout(60_000)
-        page.goto(wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+/\S*", process.log))[0])
-        yield Web(page, process)
-        page.close()
+        tab.goto(wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+/\S*", process.log))[0])
+        yield Web(tab, process)
+        tab.goto("about:blank")
 
 
 def take_screenshot():
-    with browser() as chromium, mitmweb(chromium, FLOWS / "asked-again.flow") as web:
+    with browser() as tab, mitmweb(tab, FLOWS / "asked-again.flow") as web:
         web.page.set_viewport_size({"width": 1400, "height": 725})
         web.select(1)
         web.shows("Attempt 2")

@@ -23,14 +23,15 @@ def needs_no_change(case):
 @every_case
 def test_case(case):
     for protocol in protocols_of(case):
-        if case.get("warns"):
-            assert run(case, protocol, 5)[1].outcome == "unrecovered"
         sizes = spread((1, 3, 16), 1, case["id"] + protocol)
         replies = [stream_for(case, protocol, size, ascii_only=size == 3) for size in sizes]
         for chunks in replies + [[body_for(case, protocol)]] * (not case.get("streamed_only")):
-            sent = pump(start(case, protocol), chunks)
+            exchange = start(case, protocol)
+            sent = pump(exchange, chunks)
             assert_as_expected(case, protocol, request_for(case, protocol), read(sent, protocol))
             assert (sent == b"".join(chunks)) == needs_no_change(case)
+            if case.get("warns"):
+                assert exchange.outcome == "unrecovered"
 
 
 @every_case
