@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.asking import REFUSED, chunks_for, native, play, runs
 from tests.support.cases import BASH, CASES, LEAK, block, dsml, tool, turn
+from tests.support.effort import spread
 from tests.support.reading import assert_deepseek_accepts, events_in
 from tests.support.replies import DONE, chat_chunk, events_for, sse, stream_for
 from tests.support.wire import PROTOCOLS, start
@@ -117,7 +118,7 @@ def test_scenario(name):
     first = scenario.replies[0]
     text = first["content"] if scenario.text is FIRST else scenario.text
     for protocol in scenario.protocols:
-        for size in (0, 1, 5):
+        for size in [0, *spread((1, 5), 1, name + protocol)]:
             played = play(scenario.replies, protocol, size, **scenario.keywords)
             seen = played.seen
             assert (len(played.requests), played.commands) == (scenario.requests, scenario.commands), protocol
