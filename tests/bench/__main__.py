@@ -7,12 +7,13 @@ from importlib.metadata import version
 from tests.bench.hostile import crowded, heavy_neighbour, neighbour, neighbour_at_limits
 from tests.bench.in_process import growth, large_argument
 from tests.bench.latency import latency
-from tests.bench.through_proxy import balanced, cpu, memory, request_size
+from tests.bench.through_proxy import balanced, cpu, flat_out, memory, request_size
 
 PARTS = {
     part.__name__: part
     for part in (
         cpu,
+        flat_out,
         latency,
         large_argument,
         growth,

@@ -1,4 +1,4 @@
-"""The delay of each event with 100 paced streams at once. Sender and receivers share one clock and one loop."""
+"""The delay of each piece of text with 100 paced streams at once. Sender and receivers share one clock and one loop."""
 
 import asyncio
 import json
@@ -40,10 +40,13 @@ async def _delays(port, upstream_port, protocol):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         head = f"POST /{number}{PATHS[protocol]} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
         writer.write(head.encode() + body)
-        for _ in events:
+        for position in range(len(events)):
             event = await reader.readuntil(b"\n\n")
             delay = perf_counter() - sent_at[number].popleft()
-            delays.extend([delay * 1e3] * (b"delta" in event))
+            # The finish has no text, and waits for the stream's last event.
+            is_ending = position >= len(events) - 2
+            if b"delta" in event and not is_ending:
+                delays.append(delay * 1e3)
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1", upstream_port, backlog=_STREAMS):

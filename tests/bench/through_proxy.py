@@ -32,20 +32,35 @@ def _cpu_seconds(proxy, path, protocol, expected):
 
 
 def cpu():
+    """Events come one at a time, as from a model."""
+    return _compare_cpu("CPU", 4000, _paced)
+
+
+def flat_out():
+    """The addon passes on as one the events that have piled up, so it writes less often than the baseline."""
+    return _compare_cpu("CPU flat out", 50_000, list)
+
+
+def _paced(events):
+    pause = partial(time.sleep, 0.001)
+    return [part for event in events for part in (event, pause)]
+
+
+def _compare_cpu(title, count, parts_of):
     """Both proxies work at once on the same core, so that both meet the same changes in the machine's speed."""
     with Upstream() as upstream, ThreadPoolExecutor(2) as pool:
         first, second = both_proxies(upstream.url)
         with first as bare, second as addon:
             for proxy in (bare, addon) if hasattr(os, "sched_setaffinity") else ():
                 os.sched_setaffinity(proxy.process.pid, {max(os.sched_getaffinity(0))})
-            for kind, protocol, events in clean_streams(50_000):
-                path = upstream.serve(Answer(events)) + PATHS[protocol]
+            for kind, protocol, events in clean_streams(count):
+                path = upstream.serve(Answer(parts_of(events))) + PATHS[protocol]
                 measure = partial(_cpu_seconds, path=path, protocol=protocol, expected=b"".join(events))
                 pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
                 theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
                 figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
                 target = 1.15 if kind == "native" else 1.10
-                yield f"CPU, {kind}, {protocol}", *figures, ours <= target * theirs
+                yield f"{title}, {kind}, {protocol}", *figures, ours <= target * theirs
 
 
 def request_size():
