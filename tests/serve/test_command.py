@@ -1,6 +1,7 @@
 import re
 import shlex
 import signal
+import subprocess
 import threading
 from contextlib import contextmanager
 
@@ -25,7 +26,6 @@ from tests.support.proxy import (
     running,
     saved_flows,
     sending,
-    started,
     wait_until,
 )
 from tests.support.reading import read
@@ -171,13 +171,16 @@ def test_no_counters_by_default_and_a_turn_under_way_is_in_the_totals(upstream, 
 )
 def test_the_address_is_obeyed(upstream, arguments):
     command = [BIN / "dsml-lift", "serve", upstream.url, *CONFDIR, *arguments.split()]
-    with started(command, env={"PYTHONUNBUFFERED": ""}) as (process, printed):
-        base = wait_until(lambda: printed.read_text().partition("\n")[0]).split()[-1]
-        (address,) = wait_until(lambda: listening_at(process.pid))
-        assert base == "http://{}:{}".format(*address)
-        assert (address[0], address[1] == 8080) == ("127.0.0.2", False)
-        url = base + upstream.serve(answer_for(LEAK, "chat")) + PATHS["chat"]
-        assert read(post(url, request_for(LEAK, "chat")), "chat").calls == [LS]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            base = process.stdout.readline().split()[-1]
+            (address,) = wait_until(lambda: listening_at(process.pid))
+            assert base == "http://{}:{}".format(*address)
+            assert (address[0], address[1] == 8080) == ("127.0.0.2", False)
+            url = base + upstream.serve(answer_for(LEAK, "chat")) + PATHS["chat"]
+            assert read(post(url, request_for(LEAK, "chat")), "chat").calls == [LS]
+        finally:
+            process.terminate()
 
 
 def test_a_bad_address_is_named(upstream):

@@ -99,26 +99,19 @@ def run_to_end(command, input=None, env=os.environ, **popen):
 
 
 @contextmanager
-def started(command, **popen):
-    """The process, and the file that gets all it prints."""
+def running(command, port, **popen):
     with tempfile.TemporaryDirectory() as folder:
         log_file = Path(folder, "log")
         with log_file.open("wb") as log, open(os.devnull) as nothing:
             environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"} | popen.pop("env", {})
             process = _start(command, stdin=nothing, stdout=log, stderr=log, env=environment, **popen)
         try:
-            yield process, log_file
+            wait_until(lambda: process.poll() is not None or is_listening(port))
+            assert process.poll() is None, log_file.read_text()
+            yield Proxy(port, process, log_file)
         finally:
             process.terminate()
             process.wait(30)
-
-
-@contextmanager
-def running(command, port, **popen):
-    with started(command, **popen) as (process, log_file):
-        wait_until(lambda: process.poll() is not None or is_listening(port))
-        assert process.poll() is None, log_file.read_text()
-        yield Proxy(port, process, log_file)
 
 
 def mitmdump(upstream_url, *arguments, scripts=(SCRIPT,), popen=None, mode="regular", **options):
