@@ -4,12 +4,16 @@ python -m flows.build    (from the project's root, with the test extra)
 """
 
 import json
+import time
 import uuid
 from pathlib import Path
 
 from mitmproxy import connection, http
 
 from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.actions import Answer, Pause
+from dsml_lift.exchange.at_once import handled, whole_reply
+from dsml_lift.exchange.events import Tick
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.model_flow import new_exchange
@@ -65,12 +69,11 @@ def make_asked_again():
     flow = make_flow(broken, "chat", name="asked-again")
     first, second = flow.response.content, b"".join(stream_for(LEAK, "chat", 12))
     exchange = new_exchange(flow, Settings(), can_ask=True)
-    sent = b""
-    for reply in (first, second):
-        exchange.request_body()
-        sent += exchange.feed(reply) + exchange.close()
-    flow.response.content = sent
-    report = diagnosed(exchange)
+    actions = list(handled(exchange, *whole_reply(first)))
+    time.sleep(next(action.seconds for action in actions if isinstance(action, Pause)))
+    actions += handled(exchange, Tick(), *whole_reply(second))
+    flow.response.content = next(action.body for action in actions if isinstance(action, Answer))
+    report = diagnosed(exchange.report(), exchange.request)
     report.delivery = "sent"
     record.store(flow, report, first)
     return flow

@@ -35,7 +35,7 @@ def _lift(deltas, protocol="chat"):
     for delta in deltas:
         one.text.feed(delta)
     one.ending = Ending.STOP
-    return judge(one, one, doubts_examples=False)
+    return judge(one, one)
 
 
 def _recipe(deltas, protocol):

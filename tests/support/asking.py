@@ -2,13 +2,21 @@
 
 import json
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tests.support.cases import dsml, turn
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 from tests.support.wire import start
 
-REFUSED = object()
+
+class Refusal(NamedTuple):
+    status: int
+    body: bytes = b'{"error": {"message": "no"}}'
+    headers: tuple = ()
+
+
+REFUSED = Refusal(402)
 
 
 def runs(*commands, content="", **fields):
@@ -55,11 +63,10 @@ def play(replies, protocol="chat", size=5, fields=(), request=None, **keywords):
     while not requests or exchange.asks_again:
         reply = replies[min(len(requests), len(replies) - 1)]
         requests.append(exchange.request_body())
-        if reply is REFUSED:
-            sent += exchange.give_up("HTTP 503")
-            continue
+        if isinstance(reply, Refusal):
+            exchange.start(reply.status, dict(reply.headers))
+            reply = [reply.body]
         chunks = reply if isinstance(reply, list) else chunks_for(reply, protocol, size)
         sent += b"".join(map(exchange.feed, chunks)) + exchange.close()
     assert exchange.fault is None
-    assert exchange.is_over
     return Played(exchange, requests, sent)

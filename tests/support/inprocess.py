@@ -2,40 +2,45 @@
 
 import json
 
-from dsml_lift.common.keywords import settings_from
-from dsml_lift.exchange import Exchange
-from dsml_lift.explain.causes import likely_causes
-from dsml_lift.explain.left_by_options import note_dialects_off
-from dsml_lift.wire.protocols import PROTOCOLS
+from dsml_lift import Pump
+from dsml_lift.exchange.events import Tick
+from dsml_lift.explain.causes import diagnosed
 from tests.support.cases import options_of, request_for
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 
 
-class Driven(Exchange):
-    """Judges as soon as it is due, and reports with causes, as every real driver does."""
-
-    def feed(self, chunk):
-        sent = super().feed(chunk)
-        return sent + self.judge() if self.is_due else sent
-
-    def report(self):
-        report = super().report()
-        note_dialects_off(report, self.request)
-        report.causes = likely_causes(self.request, report)
-        return report
+class OpenPump(Pump):
+    """A pump that shows its exchange."""
 
     @property
-    def outcome(self):
-        return self.report().outcome
+    def request(self):
+        return self._exchange.request
+
+    @property
+    def protocol(self):
+        return self._exchange.protocol
+
+    @property
+    def fault(self):
+        return self._exchange.fault
+
+    def report(self):
+        return diagnosed(self._exchange.report(), self.request)
+
+    def keep_alive(self):
+        """What the client gets if upstream now stays silent for a while."""
+        self._skipped += self.request.settings.keepalive
+        return self._handle(Tick())
 
 
-def exchange_for(protocol, request, shortcuts=True, user_agent="", can_ask=False, is_signed=False, **options):
-    body = request if isinstance(request, bytes) else json.dumps(request).encode()
-    parsed = PROTOCOLS[protocol].request(body, settings_from(options), user_agent)
-    exchange = Driven(PROTOCOLS[protocol], parsed, can_ask, is_signed)
-    exchange._first.uses_fast_path = shortcuts
-    return exchange
+def exchange_for(protocol, request, shortcuts=True, can_ask=False, is_signed=False, **keywords):
+    pump = OpenPump(
+        protocol, request if isinstance(request, bytes) else json.dumps(request), ask_again=can_ask, **keywords
+    )
+    pump.request.is_signed = is_signed
+    pump._exchange._first.reply.uses_fast_path = shortcuts
+    return pump
 
 
 def start(case, protocol="chat", **keywords):

@@ -19,7 +19,7 @@ def _finished(text, size, ending=Ending.STOP, request=_REQUEST):
         assert one.text.cleared >= sent, "text that was sent is held again"
     sent = one.text.read(0, one.text.cleared)
     one.ending = ending
-    verdict = judge(one, one, doubts_examples=False)
+    verdict = judge(one, one)
     assert verdict.text.startswith(sent) and verdict.prose.startswith(sent), "text that was sent is changed"
     return verdict.report()
 

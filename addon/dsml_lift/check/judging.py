@@ -8,7 +8,10 @@ from dsml_lift.check.probes import LONG_VALUE, TOOLS, Probe
 from dsml_lift.check.sending import Answer
 from dsml_lift.common.jsontext import as_object, as_text, read_value
 from dsml_lift.common.report_names import Problem
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.actions import Pause
+from dsml_lift.exchange.at_once import handled, whole_reply
+from dsml_lift.exchange.events import HangUp
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.turn.report import CallReport, Report
 
@@ -67,11 +70,9 @@ def judged(probe: Probe, streamed: bool, exchange: Exchange, answer: Answer) -> 
     """None if the answer holds no finished turn."""
     if answer.status != 200:
         return None
-    exchange.feed(answer.body)
-    exchange.close(broken=answer.error is not None)
-    would_ask_again = exchange.asks_again
-    exchange.give_up("no request is sent twice")
-    report = diagnosed(exchange)
+    actions = list(handled(exchange, *whole_reply(answer.body, is_broken=answer.error is not None), HangUp()))
+    would_ask_again = any(isinstance(action, Pause) for action in actions)
+    report = diagnosed(exchange.report(), exchange.request)
     if report.fault or not report.turns or report.turns[0].ending not in _FINISHED:
         return None
     came_back, detail = _what_came_back(probe, report, would_ask_again)
@@ -95,7 +96,7 @@ def _what_came_back(probe: Probe, report: Report, would_ask_again: bool) -> tupl
         return CameBack.CUT_OFF, ""
     if report.problem is Problem.SPOILED_CALL or any(call.origin == "mended" for call in turn.calls):
         return CameBack.SPOILED_CALL, left or "its arguments needed mending"
-    if report.problem in (Problem.EMPTY_TURN, Problem.SWALLOWED_CALL):
+    if report.problem in (Problem.EMPTY_TURN, Problem.SWALLOWED_CALL, Problem.ANNOUNCED_CALL):
         return CameBack.NOTHING, left
     if has_lifted and not would_ask_again and _is_put_right(probe, report):
         return CameBack.LIFTED_LEAK, ""

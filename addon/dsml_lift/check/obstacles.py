@@ -11,7 +11,8 @@ from dsml_lift.check.sending import Answer
 from dsml_lift.common.jsontext import as_object, as_text, read_object
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import LimitExceeded
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.exchange import Exchange
+from dsml_lift.wire.endings import PARSER_FAILED
 
 
 class Obstacle(StrEnum):
@@ -52,8 +53,6 @@ _UNKNOWN_MODEL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
-# The words of llama.cpp and of Ollama.
-_PARSER_FAILED = re.compile("Failed to parse input at pos|error parsing tool call")
 _LONGEST_SEARCHED = 2**16
 _WIDTH = 300
 
@@ -107,7 +106,7 @@ def _obstacle(status: int, message: str, sends_key: bool) -> Obstacle:
         return Obstacle.NO_CREDIT
     if status == 429:
         return Obstacle.RATE_LIMIT
-    if _PARSER_FAILED.search(message):
+    if PARSER_FAILED.search(message):
         return Obstacle.PARSER_FAILED
     if _ABOUT_TOOLS.search(message):  # OpenRouter says so with 404, and llama.cpp with 500.
         return Obstacle.REFUSED

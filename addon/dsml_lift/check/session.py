@@ -13,7 +13,7 @@ from dsml_lift.check.servers import Server, server_shown_by
 from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.exchange import Exchange
 
 _FAILURES_IN_A_ROW = 3
 
@@ -64,7 +64,9 @@ class Check:
             return trial
         failure = failure_of(answer, exchange, self.endpoint)
         if failure.obstacle is Obstacle.PARSER_FAILED:
-            return Trial(probe, streamed, CameBack.SPOILED_CALL, Saved.NO, failure.detail, ["model-damage"])
+            return Trial(
+                probe, streamed, CameBack.SPOILED_CALL, Saved.WOULD_ASK_AGAIN, failure.detail, ["model-damage"]
+            )
         return Trial(probe, streamed, CameBack.NO_ANSWER, detail=failure.detail, failure=failure)
 
     def _is_hopeless(self) -> bool:

@@ -14,15 +14,13 @@ class Channel:
         self.cleared = 0
         # What goes out in place of all that was held, if that differs.
         self.replacement: str | None = None
+        # The client has had an event of it.
+        self.is_seen = False
         self._buffer = StringIO()
 
     def feed(self, text: str) -> None:
         self._buffer.write(text)
         self.cleared = self._buffer.tell()
-
-    def meets_tag(self, text: str) -> bool:
-        """Whether feeding this text would make it decide about a tag, which can take long."""
-        return False
 
     @property
     def length(self) -> int:
@@ -30,6 +28,11 @@ class Channel:
 
     @property
     def is_clear(self) -> bool:
+        return self.cleared == self.length
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether text with no alarm may go out before the channel has it."""
         return self.cleared == self.length
 
     def read(self, start: int = 0, end: int | None = None) -> str:

@@ -54,6 +54,7 @@ class Recovery(StrEnum):
     NATIVE_CLOSERS = "native-closers"
     NATIVE_MARKUP = "native-markup"
     NATIVE_UNWRAPPED = "native-unwrapped"
+    NATIVE_INDEX = "native-index"
 
 
 class Reason(StrEnum):
@@ -79,6 +80,8 @@ class Reason(StrEnum):
     SPOILED = "spoiled"
     EMPTY = "empty"
     SWALLOWED = "swallowed"
+    ANNOUNCED = "announced"
+    REPEATED = "repeated"
     EXAMPLE = "example"
     AFTER_LOST = "after-lost"
     PAST_END = "past-end"
@@ -94,7 +97,7 @@ class Reason(StrEnum):
 
     @property
     def is_about_markup(self) -> bool:
-        return self.meant_as_call and self not in (Reason.EMPTY, Reason.SWALLOWED)
+        return self.meant_as_call and self not in (Reason.EMPTY, Reason.SWALLOWED, Reason.ANNOUNCED)
 
     @property
     def is_damage(self) -> bool:
@@ -123,6 +126,8 @@ class Problem(StrEnum):
     EMPTY_TURN = "empty-turn"
     EMPTY_BLOCK = "empty-block"
     SWALLOWED_CALL = "swallowed-call"
+    ANNOUNCED_CALL = "announced-call"
+    REPEATED_CALL = "repeated-call"
     UNWANTED_CALL = "unwanted-call"
     POSSIBLE_EXAMPLE = "possible-example"
 

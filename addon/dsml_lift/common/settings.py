@@ -77,10 +77,10 @@ class Settings(BaseModel):
         help="What markup becomes when the request offers no tools: call, strip, text, or auto, "
         "which asks upstream for text.",
     )
-    native_calls: Literal["auto", "live"] = _option(
+    native_calls: Literal["auto", "hold", "live"] = _option(
         "auto",
-        help="auto holds the server's own calls until the turn ends, so that a broken one can be replaced. "
-        "live streams them untouched.",
+        help="The server's own calls: auto passes each on once it is seen to be healthy, hold keeps all to the end of "
+        "the turn, and live leaves them alone.",
     )
     websocket: Literal["auto", "allow"] = _option(
         "auto", help="A WebSocket is not lifted. auto refuses Codex's, so that it uses HTTP; allow lets it through."

@@ -5,7 +5,8 @@ from copy import copy
 
 from dsml_lift.common.jsontext import INVALID, Json, read_value
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.at_once import read_reply
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.markup.dialects import chosen
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.turn.agents import agent_of
@@ -17,6 +18,7 @@ from dsml_lift.turn.verdict import Verdict
 _FINISH_REASONS: dict[Ending | None, str] = {
     Ending.STOP: "stop",
     Ending.LENGTH: "length",
+    Ending.LOOPED: "repetition",
     Ending.UNSURE: "stop_sequence",
     Ending.FILTERED: "content_filter",
 }
@@ -66,7 +68,7 @@ def _protocol(reply: Exchange, turn: Turn) -> str:
     name = reply.protocol.name
     if name == "responses":
         return name
-    is_plain = turn.ending is not Ending.UNSURE and reply.request.allows_parallel()
+    is_plain = turn.ending not in (Ending.UNSURE, Ending.LOOPED) and reply.request.allows_parallel()
     if name == "messages" and is_plain:
         return name
     return "chat"
@@ -132,8 +134,7 @@ def _history(reply: Exchange, body: bytes) -> Json:
     calls = [call for markup in verdict.markup for call in _BEFORE_CALL.split(markup)]
     for user in ("", "\n".join(verdict.markup + values), *calls[:_MOST_TRIES]):
         again = Exchange(reply.protocol, _with_history(request, [{"role": "user", "content": user}, *prefix]))
-        again.feed(body)
-        again.close()
+        read_reply(again, body)
         if _expect(again.verdicts[0], request.offer) == _expect(verdict, request.offer):
             fields = {"user": user, "history": prefix}
             return {key: value for key, value in fields.items() if value}

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import LimitExceeded
-from dsml_lift.exchange import Exchange
 from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
@@ -35,6 +34,10 @@ CAUSES = {
     "token-limit": Cause(
         "The reply reached the token limit before the model had finished.",
         "Raise the limit on output tokens or the context size, or ask for the work in smaller parts.",
+    ),
+    "repetition": Cause(
+        "The model went on repeating itself, and the server stopped it.",
+        "Retry the turn. If it happens again, raise the temperature or start a new conversation.",
     ),
     "content-filter": Cause(
         "The provider's content filter stopped the reply.",
@@ -110,12 +113,16 @@ CAUSES = {
         "The model ended its turn with nothing to show, or the server's parser dropped all that it wrote.",
         "If this is frequent, update the server, start a new conversation, or turn thinking off.",
     ),
+    "announced-call": Cause(
+        "The model announced its next step and stopped, or the server's parser dropped the call that followed.",
+        "If this is frequent, update the server, or start a new conversation.",
+    ),
     "swallowed-call": Cause(
-        "The server's parser took markup out of the text, and made no call of it.",
+        "The server's parser met a call, and could not read it.",
         "If this is frequent, update the server, or turn its tool-call parser off so that the markup can be lifted.",
     ),
     "possible-example": Cause(
-        "The model wrote a whole call in the middle of its answer, with no code fence around it.",
+        "The model wrote a whole call with no code fence around it, and went on in prose.",
         "Check whether the call was meant. To avoid the doubt, have the prompt ask for examples in code fences.",
     ),
     "model-damage": Cause(
@@ -138,6 +145,7 @@ CAUSES = {
 
 _ENDINGS = {
     "length": "token-limit",
+    "looped": "repetition",
     "filtered": "content-filter",
     "dropped": "dropped-connection",
     "failed": "upstream-error",
@@ -154,6 +162,7 @@ _SLIPS = {
     Reason.STRAY_MARKER: "spoiled-call",
     Reason.EMPTY: "empty-turn",
     Reason.SWALLOWED: "swallowed-call",
+    Reason.ANNOUNCED: "announced-call",
     Reason.EXAMPLE: "possible-example",
 }
 _DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed"}
@@ -176,11 +185,10 @@ _HISTORY_CHARACTERS = 100_000
 _EXCEPTION_REPR = re.compile(r"\w+\(")
 
 
-def diagnosed(exchange: Exchange) -> Report:
-    """The exchange's report, with its likely causes."""
-    report = exchange.report()
-    note_dialects_off(report, exchange.request)
-    report.causes = likely_causes(exchange.request, report)
+def diagnosed(report: Report, request: Request) -> Report:
+    """The report, with its likely causes."""
+    note_dialects_off(report, request)
+    report.causes = likely_causes(request, report)
     return report
 
 
@@ -203,8 +211,6 @@ def likely_causes(request: Request, report: Report) -> list[str]:
 def _slips(report: Report) -> list[str]:
     """What the model or the server's parser did wrong."""
     reasons = {left.reason for left in report.unrecovered}
-    if report.problem is Problem.POSSIBLE_EXAMPLE:  # Where nobody can be asked it is lifted, and leaves no reason.
-        reasons.add(Reason.EXAMPLE)
     slips = list(dict.fromkeys(cause for reason, cause in _SLIPS.items() if reason in reasons))
     if reasons & _DAMAGE:
         slips.append("model-damage")
@@ -220,6 +226,8 @@ def _fault_cause(fault: str) -> str:
 def _early_ends(report: Report) -> Iterator[str]:
     for turn in report.turns:
         reasons = {left.reason for left in turn.left}
+        if Reason.SWALLOWED in reasons:  # The parser's error is no early end.
+            continue
         if turn.ending in _ENDINGS:
             yield _ENDINGS[turn.ending]
         elif Reason.UPSTREAM_FAILED in reasons:

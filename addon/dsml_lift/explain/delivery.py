@@ -11,6 +11,7 @@ _OFFLINE = "None of this: it was worked out afterwards, from a saved reply."
 IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
 _ENDINGS = {
     "length": "The token limit cut it short.",
+    "looped": "The server cut it short, as it repeated itself.",
     "filtered": "The content filter cut it short.",
     "failed": "It ended in upstream's error.",
     "dropped": "It had no last event.",

@@ -22,6 +22,7 @@ _TROUBLES = {
     Reason.SPOILED: "a call is broken:",
     Reason.EMPTY: "the turn has no call:",
     Reason.SWALLOWED: "the turn has no call:",
+    Reason.ANNOUNCED: "the turn has no call:",
 }
 
 

@@ -16,16 +16,24 @@ from dsml_lift.turn.request import strings_in
 
 _RETRY = "Tell the agent to try again. By default the proxy asks upstream again by itself (dsml_retries)."
 # These are a matter of chance, so asking again cures them.
-_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call")
+_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call", "announced-call")
 _SUSPECT = "The server made a real call, but a value in it holds markup that the model can't have meant."
 _SPOILED = "The server made a real call, but its name or its arguments are broken."
 _EMPTY = "The model ended its turn with no text and no call."
-_SWALLOWED = "The turn has no call, and the count of its tokens shows that the server dropped one."
-_EXAMPLE = "The model wrote a whole call in the middle of its answer. It may be an example, so it was left as text."
+_SWALLOWED = "The turn has no call, and the reply shows that the server dropped one."
+_ANNOUNCED = "The model ended its turn on a colon, with no call."
+_EXAMPLE = "The model wrote a whole call and went on in prose. It may be an example, so it was left as text."
 _STRIPPED = "The model wrote a tool call in a reply that must be text. The markup was stripped, and no call was made."
 _WITHHELD = "Nothing: the agent never got that call in a form that can run, so it did not run."
 _SETTLED = "Nothing: the model was asked. To save that request, have the prompt ask for examples in code fences."
 _PARTLY = "The model wrote tool calls as text, and not all of that markup could be made a call."
+_UNRECOVERED = {
+    Reason.SPOILED: _SPOILED,
+    Reason.EMPTY: _EMPTY,
+    Reason.SWALLOWED: _SWALLOWED,
+    Reason.ANNOUNCED: _ANNOUNCED,
+    Reason.EXAMPLE: _EXAMPLE,
+}
 # The most characters of a line that are shown.
 _LINE = 80
 # For a name that a later release stored.
@@ -223,8 +231,7 @@ def _outcome(report: Report) -> str:
 
 
 def _unrecovered(report: Report) -> str:
-    sentences = {Reason.SPOILED: _SPOILED, Reason.EMPTY: _EMPTY, Reason.SWALLOWED: _SWALLOWED, Reason.EXAMPLE: _EXAMPLE}
-    if sentence := sentences.get(report.unrecovered[0].reason):
+    if sentence := _UNRECOVERED.get(report.unrecovered[0].reason):
         return sentence
     if is_suspect(report):
         return _SUSPECT

@@ -4,7 +4,7 @@ import re
 from copy import copy
 
 from dsml_lift.common.report_names import Reason, Recovery
-from dsml_lift.exchange import read_text
+from dsml_lift.exchange.at_once import read_text
 from dsml_lift.markup.dialects import DIALECTS, chosen
 from dsml_lift.turn.report import LeftAlone, Report, TurnReport
 from dsml_lift.turn.request import Request

@@ -4,9 +4,9 @@ import logging
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import LimitExceeded
-from dsml_lift.exchange import Unreadable
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.protocols import PROTOCOLS
+from dsml_lift.wire.reply import Unreadable
 
 # A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
 _PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}

@@ -1,10 +1,11 @@
 """The I/O of one request, once blocking and once on an event loop. `Relay` decides what is done with it."""
 
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from types import AsyncGeneratorType, ModuleType
 from typing import Any, Protocol, TypeVar
 
-from anyio import CancelScope, to_thread
+from anyio import CancelScope, sleep, to_thread
 
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse, HttpTransport, with_base
 
@@ -26,6 +27,8 @@ class Link(Protocol):
         """The next decoded bytes of the last response, or none at its end."""
 
     async def leave_upstream(self) -> None: ...
+
+    async def sleep(self, seconds: float) -> None: ...
 
     async def run_aside(self, work: Callable[[], T]) -> T:
         """Run slow work where no other request waits for it."""
@@ -62,6 +65,9 @@ class BlockingLink:
     async def leave_upstream(self) -> None:
         if self._response:
             self._response.close()
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     async def run_aside(self, work: Callable[[], T]) -> T:
         return work()
@@ -103,6 +109,9 @@ class AsyncLink:
             await self._response.aclose()
             if not self._chunks.ag_running:  # Another task may be waiting in it, and now gets an error.
                 await self._chunks.aclose()
+
+    async def sleep(self, seconds: float) -> None:
+        await sleep(seconds)
 
     async def run_aside(self, work: Callable[[], T]) -> T:
         with CancelScope(shield=True):  # A cancelled turn is still reported.

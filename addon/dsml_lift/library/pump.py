@@ -6,12 +6,19 @@ from typing import Any
 
 from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.common.keywords import settings_from
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.actions import Answer, Ask, Head, Pause, Send, Start, describe_body
+from dsml_lift.exchange.at_once import handled
+from dsml_lift.exchange.events import Data, Drop, End, Event, Headers, Tick
+from dsml_lift.exchange.exchange import DEAD_TURN_STATUS, Exchange
+from dsml_lift.exchange.preparing import prepare
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.keys import digest
 from dsml_lift.wire.protocols import PROTOCOLS
+
+# The gateway decodes what it feeds, and the length may change.
+_OF_THE_WIRE = ("content-encoding", "content-length")
 
 
 class Pump:
@@ -23,8 +30,9 @@ class Pump:
     `previous_response_id` goes only to the same owner.
     Raises ValueError or TypeError for a bad argument.
 
-    Send `request_body()` upstream. Give `feed` each chunk of the decoded reply, call `close` at its end, and send
-    the client what they return. With `ask_again=True`, do all that again for as long as `asks_again` is true.
+    Send `request_body()` upstream. Give `start` the reply's status and headers, give `feed` each chunk of its decoded
+    body, call `close` at its end, and send the client what they return. With `ask_again=True`, do all that again for
+    as long as `asks_again` is true, each time after `wait` seconds.
     """
 
     def __init__(
@@ -41,44 +49,86 @@ class Pump:
             raise ValueError(f"the protocol {protocol!r} is none of {', '.join(PROTOCOLS)}")
         if not isinstance(owner, str):
             raise TypeError(f"the owner must be a string, not {type(owner).__name__}")
-        settings = settings_from(options)
-        parsed = PROTOCOLS[protocol].request(_as_bytes(request), settings, user_agent)
-        self._exchange = Exchange(PROTOCOLS[protocol], parsed, can_ask=ask_again, owner=digest(owner))
-        self._keepalive = settings.keepalive
-        self._quiet_since: float | None = None
+        parsed = PROTOCOLS[protocol].request(_as_bytes(request), settings_from(options), user_agent, digest(owner))
+        prepare(PROTOCOLS[protocol], parsed)
+        # The gateway does the waiting, so the exchange is told that its pauses have passed.
+        self._skipped = 0.0
+        self._exchange = Exchange(PROTOCOLS[protocol], parsed, ask_again, lambda: monotonic() + self._skipped)
+        self._pause: Pause | None = None
+        self._ask: Ask | None = None
+        self._has_headers = False
+        self._first_type = ""
+        self._head = Head(200)
 
     def request_body(self) -> bytes:
         """The body to send upstream. While `asks_again`, this starts the next attempt."""
-        return self._exchange.request_body()
+        if self._pause:
+            self._skipped += self._pause.seconds
+            self._handle(Tick())
+        return (self._ask and self._ask.body) or self._exchange.request.raw
+
+    def request_headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Given the client's headers, those to send with `request_body()`. A later request must get past caches."""
+        body = self.request_body()
+        changed = {name.lower(): value for name, value in headers.items()} | {"accept-encoding": "identity"}
+        if self._ask:
+            self._ask.change(changed)
+        describe_body(changed, body)
+        return changed
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        """A reply begins. Without this, its status is taken to be 200."""
+        kept = {name.lower(): value for name, value in headers.items() if name.lower() not in _OF_THE_WIRE}
+        if not self._ask:
+            self._first_type = kept.get("content-type", "")
+        self._has_headers = True
+        self._handle(Headers(status, kept))
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the reply's next bytes, cut anywhere. Returns what the client may have now, which may be nothing."""
         if not isinstance(chunk, bytes | bytearray | memoryview):
             raise TypeError(f"feed takes the reply's bytes, with their line ends, not {type(chunk).__name__}")
-        sent = self._exchange.feed(bytes(chunk))
-        if self._exchange.is_due:
-            sent += self._exchange.judge()
-        if sent:
-            self._quiet_since = None
-        return sent or self._keep_alive()
+        if not self._has_headers:
+            self.start(200, {})
+        return self._handle(Data(bytes(chunk)))
 
     def close(self, broken: bool = False) -> bytes:
         """The reply has ended, or its connection is `broken`. Unless `asks_again`, these are the last bytes."""
-        return self._exchange.close(broken)
+        if not self._has_headers:
+            self.start(200, {})
+        if self.asks_again:
+            return b""
+        return self._handle(Drop("the connection failed") if broken else End())
 
     def give_up(self, why: str = "upstream refused it") -> bytes:
-        """A later request got no reply with status 200. Returns the rest of the first reply."""
-        return self._exchange.give_up(why)
+        """A later request could not be made. Returns the rest of the first reply."""
+        self._pause = None
+        return self._handle(Drop(why))
 
     @property
     def asks_again(self) -> bool:
         """After `close`: the turn was broken, and the gateway should send `request_body()` upstream."""
-        return self._exchange.asks_again
+        return self._pause is not None
+
+    @property
+    def wait(self) -> float:
+        """While `asks_again`: the seconds to wait first."""
+        return self._pause.seconds if self._pause else 0
+
+    @property
+    def status(self) -> int:
+        """That of the client's response, once there are bytes for it."""
+        return self._head.status
+
+    @property
+    def content_type(self) -> str:
+        """The same. It is known only if `start` was called."""
+        return self._head.content_type or self._first_type
 
     @property
     def is_error(self) -> bool:
         """After `close`: an unstreamed reply was replaced by an error, which should go out with status 502."""
-        return self._exchange.is_error
+        return self.status == DEAD_TURN_STATUS and bool(self._head.content_type)
 
     @property
     def outcome(self) -> Outcome:
@@ -88,16 +138,25 @@ class Pump:
     @property
     def explanation(self) -> str:
         """After `close`: what happened, for people. It may be reworded."""
-        return describe(diagnosed(self._exchange), self._exchange.request)
+        request = self._exchange.request
+        return describe(diagnosed(self._exchange.report(), request), request)
 
-    def _keep_alive(self) -> bytes:
-        now = monotonic()
-        if self._quiet_since is None:
-            self._quiet_since = now
-        if not 0 < self._keepalive <= now - self._quiet_since:
-            return b""
-        self._quiet_since = now
-        return self._exchange.keep_alive()
+    def _handle(self, event: Event) -> bytes:
+        sent = []
+        for action in handled(self._exchange, event):
+            match action:
+                case Send():
+                    sent.append(action.data)
+                case Start(head):
+                    self._head = head
+                case Answer(head, body):
+                    self._head = head
+                    sent.append(body)
+                case Pause():
+                    self._pause = action
+                case Ask():
+                    self._ask, self._pause, self._has_headers = action, None, False
+        return b"".join(sent)
 
 
 def _as_bytes(request: bytes | str | Mapping[str, Any]) -> bytes:

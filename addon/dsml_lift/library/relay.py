@@ -1,29 +1,29 @@
-"""Runs an exchange for a transport: it decides when to read, ask again and end. All its I/O goes through a link.
+"""Drives an exchange for a transport. All its I/O goes through a link.
 
 Upstream is read only while the client reads, so a client that has left causes no further request.
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from threading import Lock
-from time import monotonic
 from types import ModuleType
-from typing import TypeVar
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import LimitExceeded, Settings
-from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange
-from dsml_lift.library.answering import error_response, streamed_response, unknown_codings, whole_response
+from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.actions import Action, Answer, Ask, Close, Done, Head, Pause, Send, Start, WakeIn, Work
+from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick, Timeout
+from dsml_lift.exchange.exchange import Exchange
+from dsml_lift.exchange.preparing import prepare
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse
 from dsml_lift.library.links import Link
 from dsml_lift.library.sending import Sending
 from dsml_lift.library.telling import OnTurn, Telling
-from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.reply import SHORT_REQUEST
 
-T = TypeVar("T")
+_CODINGS_THAT_HTTPX_UNDOES = {"", "identity", "none", "gzip", "deflate", "br", "zstd"}
 
 
 class Relay:
@@ -37,227 +37,174 @@ class Relay:
         self._httpx = httpx
         self._request = request
         self._link = link
-        self._settings = settings
         self._sending = Sending(httpx, request, settings)
         self._telling = Telling(request, on_turn)
         # A client may close the reply from another thread or task while the exchange is at work.
         self._lock = Lock()
-        self._is_first = True
-        self._is_streaming = False
-        self._room = int(settings.max_record)
-        # What was gathered of an unstreamed reply before it had to be streamed after all.
-        self._unsent = b""
-        self._has_ended = False
+        self._first: HttpResponse | None = None
+        # The client's response, once its headers are known, and the bytes that it has yet to read.
+        self._response: HttpResponse | None = None
+        self._unsent: deque[bytes] = deque()
+        # Between two attempts, and then the request that is due.
+        self._is_paused = False
+        self._wake_in = 0.0
+        self._ask: Ask | None = None
         self._is_closed = False
-        self._is_told = False
-        # The client gets this once it has read what was held.
+        # The last that upstream's connection raised. The client gets it if its response is not whole.
         self._error: Exception | None = None
-        self._error_status = DEAD_TURN_STATUS
 
     async def respond(self, protocol: Protocol) -> HttpResponse:
         is_short = len(self._request.content) <= SHORT_REQUEST and "content-encoding" not in self._request.headers
-        first = self._open(protocol) if is_short else await self._link.run_aside(partial(self._open, protocol))
-        if first is None:
+        is_ours = self._open(protocol) if is_short else await self._link.run_aside(partial(self._open, protocol))
+        if not is_ours:
             return await self._link.send(self._request)
         try:
-            upstream = await self._link.send(first)
-        except self._httpx.ReadTimeout as error:
+            self._first = await self._link.send(self._sending.request())
+        except self._httpx.ReadTimeout:
             if not self._sending.deadline_comes_first:
                 raise
-            self._unsent = await self._time_out(error)
-            return await self._gather(None)
-        if upstream.status_code != 200:
-            return upstream
-        if codings := unknown_codings(upstream):
-            self._telling.log(logging.WARNING, f"left unchanged: unknown content encoding {one_line(min(codings))}")
-            return upstream
-        return self._stream(upstream) if self._should_stream(upstream) else await self._gather(upstream)
-
-    async def read(self) -> bytes:
-        """The next bytes for the client, or none at the reply's end."""
-        sent, self._unsent = self._unsent, b""
-        waiting_since = monotonic()
+        if self._first and not self._reads(self._first):
+            return self._first
         try:
-            while not (sent or self._has_ended):
-                sent = await self._advance() or self._keep_alive(waiting_since)
-            # SDKs stop reading at the last event, so the report can't wait for the body's end.
-            if self._has_ended or self._exchange.is_over:
-                await self._tell(is_whole=self._error is None)
+            await self._handle(_headers_of(self._first) if self._first else Timeout())
+            while not (self._response or self._is_closed):
+                await self._advance()
         except BaseException:
             await self.close()
             raise
-        if self._error and not sent:
+        if self._error and self._is_closed:
             raise self._error
-        return sent
+        return self._response
+
+    async def read(self) -> bytes:
+        """The next bytes for the client, or none at the reply's end."""
+        try:
+            while not (self._unsent or self._is_closed):
+                await self._advance()
+        except BaseException:
+            await self.close()
+            raise
+        if self._unsent:
+            return self._unsent.popleft()
+        if self._error:
+            raise self._error
+        return b""
 
     async def close(self) -> None:
-        self._is_closed = True
-        await self._end()
-        if not self._is_told:
-            await self._run(partial(self._abandon, "the client hung up"))
-            await self._tell(is_whole=False)
+        was_open, self._is_closed = not self._is_closed, True
+        await self._link.leave_upstream()
+        if was_open:
+            await self._handle(HangUp())
+        self._unsent.clear()
 
-    def _open(self, protocol: Protocol) -> HttpRequest | None:
-        """The first request for upstream, or None if the client's must pass untouched."""
+    def _open(self, protocol: Protocol) -> bool:
+        """False if the client's request must pass untouched."""
         try:
-            exchange = self._sending.start_exchange(protocol)
-            if exchange is None:
-                return None
-            first = self._sending.next_request(exchange)
+            request = self._sending.model_request(protocol)
+            if request is None:
+                return False
+            changes = prepare(protocol, request)
         except Exception as fault:
             self._telling.log_fault("left unchanged", fault)
-            return None
-        self._exchange = exchange
-        for note in exchange.notes:
-            self._telling.log(logging.INFO, note)
-        return first
+            return False
+        if changes:
+            self._sending.replace_body(request.raw)
+        for change in changes:
+            self._telling.log(logging.INFO, change)
+        self._exchange = Exchange(protocol, request, can_ask=True)
+        return True
 
-    def _should_stream(self, upstream: HttpResponse) -> bool:
-        if is_stream(upstream.headers.get("content-type", "")):
-            return True
-        # Some servers mislabel a stream. But if it is a whole body, an error of ours would have to change its status.
-        may_be_stream = self._exchange.request.wants_stream() and "content-length" not in upstream.headers
-        return may_be_stream and self._settings.dead_turn != "error"
+    def _reads(self, upstream: HttpResponse) -> bool:
+        if not self._exchange.reads(upstream.status_code):
+            return False
+        codings = {each.lower() for each in upstream.headers.get_list("content-encoding", split_commas=True)}
+        if unknown := codings - _CODINGS_THAT_HTTPX_UNDOES:
+            self._telling.log(logging.WARNING, f"left unchanged: unknown content encoding {one_line(min(unknown))}")
+        return not unknown
 
-    def _stream(self, upstream: HttpResponse) -> HttpResponse:
-        self._is_streaming = True
-        return streamed_response(self._httpx, upstream, self._link.body_from(self))
-
-    async def _gather(self, upstream: HttpResponse | None) -> HttpResponse:
-        """An unstreamed reply's status and length are known only at its end."""
-        parts = []
-        while part := await self.read():
-            parts.append(part)
-            if self._exchange.fault and not self._has_ended:  # The rest passes unread, and may have any size.
-                self._unsent = b"".join(parts)
-                return self._stream(upstream)
-        if self._exchange.is_error:
-            return error_response(self._httpx, upstream, b"".join(parts), self._error_status)
-        return whole_response(self._httpx, upstream, b"".join(parts))
-
-    async def _advance(self) -> bytes:
-        """Wait for upstream once. Returns what the client may have because of it."""
-        exchange = self._exchange
+    async def _advance(self) -> None:
+        """Wait once, for upstream or for the end of a pause."""
+        event: Event
         try:
-            if exchange.asks_again:
-                return await self._ask_again()
-            chunk = await self._link.receive()
+            if self._ask:
+                ask, self._ask = self._ask, None
+                event = _headers_of(await self._link.send(self._sending.request(ask)))
+            elif self._is_paused:
+                await self._link.sleep(self._wake_in)
+                event = Tick()
+            else:
+                chunk = await self._link.receive()
+                event = Data(chunk) if chunk else End()
         except Exception as error:
             if self._is_closed:
                 raise
-            return await self._fail(error)
-        if self._is_closed:
-            return b""
-        sent = await self._feed(chunk) if chunk else await self._run(exchange.close)
-        if exchange.asks_again:
-            await self._link.leave_upstream()
-        elif not chunk or (exchange.is_over and not self._is_first):
-            await self._end()
-        return sent
-
-    async def _feed(self, chunk: bytes) -> bytes:
-        exchange, sent = self._exchange, b""
-        self._room -= len(chunk)
-        if self._room < 0 and not exchange.fault:
-            sent = await self._run(partial(exchange.stop, LimitExceeded("max_record", self._settings.max_record)))
-            if not self._is_first:
-                return sent
-        with self._lock:
-            sent += exchange.feed(chunk, may_postpone=True)
-        if exchange.is_behind:
-            sent += await self._run_aside(exchange.catch_up)
-        if exchange.is_due:
-            sent += await self._run(exchange.judge)
-        return sent
-
-    async def _ask_again(self) -> bytes:
-        self._is_first, self._room = False, int(self._settings.max_record)
-        request = await self._run(partial(self._sending.next_request, self._exchange))
-        if self._is_closed:
-            return b""
-        upstream = await self._link.send(request)
+            event = self._event_for(error)
         if self._is_closed:
             await self._link.leave_upstream()
-            return b""
-        if upstream.status_code != 200:
-            return await self._give_up(f"HTTP {upstream.status_code}")
-        if unknown_codings(upstream):
-            return await self._give_up("its reply could not be decompressed")
-        return b""
+        else:
+            await self._handle(event)
 
-    async def _fail(self, error: Exception) -> bytes:
-        await self._link.leave_upstream()
+    def _event_for(self, error: Exception) -> Event:
+        self._error = error
+        if isinstance(error, self._httpx.ReadTimeout) and self._sending.deadline_comes_first:
+            return Timeout()
         if isinstance(error, self._httpx.TimeoutException):
-            return await self._time_out(error)
-        if isinstance(error, self._httpx.DecodingError) and not self._is_first:
-            return await self._give_up("its reply could not be decompressed")
-        if not self._is_first:
-            return await self._give_up("the connection failed")
-        sent = await self._run(partial(self._exchange.close, broken=True))
-        if not self._exchange.asks_again:
-            await self._end(error)
-        return sent
+            return Drop("the client's timeout ran out")
+        if isinstance(error, self._httpx.DecodingError):
+            return Drop("its reply could not be decompressed")
+        return Drop("the connection failed")
 
-    async def _time_out(self, error: Exception) -> bytes:
-        exchange = self._exchange
-        if exchange.is_over:  # Only the body's end is missing.
-            await self._end()
-            return b""
-        is_ours = isinstance(error, self._httpx.ReadTimeout) and self._sending.deadline_comes_first
-        if not is_ours or exchange.fault:
-            await self._end(error)
-            return await self._run(partial(self._abandon, "the client's timeout ran out"))
-        if self._is_first:
-            self._telling.log(
-                logging.WARNING, f"upstream sent nothing for deadline={self._settings.deadline:g} seconds"
-            )
-        self._error_status = DEADLINE_STATUS
-        await self._end()
-        return await self._run(partial(exchange.time_out, in_stream=self._is_streaming))
+    async def _handle(self, event: Event) -> None:
+        if self._lock.acquire(blocking=False):
+            try:
+                actions = self._exchange.handle(event)
+            finally:
+                self._lock.release()
+        else:
+            actions = await self._run_aside(partial(self._exchange.handle, event))
+        await self._perform(actions)
 
-    async def _give_up(self, why: str) -> bytes:
-        await self._end()
-        return await self._run(partial(self._exchange.give_up, why))
+    async def _perform(self, actions: list[Action]) -> None:
+        for action in actions:
+            match action:
+                case Send():
+                    self._unsent.append(action.data)
+                case Start(head):
+                    self._response = self._response_with(head, self._link.body_from(self), None)
+                case Answer(head, body):
+                    self._response = self._response_with(head, self._httpx.ByteStream(body), len(body))
+                case Pause():
+                    self._is_paused, self._error = True, None
+                    await self._link.leave_upstream()
+                case WakeIn(seconds):
+                    self._wake_in = seconds
+                case Ask():
+                    self._is_paused, self._ask = False, action
+                case Work(job):
+                    await self._perform(await self._run_aside(job))
+                case Done(report):
+                    await self._telling.tell(report, self._exchange, self._link)
+                case Close(failure):
+                    self._is_closed, self._error = True, self._error if failure else None
+                    await self._link.leave_upstream()
 
-    def _abandon(self, why: str) -> bytes:
-        """Returns what was held of an unfinished first reply. A finished one would hide the error that follows."""
-        exchange = self._exchange
-        if exchange.is_behind:
-            exchange.catch_up()
-        sent = exchange.close(broken=True) if self._is_first else b""
-        if exchange.asks_again or not self._is_first:
-            exchange.give_up(why)
-        return sent
+    async def _run_aside(self, work: Callable[[], list[Action]]) -> list[Action]:
+        def locked() -> list[Action]:
+            with self._lock:
+                return work()
 
-    async def _end(self, error: Exception | None = None) -> None:
-        self._has_ended = True
-        self._error = self._error or error
-        await self._link.leave_upstream()
+        return await self._link.run_aside(locked)
 
-    def _keep_alive(self, waiting_since: float) -> bytes:
-        """Upstream is speaking and we hold its words. Its own silence is left for the client to see."""
-        if self._has_ended or not self._is_streaming:
-            return b""
-        if not 0 < self._settings.keepalive <= monotonic() - waiting_since:
-            return b""
-        with self._lock:
-            return self._exchange.keep_alive()
+    def _response_with(self, head: Head, body: object, length: int | None) -> HttpResponse:
+        """Upstream's headers stay, since they hold the request's id."""
+        first = self._first or self._httpx.Response(head.status)
+        headers = first.headers.copy()
+        headers.pop("content-encoding", None)
+        head.change(headers, length)
+        return self._httpx.Response(head.status, headers=headers, stream=body, extensions=first.extensions)
 
-    async def _tell(self, is_whole: bool) -> None:
-        if self._is_told:
-            return
-        await self._run(partial(self._telling.sum_up, self._exchange, is_whole and not self._is_closed))
-        self._is_told = True
-        await self._telling.call_back()
 
-    async def _run(self, work: Callable[[], T]) -> T:
-        if self._lock.locked() or not self._exchange.is_short_prose:
-            return await self._run_aside(work)
-        return self._locked(work)
-
-    async def _run_aside(self, work: Callable[[], T]) -> T:
-        return await self._link.run_aside(partial(self._locked, work))
-
-    def _locked(self, work: Callable[[], T]) -> T:
-        with self._lock:
-            return work()
+def _headers_of(response: HttpResponse) -> Headers:
+    """httpx decodes the body for us."""
+    headers = {name: value for name, value in response.headers.items() if name != "content-encoding"}
+    return Headers(response.status_code, headers)

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from inspect import isawaitable
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.library.httpx_family import HttpRequest
-from dsml_lift.turn.report import Outcome
+from dsml_lift.library.links import Link
+from dsml_lift.turn.report import Outcome, Report
 
 logger = logging.getLogger("dsml_lift.transport")
 
@@ -23,8 +25,6 @@ class Telling:
     def __init__(self, request: HttpRequest, on_turn: OnTurn | None) -> None:
         self._url = request.url
         self._on_turn = on_turn
-        self._is_summed_up = False
-        self._news: tuple[Outcome, str] | None = None
 
     def log(self, level: int, message: str) -> None:
         logger.log(level, "dsml: %s [%s]", message, self._place)
@@ -32,31 +32,27 @@ class Telling:
     def log_fault(self, result: str, fault: Exception) -> None:
         self.log(logging.ERROR, f"{result} after a fault: {one_line(repr(fault))}")
 
-    def sum_up(self, exchange: Exchange, is_whole: bool) -> None:
-        """Log the turn once, and word it for `call_back`. This may take long."""
-        if self._is_summed_up:
+    async def tell(self, report: Report, exchange: Exchange, link: Link) -> None:
+        if report.outcome == "clean" and self._on_turn is None:
             return
-        self._is_summed_up = True
         try:
-            report = diagnosed(exchange)
-            report.delivery = "sent" if is_whole else "broken"
-            if report.outcome != "clean":
-                logger.log(level_of(report, exchange.fault), "%s [%s]", summary(report), self._place)
-            if self._on_turn is not None:
-                self._news = report.outcome, describe(report, exchange.request)
+            explanation = await link.run_aside(partial(self._sum_up, report, exchange))
         except Exception as fault:
             self.log_fault("made no report", fault)
-
-    async def call_back(self) -> None:
-        news, self._news = self._news, None
-        if self._on_turn is None or news is None:
             return
         try:
-            result = self._on_turn(*news)
+            result = None if self._on_turn is None else self._on_turn(report.outcome, explanation)
             if isawaitable(result):
                 await result
         except Exception:
             logger.exception("dsml: on_turn raised, and the reply goes on [%s]", self._place)
+
+    def _sum_up(self, report: Report, exchange: Exchange) -> str:
+        """Log the turn, and word it for the callback. This may take long."""
+        report = diagnosed(report, exchange.request)
+        if report.outcome != "clean":
+            logger.log(level_of(report, exchange.fault), "%s [%s]", summary(report), self._place)
+        return "" if self._on_turn is None else describe(report, exchange.request)
 
     @property
     def _place(self) -> str:

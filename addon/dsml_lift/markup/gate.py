@@ -6,6 +6,9 @@ from dsml_lift.common.channel import Channel
 from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.prose import ProseWatcher, Undecided
 
+# Reading more characters for quotes at once would hold up other streams.
+_LONGEST_BACKLOG = 2**16
+
 
 class Gate(Channel):
     def __init__(self, request: RequestFacts) -> None:
@@ -18,7 +21,7 @@ class Gate(Channel):
         # It has met a tag, quoted or not.
         self.has_tag = False
         # Once open it holds nothing, and once shut it holds all the rest.
-        self._is_open = self._is_shut = False
+        self._is_open = self.is_shut = False
         # Quoting matters only at a tag, so it catches up from here when one comes.
         self._quoted_to = 0
 
@@ -31,18 +34,8 @@ class Gate(Channel):
             self.cleared += written
         else:
             self._scan()
-
-    @property
-    def backlog(self) -> int:
-        """How many characters have yet to be read for quotes."""
-        return self.length - self._quoted_to
-
-    def meets_tag(self, text: str) -> bool:
-        if self._is_open or self._is_shut:
-            return False
-        if self.cleared < self._buffer.tell():
-            text = self.read(self.cleared) + text
-        return self._tags.head.search(text) is not None
+        if self.cleared - self._quoted_to > _LONGEST_BACKLOG and "\n" in text:
+            self._read_whole_lines()
 
     def open(self) -> None:
         """Hold nothing from now on."""
@@ -51,9 +44,15 @@ class Gate(Channel):
         self.cleared = self.length
 
     def _shut(self) -> None:
-        self._is_shut = True
+        self.is_shut = True
         # A long value comes in many small pieces, so `feed` becomes the buffer's own method until `open`.
         vars(self)["feed"] = self._buffer.write
+
+    def _read_whole_lines(self) -> None:
+        backlog = self.read(self._quoted_to, self.cleared)
+        lines = backlog[: backlog.rfind("\n") + 1]
+        self._prose.feed(lines)
+        self._quoted_to += len(lines)
 
     def _scan(self) -> None:
         # The character before shows whether a tag starts a line.

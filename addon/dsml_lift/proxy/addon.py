@@ -1,19 +1,17 @@
 """The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere.
 
-A live reply is read through a tap (tap.py). Where there can be none, a stream is read through mitmproxy's own slot
-(stream_slots.py), and any other reply is lifted once it is all there (lift.py).
+A reply that a client waits for is read through a tap (tap.py). Any other is lifted once it is all there (lift.py).
 """
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
-from mitmproxy.flow import Flow
 
 from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.preparing import prepare
 from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.bodies import is_compressed, set_content
 from dsml_lift.proxy.commands import Commands
@@ -23,10 +21,10 @@ from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.lift import lift
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
-from dsml_lift.proxy.model_flow import has_client, has_long_request, new_exchange, protocol_of, user_agent
+from dsml_lift.proxy.model_flow import has_client, has_long_request, model_request, protocol_of, user_agent
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
+from dsml_lift.proxy.request_copy import RequestCopy
 from dsml_lift.proxy.saving import Saving
-from dsml_lift.proxy.stream_slots import RequestCopy, SlotLink
 from dsml_lift.proxy.typing_guard import TypingGuard
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
@@ -40,10 +38,7 @@ _WEBSOCKET = (
     "with supports_websockets = false in place of openai_base_url"
 )
 _UPGRADE_REQUIRED = 426
-_NO_TAP = (
-    "dsml: this mitmproxy lacks what we need to ask upstream again (%s). Calls are still lifted, but a broken turn "
-    "goes out as it is, with no keep-alive events and no dsml_deadline"
-)
+_NO_TAP = "dsml: this mitmproxy lacks %s. Use the one that dsml-lift installs"
 
 
 @dataclass
@@ -57,8 +52,6 @@ class _Watched:
     request_copy: RequestCopy | None = None
     live_reply: LiveReply | None = None
     link: tap.Tap | None = None
-    # With no tap: the reply's headers are in, and every other addon has yet to see them.
-    awaits_stream: bool = False
 
     @property
     def needs_reader(self) -> bool:
@@ -78,16 +71,13 @@ class DsmlLift:
         ]
         self._filter: flowfilter.TFilter | None = None
         self._watched: dict[str, _Watched] = {}
-        self._can_tap = True
-        self._has_said_no_tap = False
 
     def load(self, loader: Loader) -> None:
         leave_out_the_program()
         options.declare(loader)
         view.register(lambda: self.settings)
         if missing := tap.missing_names():
-            self._can_tap = False
-            self._say_no_tap(", ".join(missing))
+            logger.error(_NO_TAP, ", ".join(missing))  # mitmproxy exits after an error while it starts.
 
     def configure(self, updated: set[str]) -> None:
         if any(name.startswith(options.PREFIX) for name in updated):
@@ -123,7 +113,7 @@ class DsmlLift:
                 _ask_for_no_compression(flow.request)
                 await _prepare(flow, watched.settings)
         with contained(flow):
-            if self._can_tap and watched.selected and _awaits_upstream(flow):
+            if watched.selected and _awaits_upstream(flow):
                 self._tap(watched)
 
     async def dsml_job(self, job: Job) -> None:
@@ -138,18 +128,10 @@ class DsmlLift:
             return
         watched = self._watched.get(flow.id)
         if watched and watched.needs_reader and response.status_code == 200:
-            watched.awaits_stream = True
+            if not callable(response.stream):  # Another addon's stream goes first.
+                response.stream = False
         elif _is_stream(response):
             _let_stream(response)
-
-    def update(self, flows: Sequence[Flow]) -> None:
-        """Runs after each hook has been through every addon."""
-        for flow in flows:
-            watched = self._watched.get(flow.id)
-            if watched and watched.awaits_stream:
-                watched.awaits_stream = False
-                with contained(watched.flow):
-                    _stream_or_gather(watched)
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow, completed=True)
@@ -175,15 +157,10 @@ class DsmlLift:
             reply = LiveReply(watched.flow, watched.settings, link)
             link.attach(reply)
             watched.live_reply, watched.link = reply, link
-        except (AttributeError, LookupError) as error:
+        except LookupError:
             if watched.flow.client_conn.connected:  # mitmproxy forgets the streams of a client that has gone.
-                self._say_no_tap(repr(error))
+                raise
         watched.selected = True
-
-    def _say_no_tap(self, why: str) -> None:
-        if not self._has_said_no_tap:
-            self._has_said_no_tap = True
-            logger.warning(_NO_TAP, why)
 
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
         FULL_COLLECTIONS.note_end_of(flow.id)
@@ -191,7 +168,7 @@ class DsmlLift:
         live_reply = watched.live_reply if watched else None
         with contained(flow):
             if live_reply and live_reply.is_taken:
-                live_reply.abandon()  # It is still open only at shutdown, or if it has no tap.
+                live_reply.abandon()  # It is still open only at shutdown.
             elif record.exists(flow):
                 record.tidy(flow)
             elif watched and completed and _awaits_lift(watched):
@@ -208,22 +185,6 @@ def _awaits_lift(watched: _Watched) -> bool:
     if not watched.selected or record.is_restored(watched.flow):
         return False
     return response is not None and response.status_code == 200
-
-
-def _stream_or_gather(watched: _Watched) -> None:
-    """With no tap: stream the reply through us, or let mitmproxy gather it for the `response` hook."""
-    flow = watched.flow
-    response = flow.response
-    assert response
-    if is_compressed(response):
-        if not callable(response.stream):  # Only whole bodies are decoded. Another addon's stream goes first.
-            response.stream = False
-        return
-    if _is_stream(response) and has_client(flow):
-        _let_stream(response)
-    if response.stream:
-        watched.selected = False  # If the next line fails, it has been said once.
-        watched.live_reply = SlotLink(flow, watched.settings).reply
 
 
 def _let_stream(response: http.Response) -> None:
@@ -259,12 +220,12 @@ async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
 
 
 def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
-    exchange = new_exchange(flow, settings)
-    body = exchange.request_body()
-    if exchange.notes:
-        set_content(flow.request, body)
-    for note in exchange.notes:
-        logger.info("dsml: %s [%s]", note, place(flow))
+    protocol, request = model_request(flow, settings)
+    changes = prepare(protocol, request)
+    if changes:
+        set_content(flow.request, request.raw)
+    for change in changes:
+        logger.info("dsml: %s [%s]", change, place(flow))
 
 
 def _is_stream(response: http.Response) -> bool:

@@ -84,7 +84,7 @@ class Commands:
         def act(flow: http.HTTPFlow) -> str:
             # A case holds the whole turn, even one that was passed on unread or ended in our error.
             settings = self._settings().without_size_limits().model_copy(update={"dead_turn": "pass"})
-            reply, original, _ = rewrite(flow, settings)
+            reply, original, *_ = rewrite(flow, settings)
             case = as_case(f"flow-{flow.id[:_SHORT_ID]}", reply, original)
             with Path(path).expanduser().open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(json.dumps(case, ensure_ascii=False) + "\n")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
@@ -51,14 +52,13 @@ def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None
     if body is None or old_records.may_hold_unsent_bytes(flow):
         return None
     reply = new_exchange(flow, settings.without_size_limits())
-    reply.feed(body)
-    reply.close()
+    read_reply(reply, body)
     return [Verdict.unchanged(turn).report() for turn in reply.turns.values()]
 
 
 def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:
     reply = rewrite(flow, settings)[0]
-    report = diagnosed(reply)
+    report = diagnosed(reply.report(), reply.request)
     if report.outcome != "clean":
         report.delivery = "offline"
     elif flow.error:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread
+from typing import Any
 
 # After each system call the loop waits this many seconds for a busy thread. Python's own 0.005 starves it.
 _SWITCH_INTERVAL = 0.0002
@@ -13,8 +14,8 @@ _SWITCH_INTERVAL = 0.0002
 class Job:
     """A function that runs in a thread of its own, so a short one never queues behind a long one."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self.future: Future[None] = Future()
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.future: Future[Any] = Future()
         self.future.set_running_or_notify_cancel()
         sys.setswitchinterval(_SWITCH_INTERVAL)
         Thread(target=self._run, args=(work,), name="dsml-lift", daemon=True).start()
@@ -23,10 +24,8 @@ class Job:
         """Until it has ended, well or not."""
         await asyncio.gather(asyncio.wrap_future(self.future), return_exceptions=True)
 
-    def _run(self, work: Callable[[], None]) -> None:
+    def _run(self, work: Callable[[], Any]) -> None:
         try:
-            work()
+            self.future.set_result(work())
         except Exception as fault:
             self.future.set_exception(fault)
-        else:
-            self.future.set_result(None)

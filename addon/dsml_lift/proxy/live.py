@@ -1,425 +1,258 @@
-"""Runs an exchange over a live connection: it owns the clock, and decides when to write, ask again and end.
-
-An attempt is one request to upstream and its reply. It is judged once its last event is in, which may be before its
-body ends. The connections belong to the link (link.py).
-"""
+"""Drives an exchange over a live flow, and records what the client got. The connections belong to the tap."""
 
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
-from math import inf
-from time import monotonic
+from typing import TYPE_CHECKING
 
 from mitmproxy import http
 
-from dsml_lift.common import in_steps
-from dsml_lift.common.settings import LimitExceeded, Settings
-from dsml_lift.exchange import DEAD_TURN_STATUS, DEADLINE_STATUS, Exchange, silence_past
+from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.actions import Action, Answer, Ask, Close, Done, Head, Pause, Send, Start, WakeIn, Work
+from dsml_lift.exchange.at_once import handled
+from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
-from dsml_lift.proxy.bodies import content_of, decoded, is_compressed, set_content
-from dsml_lift.proxy.flow_log import announce, contained, log_fault, warn
-from dsml_lift.proxy.garbage import FULL_COLLECTIONS, HEAVY
-from dsml_lift.proxy.link import FlowLink
+from dsml_lift.proxy.bodies import decoded
+from dsml_lift.proxy.flow_log import announce, contained, log_fault
 from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
-from dsml_lift.proxy.outgoing import Outgoing
-from dsml_lift.wire.framing import is_stream
-from dsml_lift.wire.packing import unpack
-from dsml_lift.wire.signing import is_signed
+from dsml_lift.turn.report import Report
+from dsml_lift.wire.packing import unpacked_or_as_is
+
+if TYPE_CHECKING:
+    from dsml_lift.proxy.tap import Tap
 
 Stream = Callable[[bytes], bytes | Iterable[bytes]]
 
-# Seconds that we wait for the end of a body after its last event.
-_LINGER = 2.0
-# Seconds before a later request, in which a hang-up that came while we judged is noticed.
-_PAUSE = 0.01
-
 
 class LiveReply:
-    """The link calls the `on_` methods. Handing work to `run_aside` is the last thing that one of them does."""
+    """The tap calls the `on_` methods."""
 
     _exchange: Exchange
 
-    def __init__(self, flow: http.HTTPFlow, settings: Settings, link: FlowLink) -> None:
+    def __init__(self, flow: http.HTTPFlow, settings: Settings, tap: "Tap") -> None:
         self._flow = flow
         self._settings = settings
-        self._link = link
-        self._outgoing = Outgoing(flow, link)
+        self._tap = tap
         # Whether the `response` hook must leave the reply alone.
         self.is_taken = False
         # From the start of the exchange until it is recorded, or left to mitmproxy.
         self._is_open = False
-        self._is_first_attempt = True
-        self._is_stream = False
+        self._has_client = True
         # Another addon's `stream`. It gets upstream's bytes, and we lift what it returns.
         self._other: Stream | None = None
-        # The first attempt's body, decoded, and as it came if that differs.
-        self._original: list[bytes] = []
-        self._packed_original: bytes | None = None
-        # The attempt under way. A compressed one is gathered, because mitmproxy decodes only whole bodies.
-        self._coding = ""
-        self._packed: list[bytes] = []
-        # The bytes that are left until dsml_max_record.
-        self._room = int(settings.max_record)
-        # The bytes that could not be passed on at once.
-        self._delayed = 0
-        self._is_judged = False
-        # When upstream last sent something, and when the client last got something.
-        self._heard_at = self._wrote_at = 0.0
-        # When to stop waiting for the end of a judged body, and when to send the next request.
-        self._end_at = self._ask_at = inf
+        # The first reply as it came, and the body as it went out.
+        self._first = Headers(0, {})
+        self._is_first = True
+        self._original = _Kept(settings.max_record)
+        self._sent = _Kept(settings.max_record)
+        self._has_started = False
+        self._report: Report | None = None
 
     def on_sent(self) -> None:
         """The first request has gone, as the last addon left it."""
         self.is_taken = True
         if has_long_request(self._flow):
-            self._link.run_aside(self._open)
+            self._tap.run_aside(self._open, self._begin)
         else:
-            self._open()
-
-    def _open(self) -> None:
-        with contained(self._flow):
-            self._exchange = new_exchange(self._flow, self._settings, self._link.can_ask)
-            self._exchange.request_body()
-            self._is_open = True
-        if not self._is_open:
-            self._link.step_aside()
-            return
-        self._heard_at = self._wrote_at = monotonic()
-        self._set_timer()
+            self._begin(self._open())
 
     def wants(self, response: http.Response, has_body: bool) -> bool:
         """Whether we read this reply. If not, it is left to mitmproxy."""
-        if not has_body or response.status_code != 200:
-            self._is_open = False
-        self.is_taken = self._is_open
+        self._is_open = self.is_taken = self._is_open and has_body and self._exchange.reads(response.status_code)
         return self.is_taken
 
-    def on_headers(self) -> None:
-        response = self._flow.response
-        assert response
-        self._heard_at = self._wrote_at = monotonic()
-        self._other = response.stream if callable(response.stream) else None
-        response.stream = False
-        if is_compressed(response):
-            self._coding = response.headers["content-encoding"]
-            return
-        self._is_stream = is_stream(response.headers.get("content-type", ""))
-        # Upstream may keep a body of unknown length alive with blank lines. One with a length keeps its headers.
-        passes_blank_lines = "content-length" not in response.headers and self._may_start()
-        if self._is_stream or passes_blank_lines:
-            self._outgoing.start()
-
-    def start(self) -> None:
-        """For a link that can't hold the headers back."""
-        self._outgoing.start()
-
-    def on_later_headers(self, response: http.Response) -> None:
-        self._heard_at = monotonic()
-        if response.status_code != 200:
-            self._run(partial(self._give_up, f"HTTP {response.status_code}"))
-        elif is_compressed(response):
-            self._coding = response.headers["content-encoding"]
+    def on_headers(self, response: http.Response) -> None:
+        event = Headers(response.status_code, response.headers.copy())
+        if self._is_first:
+            self._first = event
+            self._other = response.stream if callable(response.stream) else None
+            response.stream = False
+        self._handle(event)
 
     def on_data(self, chunk: bytes) -> None:
-        self._heard_at = monotonic()
         if self._other and chunk:
             chunk = joined(self._other(chunk))
-        if not chunk:
-            return
-        if self._coding:
-            self._packed.append(chunk)
-            return
-        # This runs for every chunk, so it does little.
-        self._room -= len(chunk)
-        if self._room < 0:
-            self._pass_on(chunk)
-            return
-        if self._is_first_attempt:
-            self._original.append(chunk)
-        exchange = self._exchange
-        if sent := exchange.feed(chunk, True):
-            self._wrote_at = self._heard_at
-            self._outgoing.write(sent)
-        else:
-            self._delayed += len(chunk)
-            if self._delayed > HEAVY:
-                FULL_COLLECTIONS.put_off_for(self._flow.id)
-        if exchange.is_behind:
-            self._link.run_aside(self._catch_up)
-        elif exchange.is_due and not self._is_judged:
-            self._run(self._judge)
+        if self._is_first:
+            self._original.add(chunk)
+        self._perform(self._exchange.handle(Data(chunk)))
 
     def on_trailers(self, trailers: http.Headers) -> None:
         assert self._flow.response
-        if not self._flow.request.http_version.startswith("HTTP/1"):  # mitmproxy can't send them there.
+        if self._is_first and not self._flow.request.http_version.startswith("HTTP/1"):  # None can be sent there.
             self._flow.response.trailers = trailers
 
     def on_end(self) -> None:
-        """The body of the attempt under way has ended."""
         last = joined(self._other(b"")) if self._other else b""
-        if last or self._coding:
-            FULL_COLLECTIONS.put_off_for(self._flow.id)  # Its size is not known yet.
-            self._link.run_aside(partial(self._end_with, last))
-        else:
-            self._run(self._close)
+        if not last:
+            self._handle(End())
+            return
+        if self._is_first:
+            self._original.add(last)
+        self._tap.run_aside(lambda: list(handled(self._exchange, Data(last), End())), self._perform)
 
     def on_drop(self, why: str) -> None:
-        self._run(partial(self._close_broken, why))
+        self._handle(Drop(why if self._is_first else "the connection failed"))
 
-    def _close_broken(self, why: str) -> None:
-        if not self._is_first_attempt and not self._is_judged:
-            self._give_up("the connection failed")
-            return
-        self._outgoing.write(self._exchange.close(broken=True))
-        if self._exchange.asks_again or not self._is_first_attempt:
-            self._ask_or_finish()
-            return
-        self._store(is_whole=False)
-        self._link.break_off(why)
+    def on_timer(self) -> None:
+        self._handle(Drop("the flow was killed") if self._flow.error and not self._is_first else Tick())
 
     def on_hang_up(self) -> None:
-        """The client has gone, or mitmproxy is about to."""
+        self._has_client = False
         if self._is_open:
-            self._run(self.abandon)
-
-    def abandon(self) -> None:
-        """Record the reply as far as it has come."""
-        if not self._is_open:
-            return
-        exchange = self._exchange
-        # Agents hang up as soon as they have read the last event.
-        had_all = exchange.is_over and self._outgoing.has_started
-        if self._is_first_attempt:
-            exchange.close(broken=True)
-        is_in_later_attempt = not self._is_first_attempt and not exchange.is_over
-        if exchange.asks_again or is_in_later_attempt:
-            exchange.give_up("the client hung up")
-        self._store(is_whole=had_all)
+            self._handle(HangUp())
 
     def on_fault(self, fault: Exception) -> None:
         """Something raised, such as another addon's `stream`. The client must not take the reply for whole."""
         log_fault(self._flow, "broke off a reply", fault)
         with contained(self._flow):
             self.abandon()
-        self._link.break_off("an addon failed")
+        self._tap.break_off("an addon failed")
 
-    def on_timer(self) -> None:
-        if monotonic() >= self._end_at:
-            self._link.leave_upstream()
-            self.on_end()
-        else:
-            self._run(self._do_what_is_due)
-
-    def _run(self, work: Callable[[], None]) -> None:
-        """At once if it can't be slow, and otherwise in a thread."""
-        if self._exchange.is_short_prose:
-            work()
-        else:
-            self._link.run_aside(work)
-
-    def _do_what_is_due(self) -> None:
-        now = monotonic()
-        if now >= self._ask_at:
-            self._ask()
-        elif now >= self._heard_at + self._settings.deadline and not self._is_judged:
-            self._time_out()
-        elif now >= self._keep_alive_at():
-            self._keep_alive()
-        if self._is_open:
-            self._set_timer()
-
-    def _catch_up(self) -> None:
-        if sent := self._exchange.catch_up():
-            self._wrote_at = self._heard_at
-            self._outgoing.write(sent)
-        if self._exchange.is_due and not self._is_judged:
-            self._judge()
-
-    def _end_with(self, last: bytes) -> None:
-        if self._coding:
-            last = self._unpack(b"".join([*self._packed, last]))
-        self._room -= len(last)
-        if self._room < 0:
-            self._pass_limit(last)
-        elif last:
-            if self._is_first_attempt:
-                self._original.append(last)
-            self._outgoing.write(b"".join(map(self._exchange.feed, in_steps.stretches(last))))
-        if self._is_open:
-            self._close()
-
-    def _close(self) -> None:
-        self._outgoing.write(self._exchange.close())
-        self._ask_or_finish()
-
-    def _judge(self) -> None:
-        self._is_judged = True
-        self._outgoing.write(self._exchange.judge())
-        self._end_at = monotonic() + _LINGER
-        self._set_timer()
-
-    def _pass_on(self, chunk: bytes) -> None:
-        """For a chunk that ends past dsml_max_record. The first of them frees all that is held."""
-        if self._room + len(chunk) >= 0:
-            self._link.run_aside(partial(self._pass_limit, chunk))
-        else:
-            self._pass_limit(chunk)
-
-    def _pass_limit(self, chunk: bytes) -> None:
-        limit = LimitExceeded("max_record", self._settings.max_record)
-        if not self._is_first_attempt:
-            self._give_up(str(limit))
+    def abandon(self) -> None:
+        """Record the reply as far as it has come, with no wait for a thread."""
+        if not self._is_open:
             return
-        self._outgoing.write(self._exchange.stop(limit))
-        self._original.clear()
-        self._outgoing.stop_keeping()
-        self._wrote_at = self._heard_at
-        self._outgoing.write(self._exchange.feed(chunk))
-
-    def _unpack(self, packed: bytes) -> bytes:
-        """Nothing if it can't be read. A first reply then goes out as it came."""
-        coding, self._coding = self._coding, ""
-        self._packed = []
-        if self._is_first_attempt:
-            self._packed_original = packed
-        limit = self._settings.max_record
-        try:
-            body = unpack(packed, coding, limit)
-        except ValueError:
-            if self._is_first_attempt:
-                self._leave_packed()
-            else:
-                self._give_up("its reply could not be decompressed")
-            return b""
-        if len(body) <= limit:
-            return body
-        self._outgoing.write(self._exchange.stop(LimitExceeded("max_record", limit)))
-        if not self._is_first_attempt:
-            self._finish(DEAD_TURN_STATUS)
-        return b""
-
-    def _leave_packed(self) -> None:
-        """The `response` hook says what is wrong with a body that can't be decoded."""
-        assert self._flow.response
-        self._flow.response.raw_content = self._packed_original
-        self.is_taken = self._is_open = False
-        self._link.finish()
-
-    def _ask_or_finish(self) -> None:
-        if not self._exchange.asks_again:
-            self._finish(DEAD_TURN_STATUS)
-            return
-        self._link.leave_upstream()
-        self._end_at = inf
-        self._ask_at = monotonic() + _PAUSE
-        self._set_timer()
-
-    def _ask(self) -> None:
-        self._ask_at = inf
-        if self._flow.error:
-            self._give_up("the flow was killed")
-            return
-        self._is_first_attempt = self._is_judged = False
-        self._coding, self._packed = "", []
-        self._room = int(self._settings.max_record)
-        self._heard_at = monotonic()
-        self._link.ask(_later_request(self._flow.request, self._exchange.request_body()))
-
-    def _give_up(self, why: str) -> None:
-        self._outgoing.write(self._exchange.give_up(why))
-        self._finish(DEAD_TURN_STATUS)
-
-    def _time_out(self) -> None:
-        silence = silence_past(self._settings.deadline)
-        self._outgoing.write(self._exchange.time_out(in_stream=self._is_stream))
-        if self._is_first_attempt:
-            warn(self._flow, silence)
-        if self._exchange.fault:  # The reply is passing unread, so no error can be written into it.
-            self._store(is_whole=False)
-            self._link.break_off(silence)
-        else:
-            self._finish(DEADLINE_STATUS)
-
-    def _finish(self, error_status: int) -> None:
-        status = None
-        if self._exchange.is_error and not self._outgoing.has_started:
-            status = self._flow.response.status_code if self._flow.response else None
-            self._outgoing.make_error(error_status)
-        self._store(is_whole=True, status=status)
-        self._link.finish()
-
-    def _may_start(self) -> bool:
-        """Whether an unstreamed reply's headers may leave before its end. An error would change its status."""
-        if not self._flow.response or self._settings.dead_turn == "error":
-            return False
-        is_packed = self._is_first_attempt and self._coding
-        return not is_packed
-
-    def _keep_alive(self) -> None:
-        self._wrote_at = monotonic()
-        outgoing = self._outgoing
-        if outgoing.has_started:
-            outgoing.write(self._exchange.keep_alive())
-        elif self._may_start():
-            outgoing.write(self._exchange.keep_alive())
-            if outgoing.body:
-                outgoing.start()
-
-    def _keep_alive_at(self) -> float:
-        if not self._settings.keepalive or self._exchange.is_over:
-            return inf
-        return self._wrote_at + self._settings.keepalive
-
-    def _set_timer(self) -> None:
-        deadline = inf if self._is_judged else self._heard_at + self._settings.deadline
-        self._link.wake_in(min(self._ask_at, self._end_at, deadline, self._keep_alive_at()) - monotonic())
-
-    def _store(self, is_whole: bool, status: int | None = None) -> None:
-        """Put what the client got in the flow, and the first attempt and the report in its record."""
+        self._has_client = False
+        for action in handled(self._exchange, HangUp()):
+            match action:
+                case Done(report):
+                    self._report = report
+                case Close(failure):
+                    self._keep_in_flow(failure)
+                    self._store(self._recorded(failure))
         self._is_open = False
-        flow, outgoing = self._flow, self._outgoing
-        if not flow.response:
+
+    def _open(self) -> Exchange | None:
+        with contained(self._flow):
+            return new_exchange(self._flow, self._settings, can_ask=True)
+        return None
+
+    def _begin(self, exchange: Exchange | None) -> None:
+        if not exchange:
+            self._tap.step_aside()
             return
-        original, sent = b"".join(self._original), outgoing.body
-        if outgoing.has_started:
-            outgoing.put_in_flow(sent)
-        elif not is_whole:  # The client got nothing.
-            flow.response.raw_content = sent = b""
-        elif sent != original:
-            outgoing.put_in_flow(sent)
+        self._exchange, self._is_open = exchange, True
+        self._handle(Tick())
+
+    def _handle(self, event: Event) -> None:
+        self._perform(self._exchange.handle(event))
+
+    def _perform(self, actions: list[Action]) -> None:
+        for action in actions:
+            match action:
+                case Send() if self._has_client:
+                    self._tap.send(action.data)
+                    self._sent.add(action.data)
+                case Start(head) if self._has_client:
+                    self._start(head)
+                case Answer(head, body):
+                    self._change_head(head, len(body))
+                    self._sent = _Kept(len(body), body)
+                case Pause():
+                    self._is_first = False
+                    self._tap.leave_upstream()
+                case Ask():
+                    self._ask(action)
+                case WakeIn(seconds):
+                    self._tap.wake_in(seconds)
+                case Work(job):
+                    self._tap.run_aside(job, self._perform)
+                case Done(report):
+                    self._report = report
+                case Close(failure):
+                    self._close(failure)
+
+    def _start(self, head: Head) -> None:
+        response = self._change_head(head, None)
+        self._has_started = response.stream = True
+        if self._flow.request.is_http11:  # Without chunks, the client would take a dropped connection for the end.
+            response.headers["transfer-encoding"] = "chunked"
+        self._tap.start()
+
+    def _change_head(self, head: Head, length: int | None) -> http.Response:
+        flow = self._flow
+        if not flow.response:
+            flow.response = http.Response.make(head.status)
+            flow.response.http_version = flow.request.http_version
+        if head.status != flow.response.status_code:
+            record.set_status(flow.response, head.status)
+        head.change(flow.response.headers, length)
+        return flow.response
+
+    def _ask(self, ask: Ask) -> None:
+        request = self._flow.request.copy()
+        ask.change(request.headers)
+        request.raw_content = ask.body or request.raw_content
+        self._tap.ask(request)
+
+    def _close(self, failure: str) -> None:
+        self._keep_in_flow(failure)
+
+        def end(draft: http.HTTPFlow | None) -> None:
+            self._store(draft)
+            if self._has_client and failure:
+                self._tap.break_off(failure)
+            elif self._has_client:
+                self._tap.finish()
+
+        if self._report and self._report.outcome != "clean":
+            self._tap.run_aside(partial(self._recorded, failure), end)
         else:
-            flow.response.raw_content = original if self._packed_original is None else self._packed_original
+            end(None)
+
+    def _keep_in_flow(self, failure: str) -> None:
+        self._is_open = False
+        if self._flow.response:
+            got_nothing = failure and not self._has_started
+            self._flow.response.raw_content = b"" if got_nothing else self._sent.body()
+
+    def _recorded(self, failure: str) -> http.HTTPFlow | None:
+        """A copy of the flow with the turn's record, which a thread may make while the loop reads the flow."""
+        flow, settings = self._flow, self._settings
+        if not (self._report and flow.response):
+            return None
         with contained(flow):
-            report = diagnosed(self._exchange)
-            report.delivery = delivery(flow, is_whole)
-            draft = _draft_of(flow, self._settings)
-            record.store(draft, report, original if sent != original else None, status)
-            flow.metadata, flow.marked, flow.comment = draft.metadata, draft.marked, draft.comment
+            report = diagnosed(self._report, self._exchange.request)
+            report.delivery = delivery(flow, not failure)
+            draft = copy(flow)
+            draft.metadata = dict(flow.metadata)
+            draft.request = decoded(flow.request, settings.max_request)
+            draft.response = decoded(flow.response, settings.max_record)
+            original = self._original.body()
+            if original is not None:
+                coding = self._first.headers.get("content-encoding", "")
+                original = unpacked_or_as_is(original, coding, settings.max_record)
+            is_changed = original != draft.response.raw_content
+            status = self._first.status if self._first.status not in (0, flow.response.status_code) else None
+            record.store(draft, report, original if is_changed else None, status)
             announce(flow, report, self._exchange.fault)
+            return draft
+        return None
+
+    def _store(self, draft: http.HTTPFlow | None) -> None:
+        if draft:
+            self._flow.metadata, self._flow.marked, self._flow.comment = draft.metadata, draft.marked, draft.comment
+
+
+class _Kept:
+    """A body for the record, unless it is too long for one."""
+
+    def __init__(self, limit: int, *parts: bytes) -> None:
+        self._parts = list(parts)
+        self._room = limit
+
+    def add(self, data: bytes) -> None:
+        self._room -= len(data)
+        if self._room >= 0:
+            self._parts.append(data)
+        else:
+            self._parts.clear()
+
+    def body(self) -> bytes | None:
+        return b"".join(self._parts) if self._room >= 0 else None
 
 
 def joined(chunks: bytes | Iterable[bytes]) -> bytes:
     return chunks if isinstance(chunks, bytes) else b"".join(chunks)
-
-
-def _later_request(first: http.Request, body: bytes) -> http.Request:
-    """A signed one can only be repeated as it is."""
-    request = first.copy()
-    if is_signed(request.headers, request.path):
-        return request
-    # With the same key, a server would give the same broken reply, or refuse the new body.
-    request.headers.pop("idempotency-key", None)
-    if body != content_of(request, len(body)):
-        set_content(request, body)
-    return request
-
-
-def _draft_of(flow: http.HTTPFlow, settings: Settings) -> http.HTTPFlow:
-    """A copy that a thread may record in while the loop reads the flow. Its bodies need no decoding."""
-    assert flow.response
-    draft = copy(flow)
-    draft.metadata = dict(flow.metadata)
-    draft.request = decoded(flow.request, settings.max_request)
-    draft.response = decoded(flow.response, settings.max_record)
-    return draft

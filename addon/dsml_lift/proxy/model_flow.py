@@ -3,13 +3,12 @@
 from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange import Exchange
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.proxy.bodies import content_of, is_compressed
 from dsml_lift.turn.report import Delivery
-from dsml_lift.wire.keys import owner_of
+from dsml_lift.turn.request import Request
 from dsml_lift.wire.protocols import Protocol, protocol_at
 from dsml_lift.wire.reply import SHORT_REQUEST
-from dsml_lift.wire.signing import is_signed
 
 NO_BODY = (
     "the flow was saved with no body, as mitmproxy does with streamed ones. "
@@ -45,7 +44,7 @@ def has_turn(flow: http.HTTPFlow) -> bool:
     """Whether upstream answered a model request with something other than an error."""
     if not flow.response:
         return False
-    answered = flow.response.status_code == 200 or "dsml_original_status" in flow.metadata
+    answered = flow.response.status_code == 200 or "dsml_version" in flow.metadata
     return bool(answered and protocol_of(flow))
 
 
@@ -65,12 +64,14 @@ def delivery(flow: http.HTTPFlow, is_whole: bool) -> Delivery:
 
 
 def new_exchange(flow: http.HTTPFlow, settings: Settings, can_ask: bool = False) -> Exchange:
+    return Exchange(*model_request(flow, settings), can_ask)
+
+
+def model_request(flow: http.HTTPFlow, settings: Settings) -> tuple[Protocol, Request]:
     protocol = protocol_of(flow)
     if not protocol:
         raise CannotLift("it is not a model request")
     body = content_of(flow.request, settings.max_request)
     if body is None:
         raise CannotLift("the request's body was streamed past us, so its tools are unknown" if flow.live else NO_BODY)
-    request = protocol.request(body, settings, user_agent(flow))
-    headers, url = flow.request.headers, flow.request.pretty_url
-    return Exchange(protocol, request, can_ask=can_ask, is_signed=is_signed(headers, url), owner=owner_of(headers, url))
+    return protocol, protocol.read_request(body, flow.request.headers, flow.request.pretty_url, settings)

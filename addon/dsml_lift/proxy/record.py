@@ -20,9 +20,9 @@ from dsml_lift.explain.explanation import dialect_of, reasons_of
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.turn.report import Outcome, Report
 
-# Version 2 has attempts, and reasons that a reader of version 1 would take for damage.
-VERSION = 2
-_READABLE = (1, 2)
+# Each version has names that the reader of an earlier one would take for damage.
+VERSION = 3
+_READABLE = (1, 2, 3)
 # In the order in which they are shown.
 _KEYS = (
     "dsml_outcome",

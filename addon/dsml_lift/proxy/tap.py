@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, wraps
 from importlib import import_module
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, TypeVar
 
 from mitmproxy import ctx, http
 
@@ -58,7 +57,7 @@ _CLIENT_CLOSED_REQUEST = 499
 _MULTIPLEXED = (b"h2", b"h3")
 # Seconds that a shutdown waits for a flow's job.
 _LAST_WAIT = 2.0
-_P = ParamSpec("_P")
+T = TypeVar("T")
 
 
 def missing_names() -> list[str]:
@@ -72,23 +71,11 @@ def missing_names() -> list[str]:
     return missing
 
 
-def _on_loop(method: Callable[Concatenate["Tap", _P], None]) -> Callable[..., None]:
-    """A thread may not touch mitmproxy's connections, so what a job asks for is done when it has ended."""
-
-    @wraps(method)
-    def now_or_later(tap: "Tap", /, *arguments: _P.args, **named: _P.kwargs) -> None:
-        if tap._is_busy:
-            tap._requested.append(partial(method, tap, *arguments, **named))
-        else:
-            method(tap, *arguments, **named)
-
-    return now_or_later
-
-
 class Tap:
-    """Make one in the `request` hook. If mitmproxy's insides differ, that raises AttributeError or LookupError."""
+    """Make one in the `request` hook. That raises LookupError if the client has gone."""
 
-    can_ask = True
+    # What is done with the result of the job.
+    _then: Callable[[Any], None]
 
     def __init__(self, flow: http.HTTPFlow) -> None:
         handler = ctx.master.addons.get("proxyserver").connections[flow.client_conn.id]
@@ -115,10 +102,8 @@ class Tap:
         # From when the first request has gone: upstream's events are for the reply, not for mitmproxy's stream.
         self._owns_upstream = False
         self._has_started = False
-        # While a job runs, only its thread may touch the reply. What it asks for and all that comes must wait.
-        self._is_busy = False
+        # While a job runs, only its thread may touch the reply, and all that comes must wait.
         self._job: Job | None = None
-        self._requested: list[Callable[[], None]] = []
         self._postponed: deque[Any] = deque()
         self._hang_up: Any = None
 
@@ -133,38 +118,30 @@ class Tap:
 
     def outwaits_job(self) -> bool:
         """At shutdown: whether the reply is free of its job after a short wait."""
-        if not self._job:
-            return True
-        return bool(futures.wait([self._job.future], _LAST_WAIT).done)
+        while self._job:
+            if not futures.wait([self._job.future], _LAST_WAIT).done:
+                return False
+            self._take_result(self._job)
+        return True
 
     # What a LiveReply can ask for.
 
-    @_on_loop
     def start(self) -> None:
         self._has_started = True
         self._out += self._client.handle_event(core.ResponseHeaders(self._id, self._flow.response, False))
 
     def send(self, data: bytes) -> None:
-        if self._is_busy:  # As `_on_loop`, which would cost every chunk one more call.
-            self._requested.append(partial(self.send, data))
-        else:
-            self._out += self._client.handle_event(core.ResponseData(self._id, data))
+        self._out += self._client.handle_event(core.ResponseData(self._id, data))
 
-    def run_aside(self, work: Callable[[], None]) -> None:
-        self._is_busy = True
-        try:
-            self._job = Job(work)
-        except RuntimeError:  # The system allows no more threads.
-            self._is_busy = False
-            raise
+    def run_aside(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
+        """Run slow work in a thread, and `then` on the loop. Until then the reply hears of nothing."""
+        self._job, self._then = Job(work), then
         self._watch(self._job)
 
-    @_on_loop
     def wake_in(self, seconds: float) -> None:
         self._timer = commands.RequestWakeup(min(max(seconds, 0), self._longest_sleep))
         self._out.append(self._timer)
 
-    @_on_loop
     def ask(self, request: http.Request) -> None:
         first = self._flow.server_conn
         address, is_tls = (request.host, request.port), request.scheme == "https"
@@ -172,7 +149,6 @@ class Tap:
         self._connecting = command, request
         self._out.append(command)
 
-    @_on_loop
     def leave_upstream(self) -> None:
         """Cancel the request in flight. An HTTP/1 connection is closed even with none: many servers drop theirs
         after a stream without saying so, and a request sent at that moment would be lost."""
@@ -183,20 +159,17 @@ class Tap:
         self._server = None
         self._forget_request()
 
-    @_on_loop
     def finish(self) -> None:
         self._end()
         stream, has_started = self._stream, self._has_started
         stream.server_state = lambda _: stream.send_response(already_streamed=has_started)
         self._forward(core.ResponseEndOfMessage(self._id))
 
-    @_on_loop
     def break_off(self, why: str) -> None:
         self._end()
         code = (self._failure or core.ResponseProtocolError).code
         self._forward(core.ResponseProtocolError(self._id, why, code))
 
-    @_on_loop
     def step_aside(self) -> None:
         self._reply = self._timer = self._reading = None
         self._owns_upstream = False
@@ -206,7 +179,7 @@ class Tap:
     def handle_event(self, event: Any) -> list[Any]:
         """Returns mitmproxy's commands. Nearly every event is a chunk of the reply, so that comes first."""
         try:
-            if self._is_busy:
+            if self._job:
                 self._take_while_busy(event)
             elif type(event) is core.ResponseData and event.stream_id == self._reading and self._reply:
                 self._reply.on_data(event.data)
@@ -214,7 +187,7 @@ class Tap:
                 self._sort(event)
                 self._catch_up()
         except Exception as fault:
-            if self._is_busy:
+            if self._job:
                 raise
             if not (self._reply and self._owns_upstream):  # The flow is mitmproxy's own.
                 raise
@@ -242,15 +215,15 @@ class Tap:
         if not job.future.done():  # The script is being reloaded, so no addon waited.
             self._watch(job)
             return
-        self._is_busy, self._job = False, None
-        requested, self._requested = self._requested, []
-        for request in requested:
-            request()
-        job.future.result()
+        self._take_result(job)
         self._catch_up()
 
+    def _take_result(self, job: Job) -> None:
+        self._job = None
+        self._then(job.future.result())
+
     def _catch_up(self) -> None:
-        while not self._is_busy:
+        while not self._job:
             if self._hang_up:
                 self._take_hang_up()
             elif self._postponed:
@@ -319,7 +292,7 @@ class Tap:
             self.step_aside()
         else:
             self._reading = self._id
-            reply.on_headers()
+            reply.on_headers(response)
 
     def _take(self, event: Any) -> None:
         reply = self._reply
@@ -340,10 +313,9 @@ class Tap:
             self._forward(event)
         elif isinstance(event, core.ResponseHeaders):
             self._reading = self._asked
-            reply.on_later_headers(event.response)
+            reply.on_headers(event.response)
         elif isinstance(event, core.ResponseTrailers):
-            if is_first:
-                reply.on_trailers(event.trailers)
+            reply.on_trailers(event.trailers)
         elif isinstance(event, core.ResponseEndOfMessage):
             self._forget_request()
             reply.on_end()

@@ -84,7 +84,13 @@ class Schema:
         return strings[0] if len(strings) == 1 else None
 
     def fits(self, arguments: Json) -> bool:
-        if self.is_known and not (self.required <= arguments.keys() and all(map(self.takes, arguments))):
+        if self.is_known and not self.required <= arguments.keys():
+            return False
+        return self.fits_so_far(arguments)
+
+    def fits_so_far(self, arguments: Json) -> bool:
+        """Whether they have no foreign key and no wrong type."""
+        if self.is_known and not all(map(self.takes, arguments)):
             return False
         return all(has_type(value, self.types(key)) for key, value in arguments.items())
 

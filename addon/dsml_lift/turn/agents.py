@@ -73,6 +73,13 @@ def wants_only_text(request: Request) -> bool:
     return request.allowed_names() == set() or _lacks_tools(request)
 
 
+def forbids_calls(request: Request) -> bool:
+    """Whether even a call that the server made is unwanted. A missing list proves nothing: a preset may hold it."""
+    if request.allowed_names() == set():
+        return True
+    return agent_of(request.user_agent) is not None and wants_only_text(request)
+
+
 def no_tools_mode(request: Request) -> str:
     """What becomes of markup that asking again did not cure: "call", "strip" or "text"."""
     settings = request.settings

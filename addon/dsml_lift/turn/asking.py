@@ -1,65 +1,77 @@
-"""Whether a broken turn is worth another request, and what that request tells the model."""
+"""Whether a broken turn is worth another request, what that request tells the model, and what its reply may do."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import takewhile
 
-from dsml_lift.common.report_names import Problem
-from dsml_lift.common.settings import Settings
-from dsml_lift.turn.agents import wants_only_text
+from dsml_lift.common import details
+from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.turn.repeats import is_same_call, repeated_call
+from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import Request
+from dsml_lift.turn.verdict import Verdict
 
+# The model does not see the broken reply, so a note speaks only of the history. `tests.measure` compares wordings.
+AFTER_CALLS = (
+    "The tool calls above have already run, so do not repeat them. "
+    "Take the next step: make the next tool call, or give your answer if the task is done."
+)
+FIRST_STEP = "Take the next step: make a tool call, or give your answer if none is needed."
+TEXT_ONLY = "No tools can be called in this reply. Answer the last request in plain text only, with no tool call."
 
-class _Rule(NamedTuple):
-    # It holds no markup and no model text. With none, the request is always sent as it was.
-    note: str = ""
-    # Sampling again cures a random slip and keeps the prompt cache, so most problems get that first.
-    note_at_once: bool = False
-    # The evidence is weak, so it pays for one request only.
-    only_once: bool = False
-
-
-_CALL_AGAIN = "Nothing was run. Make every tool call of that reply again, complete and in the proper format."
-_RULES = {
-    Problem.LOST_CALL: _Rule(f"A tool call in your last reply was malformed and could not be read. {_CALL_AGAIN}"),
-    Problem.SPOILED_CALL: _Rule(f"A tool call in your last reply had a broken name or arguments. {_CALL_AGAIN}"),
-    Problem.EMPTY_TURN: _Rule("Your last reply was empty. Make your next tool call, or give your answer as text."),
-    Problem.EMPTY_BLOCK: _Rule(
-        "Your last reply began a tool call but held none. Make the call in full, or give your answer as text."
-    ),
-    Problem.SWALLOWED_CALL: _Rule(only_once=True),
-    Problem.UNWANTED_CALL: _Rule(
-        "No tools can be called in this reply. Answer the last request in plain text only, with no tool call.",
-        note_at_once=True,
-    ),
-    Problem.POSSIBLE_EXAMPLE: _Rule(
-        "Your last reply had a tool call in the middle of its text, and it was not run. If you meant to run it, "
-        "make that call now, with no text after it. If it was only an example, say so in a few words.",
-        note_at_once=True,
-        only_once=True,
-    ),
+# Weak evidence pays for few requests. Any other problem gets all that dsml_retries allows.
+_MOST_REQUESTS = {
+    Problem.EMPTY_TURN: 2,
+    Problem.EMPTY_BLOCK: 2,
+    Problem.ANNOUNCED_CALL: 2,
+    Problem.POSSIBLE_EXAMPLE: 1,
 }
 
 
-def is_asked_for(problem: Problem, settings: Settings) -> bool:
-    """Whether the options let this problem cost a request."""
+def later_requests_for(problem: Problem, request: Request) -> int:
+    """How many more requests a first reply with this problem may cost."""
+    settings = request.settings
     option = settings.no_tools if problem is Problem.UNWANTED_CALL else settings.dead_turn
-    return option == "auto" and settings.retries > 0
+    if option != "auto" or request.is_kept_by_server():
+        return 0
+    if problem not in _MOST_REQUESTS:
+        return settings.retries
+    most = 1 if request.has_temperature_0() else _MOST_REQUESTS[problem]
+    return min(most, settings.retries)
 
 
-def is_worth_asking(problems: list[Problem], settings: Settings) -> bool:
-    """`problems` has that of each attempt so far."""
-    *earlier, last = problems
-    if len(problems) > settings.retries:
-        return False
-    if _RULES[last].only_once and last in earlier:
-        return False
-    return is_asked_for(last, settings)
-
-
-def note_for(problems: list[Problem], request: Request) -> str:
-    """The note for the next request, or nothing if that should be the same as the first."""
-    rule = _RULES[problems[-1]]
-    if len(problems) == 1 and not rule.note_at_once:
+def note_for(problem: Problem, samples: int, request: Request) -> str:
+    """The note for the next request, or nothing. `samples` is how many replies the model has written."""
+    if request.is_signed or request.ends_in_prefix():
         return ""
-    if wants_only_text(request) and request.settings.no_tools == "auto":
-        return _RULES[Problem.UNWANTED_CALL].note
-    return rule.note
+    if problem is Problem.UNWANTED_CALL:
+        return TEXT_ONLY
+    # Sampling again cures a random slip, keeps the prompt cache, and puts no idea into the model's head.
+    if samples == 1 and not request.has_temperature_0():
+        return ""
+    if request.hides_last_calls():  # A repeat could not be noticed.
+        return ""
+    return AFTER_CALLS if request.has_earlier_calls() else FIRST_STEP
+
+
+def checked_later(first: Verdict, later: Verdict, has_note: bool) -> Verdict:
+    """A later attempt's verdict, less what only our asking may have brought."""
+    if later.problem:
+        return later
+    if first.problem is Problem.POSSIBLE_EXAMPLE:
+        return _with_confirmed_calls(first, later)
+    repeat = repeated_call(first, later) if has_note else None
+    if not repeat:
+        return later
+    left = LeftAlone(reason=Reason.REPEATED, detail=f"{repeat.tool.full_name}: {details.REPEATED}")
+    return replace(later, problem=Problem.REPEATED_CALL, left=[*later.left, left])
+
+
+def _with_confirmed_calls(first: Verdict, later: Verdict) -> Verdict:
+    """Only the calls that the first reply held count. Those after another may depend on it."""
+    held = first.calls + first.doubted
+    confirmed = list(takewhile(lambda call: any(is_same_call(call, each) for each in held), later.calls))
+    if not confirmed:
+        return replace(later, failure=details.NOT_CONFIRMED)
+    if len(confirmed) < len(later.calls):
+        return replace(later, calls=confirmed, kept_natives=0)
+    return later

@@ -8,11 +8,12 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from dsml_lift.common import details, in_steps
-from dsml_lift.common.jsontext import as_text, read_value
+from dsml_lift.common.jsontext import Json, as_text, read_value
 from dsml_lift.common.report_names import NotACall, Reason
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import tags_for
@@ -45,6 +46,8 @@ _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _WORD_END = r"(?![A-Za-z0-9])(?<!\\[nrt])"
 _BETWEEN_WORDS = r"(?:[^A-Za-z0-9]|(?<=\\)(?:u[0-9a-fA-F]{4}|[nrt])|(?<=[&#;])\w{1,8}(?=;))+"
 _SOUGHT_WORDS = 8
+# Less markup than this is a tag or two, which any page about DSML has.
+_SHORTEST_ECHO = 40
 # How many times longer escapes and gutters can make a call's markup.
 _MOST_SWELLING = 16
 # Work is counted in places found, and not in time, so that a replay gives the same result. This is about 0.1 s.
@@ -55,8 +58,10 @@ _READ_PER_UNIT = 100
 
 
 class Echoes:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, fetched: list[Json]) -> None:
+        """`fetched` is what the server's own tools returned in this very reply."""
         self._request = request
+        self._fetched = fetched
         self._copies: dict[str, list[RawCall]] = {}
         # For the whole turn, so that a turn of many calls costs no more than a few.
         self._work = 0
@@ -76,6 +81,25 @@ class Echoes:
         for text in sorted(with_a_part):
             self._spend(len(text) // _READ_PER_UNIT)
             self._check(text, markup, call)
+
+    def has_part(self, markup: str) -> bool:
+        """Whether markup that could not be read stands in the outside text, or has the values of a call there."""
+        if not self._texts:
+            return False
+        bare = _bare(markup)
+        readings = (reading for text in self._texts for reading in _readings(text))
+        if len(bare) >= _SHORTEST_ECHO and any(bare in _bare(reading) for reading in readings):
+            return True
+        return any(self._is_echo(replace(raw, markup=markup)) for raw in self._calls_in(markup) if raw.arguments)
+
+    def _is_echo(self, raw: RawCall) -> bool:
+        call = self._resolved(raw, raw.name)
+        try:
+            if call:
+                self.refuse_echo(raw, call)
+        except NotACall as refusal:
+            return refusal.reason is Reason.ECHOED
+        return False
 
     def _check(self, text: str, markup: str, call: ResolvedCall) -> list[RawCall]:
         """Raises NotACall if the text holds the call. Returns the calls that it does hold."""
@@ -100,7 +124,7 @@ class Echoes:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return list(filter(_may_hold_call, strings_in(list(self._request.outside_input()))))
+        return list(filter(_may_hold_call, strings_in([*self._request.outside_input(), *self._fetched])))
 
     def _places(self, raw: RawCall, call: ResolvedCall) -> Iterator[tuple[str, str]]:
         """Each stretch that has the call's words, after the text that it is in."""
@@ -232,3 +256,7 @@ def _values(call: ResolvedCall) -> set[tuple[str, str]]:
 def _plain(value: Any) -> str:
     """Without gutters, and with any white space between two words as one space."""
     return " ".join(_GUTTER.sub("\n", str(value)).split())
+
+
+def _bare(text: str) -> str:
+    return "".join(text.split())

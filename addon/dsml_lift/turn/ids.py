@@ -5,8 +5,8 @@ import string
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.turn.families import is_other_family
-from dsml_lift.turn.turn import Turn, TurnCall
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.turn import Turn
 
 _ALPHABET = string.ascii_letters + string.digits
 _LENGTH = 20
@@ -14,11 +14,11 @@ _INDEXES = 10**9
 
 
 def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
-    """The client gets only the `first` attempt's reasoning, and the ids must agree with that."""
-    has_reasoning = bool(first.reasoning.length)
+    """The ids must agree with the reasoning that the client gets: the `first` attempt's, and any that is signed."""
+    has_reasoning = bool(first.reasoning.length or turn.signed_reasoning)
     loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
     # DeepSeek's own ids say whether their turn had reasoning.
-    renames_natives = loses_reasoning and not is_other_family(turn.request)
+    renames_natives = loses_reasoning and turn.request.trusts_unmarked
     numbered = [(number, call) for number, call in enumerate(calls) if call.origin == "lifted" or renames_natives]
     if not numbered:
         return

@@ -6,30 +6,33 @@ from itertools import groupby
 from dsml_lift.common import details
 from dsml_lift.common.report_names import Problem, Reason, Recovery
 from dsml_lift.resolve.calls import ResolvedCall
-from dsml_lift.turn.agents import no_tools_mode, wants_only_text
-from dsml_lift.turn.families import is_other_family
+from dsml_lift.turn.agents import forbids_calls, no_tools_mode, wants_only_text
+from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.ids import give_ids
 from dsml_lift.turn.leaks import Leaks
-from dsml_lift.turn.mend import mend
-from dsml_lift.turn.native import disable, flaw_in
-from dsml_lift.turn.thoughts import answer_in
-from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.live_ends import ended_as
+from dsml_lift.turn.mend import mended
+from dsml_lift.turn.native import disable, disable_end, flaw_in
+from dsml_lift.turn.native_gate import NativeCall
+from dsml_lift.turn.thoughts import answer_in, has_answer
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.twins import merge_twins
 from dsml_lift.turn.verdict import Verdict
 
-# A token is at least a byte, so this only allows for the tokens that frame a reply.
-_FRAMING_TOKENS = 16
 _MOST_REPEATS = 3
 _WORD = re.compile(r"\w")
+# It may close a bold heading.
+_ENDS_IN_COLON = re.compile(r"[:：][*_]{0,3}\Z")
 
 
-def judge(turn: Turn, first: Turn, doubts_examples: bool) -> Verdict:
+def judge(turn: Turn, first: Turn) -> Verdict:
     """`first` is the attempt of which the client has had the start, and may be `turn` itself."""
     assert turn.ending
     if turn.is_left_alone:
         return Verdict.unchanged(turn)
     judging = _Judge(turn, turn.ending)
-    verdict = judging.unfinished() if turn.ending.is_failure else judging.finished(doubts_examples)
+    verdict = judging.unfinished() if turn.ending.is_failure else judging.finished()
+    verdict.failure = _failure(verdict, turn.ending)
     give_ids(verdict.calls, turn, first)
     return verdict
 
@@ -40,48 +43,53 @@ class _Judge:
         self._leaks = Leaks(turn)
         self._natives = [native.as_call() for native in turn.natives]
         self._lifted: list[ResolvedCall] = []
-        self._may_change_natives = bool(turn.natives) and turn.holds_natives
+        self._doubted: list[ResolvedCall] = []
+        # They are the first ones, since events go out in order.
+        self._sent_natives = sum(native.has_gone_out for native in turn.natives)
         self._has_spoiled_call = False
 
     def unfinished(self) -> Verdict:
         self._leaks.read_unfinished()
         self._check_natives()
-        verdict = self._verdict(self._leaks.text())
-        if verdict.replaces_natives:  # Nothing can be added to a reply that broke off.
-            verdict.calls = []
-        verdict.sets_finish = False
+        is_swallowed = self._turn.parser_failed and not self._turn.is_closed_vendors
+        if is_swallowed:
+            self._leaks.leave(Reason.SWALLOWED, details.PARSER_FAILED)
+        verdict = self._verdict(self._turn.text.read())
+        del verdict.calls[verdict.kept_natives :]  # Nothing can be added to a reply that broke off.
+        verdict.sets_finish = verdict.dropped_stray_tags = False
+        verdict.problem = Problem.SWALLOWED_CALL if is_swallowed else None
         return verdict
 
-    def finished(self, doubts_examples: bool) -> Verdict:
+    def finished(self) -> Verdict:
         leaks = self._leaks
         leaks.read()
         leaks.calls = _without_loops(leaks.calls, self._ending)
-        self._mend_natives()
+        if self._ending is Ending.STOP:
+            self._natives = list(map(self._mended, self._natives, self._turn.natives))
         is_unwanted = self._has_unwanted_call()
         is_stripped = self._strip()
-        is_example = doubts_examples and self._doubt_example()
-        self._lifted = merge_twins(self._natives, leaks.calls, self._request, self._may_change_natives)
+        self._doubt_examples()
+        self._lifted = merge_twins(self._natives, leaks.calls, self._request, self._sent_natives)
         self._check_natives()
         self._drop_parallel_calls()
-        problem = self._problem(is_unwanted, is_stripped, is_example)
+        problem = self._problem(is_unwanted, is_stripped)
         verdict = self._verdict(leaks.prose() if is_stripped else leaks.text())
         verdict.stripped = is_stripped
         verdict.error = self._error()
-        if self._ending.is_finished:
+        if problem and self._ending.is_finished and not leaks.has_echo():
             verdict.problem = problem
         return verdict
 
     def _verdict(self, text: str) -> Verdict:
-        leaks = self._leaks
-        pairs = zip(self._natives, self._turn.natives, strict=True)
-        changes_natives = any(call.payload != native.read() for call, native in pairs)
-        has_our_calls = changes_natives or bool(leaks.calls)
+        leaks, kept = self._leaks, self._kept_natives()
+        has_our_calls = kept < len(self._natives) or bool(leaks.calls)
         return Verdict(
             self._turn,
             text,
             leaks.prose(),
             calls=[*self._natives, *map(_as_turn_call, self._lifted)],
-            replaces_natives=changes_natives,
+            kept_natives=kept,
+            doubted=list(map(_as_turn_call, self._doubted)),
             sets_finish=has_our_calls and self._ending is not Ending.LENGTH,
             left=leaks.left,
             markup=leaks.markup,
@@ -90,28 +98,39 @@ class _Judge:
             dropped_stray_tags=leaks.drops_stray_tags,
         )
 
-    def _mend_natives(self) -> None:
-        if not self._may_change_natives or self._ending is not Ending.STOP:
-            return
-        for call in self._natives:
-            if call.tool.kind != "function":
-                continue
-            flaw = flaw_in(call, self._request, cut_off=True)
-            # The tags in a value that runs on belong to another call, so a mend would mix the two.
-            if flaw and flaw.reason is Reason.RUN_ON:
-                continue
-            tool = next(iter(self._request.offer.named(call.tool.full_name)), call.tool)
-            call.payload = mend(call.payload, tool, self._request, call.changes)
-            if call.changes.recoveries:
-                call.origin = "mended"
+    def _kept_natives(self) -> int:
+        """If any call that has not gone out is changed, all of those are written anew."""
+        sent = self._sent_natives
+        for call, native in zip(self._natives[sent:], self._turn.natives[sent:], strict=True):
+            if native.shares_index or (call.tool, call.payload) != (native.tool, native.read()):
+                return sent
+        return len(self._natives)
+
+    def _mended(self, call: TurnCall, native: NativeCall) -> TurnCall:
+        if native.is_healthy or native.is_left_alone:
+            return call
+        better = mended(call, self._request)
+        if native.shares_index:
+            better.origin = "mended"
+            better.changes.add(Recovery.NATIVE_INDEX, details.RENUMBERED)
+        if better is call or not native.has_gone_out:
+            return better
+        better.payload = ended_as(call.payload, native.cleared, better.payload)
+        return better if better.payload else call
 
     def _check_natives(self) -> None:
         """From the first spoiled call on none may run, since a later one may depend on it."""
-        for call in self._natives:
+        for call, native in zip(self._natives, self._turn.natives, strict=True):
+            if native.is_healthy and not self._has_spoiled_call:
+                continue
+            if native.is_left_alone and self._request.is_closed_vendors:
+                continue
             if flaw := flaw_in(call, self._request, cut_off=not self._ending.is_finished):
                 self._leaks.leave(flaw.reason, f"{call.tool.full_name}: {flaw.detail}")
                 self._has_spoiled_call = True
-            if self._has_spoiled_call and self._may_change_natives:
+            if self._has_spoiled_call and native.has_gone_out:
+                disable_end(call, native.cleared)
+            elif self._has_spoiled_call:
                 disable(call, self._request.offer)
         if self._has_spoiled_call and self._lifted:
             self._leaks.take_back(Reason.AFTER_LOST, details.AFTER_SPOILED)
@@ -119,10 +138,10 @@ class _Judge:
 
     def _has_unwanted_call(self) -> bool:
         leaks, request = self._leaks, self._request
+        if self._natives:
+            return not self._sent_natives and forbids_calls(request)
         is_refused = any(left.reason.meant_as_call for left in leaks.left)
-        if not (leaks.calls or is_refused or self._may_change_natives):
-            return False
-        if not wants_only_text(request):
+        if not (leaks.calls or is_refused) or not wants_only_text(request):
             return False
         if leaks.calls and not request.offer.tools:
             return not all(request.shows_as_tag(call.tool.name) for call in leaks.calls)
@@ -139,15 +158,15 @@ class _Judge:
         leaks.left = []
         return True
 
-    def _doubt_example(self) -> bool:
+    def _doubt_examples(self) -> None:
         leaks = self._leaks
-        if not leaks.may_be_example():
-            return False
+        if not leaks.has_prose_after_call():
+            return
         copies = [native.as_call() for native in self._turn.natives]
-        if not merge_twins(copies, leaks.calls, self._request, may_change=True):
-            return False  # The server took each of them for a call too.
-        leaks.take_back(Reason.EXAMPLE, details.PROSE_AROUND)
-        return True
+        if not merge_twins(copies, leaks.calls, self._request, sent=0):
+            return  # The server took each of them for a call too.
+        self._doubted = leaks.calls
+        leaks.take_back(Reason.EXAMPLE, details.PROSE_AFTER)
 
     def _drop_parallel_calls(self) -> None:
         room = 0 if self._natives else 1
@@ -157,40 +176,45 @@ class _Judge:
             self._leaks.leave(Reason.NOT_PARALLEL, f"{call.tool.full_name}: {details.ONE_CALL_ONLY}")
         self._lifted = self._lifted[:room]
 
-    def _problem(self, is_unwanted: bool, is_stripped: bool, is_example: bool) -> Problem | None:
-        leaks = self._leaks
-        if leaks.has_lost_call and leaks.is_damaged_echo():
-            return None
+    def _problem(self, is_unwanted: bool, is_stripped: bool) -> Problem | None:
         if is_unwanted:
             return Problem.UNWANTED_CALL
         if is_stripped:
             return None
         if self._has_spoiled_call:
             return Problem.SPOILED_CALL
-        if leaks.has_lost_call:
+        if self._leaks.has_lost_call:
             return Problem.LOST_CALL
-        if is_example:
+        if self._doubted:
             return Problem.POSSIBLE_EXAMPLE
-        if leaks.has_empty_block:
-            leaks.leave(Reason.INCOMPLETE, details.EMPTY_BLOCK)
-            return Problem.EMPTY_BLOCK
-        return self._missing_output()
+        return self._missing_call()
 
-    def _missing_output(self) -> Problem | None:
+    def _missing_call(self) -> Problem | None:
         leaks, turn = self._leaks, self._turn
-        if self._ending is not Ending.STOP:
-            return None
         if leaks.calls or turn.natives or turn.has_other_output:
             return None
         if any(left.reason.meant_as_call or left.reason is Reason.ECHOED for left in leaks.left):
             return None
-        if not answer_in(leaks.text()).strip() and not self._request.ends_in_prefix():
-            leaks.leave(Reason.EMPTY, details.EMPTY_TURN)
-            return Problem.EMPTY_TURN
-        unseen = _unseen_tokens(turn)
-        if unseen > _FRAMING_TOKENS and not wants_only_text(self._request):
-            leaks.leave(Reason.SWALLOWED, details.UNSEEN_TOKENS.format(count=unseen))
-            return Problem.SWALLOWED_CALL
+        sign = self._sign_of_missing_call()
+        # These come last, because they need the request parsed.
+        if not sign or turn.is_closed_vendors or wants_only_text(self._request):
+            return None
+        problem, reason, detail = sign
+        leaks.leave(reason, detail)
+        return problem
+
+    def _sign_of_missing_call(self) -> tuple[Problem, Reason, str] | None:
+        if self._turn.promises_call:
+            return Problem.SWALLOWED_CALL, Reason.SWALLOWED, details.PROMISED
+        if self._leaks.has_empty_block:
+            return Problem.EMPTY_BLOCK, Reason.INCOMPLETE, details.EMPTY_BLOCK
+        if self._ending is not Ending.STOP:
+            return None
+        text = self._leaks.text()
+        if not has_answer(text) and not self._request.ends_in_prefix():
+            return Problem.EMPTY_TURN, Reason.EMPTY, details.EMPTY_TURN
+        if _ENDS_IN_COLON.search(text.rstrip()[-4:]):
+            return Problem.ANNOUNCED_CALL, Reason.ANNOUNCED, details.ANNOUNCED
         return None
 
     def _error(self) -> str:
@@ -200,33 +224,22 @@ class _Judge:
         return details.DEAD_TURN_ERROR.format(reason=reasons[0]) if reasons else ""
 
 
-def _unseen_tokens(turn: Turn) -> int:
-    """How many more tokens upstream counts than the reply has bytes, or 0 if hidden reasoning may explain them."""
-    tokens = turn.tokens
-    if tokens.output is None:
-        return 0
-    unseen = tokens.output - _size(turn.text.read())
-    if tokens.reasoning:
-        return unseen - tokens.reasoning
-    if not turn.reasoning.length:
-        return unseen if tokens.reasoning == 0 else 0
-    unseen -= _size(turn.reasoning.read())
-    # Other families show only a summary of their reasoning, and do not always say so.
-    if unseen > 0 and (turn.reasoning_is_summary or is_other_family(turn.request)):
-        return 0
-    return unseen
-
-
-def _size(text: str) -> int:
-    return len(text.encode("utf-8", "surrogatepass"))
+def _failure(verdict: Verdict, ending: Ending) -> str:
+    if not ending.is_finished:
+        return f"it did not finish ({ending.name.lower()})"
+    if verdict.calls:
+        return ""
+    if any(left.reason.meant_as_call for left in verdict.left):
+        return details.REFUSED
+    return "" if has_answer(verdict.text) else details.NO_OUTPUT
 
 
 def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCall]:
-    """A model may mean a call two or three times, but not if it went on repeating it up to the token limit."""
+    """A model may mean a call two or three times, but not if it went on repeating it until it was stopped."""
     runs = [list(run) for _, run in groupby(calls, key=lambda call: (call.tool.full_name, call.payload))]
     for run in runs:
-        hit_the_limit = ending is Ending.LENGTH and run is runs[-1]
-        most = 1 if hit_the_limit else _MOST_REPEATS
+        was_stopped = ending in (Ending.LENGTH, Ending.LOOPED) and run is runs[-1]
+        most = 1 if was_stopped else _MOST_REPEATS
         if len(run) > most:
             del run[1:]
             run[0].changes.recoveries.add(Recovery.LOOP_COLLAPSED)

@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from dsml_lift.common import details, in_steps
+from dsml_lift.common import details
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.pieces import (
     NOWHERE,
@@ -20,19 +20,14 @@ from dsml_lift.markup.pieces import (
 from dsml_lift.markup.reader import read
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.resolve.calls import ResolvedCall, resolve
-from dsml_lift.turn.agents import wants_only_text
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
-from dsml_lift.turn.request import strings_in
 from dsml_lift.turn.stripping import sure_markup
-from dsml_lift.turn.thoughts import answer_in, closing_blocks, inline_drafts
+from dsml_lift.turn.thoughts import closing_blocks, inline_drafts, is_no_text
 from dsml_lift.turn.turn import Ending, Turn
 
 _TAG = re.compile(r"<[^<>\n]*>")
-_ONLY_THOUGHT_TAGS = re.compile(r"(?:\s++|</?(?:think|thought|thinking)>)*+")
 _WORD = re.compile(r"\w")
-# Less markup than this is a tag or two, which any page about DSML has.
-_SHORTEST_ECHO = 40
 
 
 class Leaks:
@@ -47,7 +42,7 @@ class Leaks:
         self._turn = turn
         self._request = turn.request
         self._cut_off = turn.ending is not Ending.STOP
-        self._echoes = Echoes(turn.request)
+        self._echoes = Echoes(turn.request, turn.fetched)
         self._unread: list[str] = []
         self._lifted: set[int] = set()
         self._is_after_lost = False
@@ -65,7 +60,7 @@ class Leaks:
         self._note_passed_over()
         if self.calls or turn.natives:
             return
-        if _ONLY_THOUGHT_TAGS.fullmatch(self.text()):
+        if is_no_text(self.text()):
             self._lift_from_reasoning(turn.reasoning.read().rstrip().removesuffix("</think>"))
         self.has_empty_block = self._ends_in_empty_block()
 
@@ -73,7 +68,6 @@ class Leaks:
         """Upstream did not finish the turn, so nothing is lifted."""
         meant = list(filter(_is_meant, self._blocks))
         self._note(self._text, meant)
-        self._blocks = []
         if meant:
             self.leave(Reason.UPSTREAM_FAILED, details.UNFINISHED)
 
@@ -101,17 +95,10 @@ class Leaks:
         """The text less all that was meant as a call, and less stray tags."""
         markup = [block for block in self._blocks if _is_stray(block) or _is_meant(block)]
         pieces = [piece for block in markup for piece in block]
-        if not pieces:
-            return self._text
-        if wants_only_text(self._request):
-            return without(self._text, [part for piece in pieces for part in self._sure_markup(piece)])
-        last = pieces[-1]
-        if isinstance(last, Unread) and last.may_run_on:  # What follows is the rest of its value.
-            return without(self._text[: last.end], pieces)
-        return without(self._text, pieces)
+        return without(self._text, [part for piece in pieces for part in self._sure_markup(piece)])
 
     def _sure_markup(self, piece: Piece) -> list[Piece]:
-        """A summary must lose no prose, and a refused call may have taken some in."""
+        """A refused call may have taken some prose in."""
         if isinstance(piece, Unread):
             return list(sure_markup(self._text, piece, tags_for(self._request.dialects)))
         return [piece]
@@ -132,22 +119,24 @@ class Leaks:
         others = (piece for block in self._blocks for piece in block if not isinstance(piece, SpareTag))
         return bool(self._lifted) or all(map(_is_mention, others))
 
-    def may_be_example(self) -> bool:
-        """Whether a call has prose on both sides."""
-        lifted = list(filter(self._has_lifted_call, self._blocks))
-        if not lifted:
+    def has_prose_after_call(self) -> bool:
+        """Calls end a turn, so any before other text may be examples or drafts."""
+        first = next(filter(self._has_lifted_call, self._blocks), None)
+        if not first:
             return False
-        text, last = self._text[: self._reading.turn_end], lifted[-1]
-        pieces = [piece for block in self._blocks for piece in block if piece.end <= len(text)]
-        before = without(text[: last[0].start], [piece for piece in pieces if piece.end <= last[0].start])
-        after = without(text, pieces)[len(before) :]
-        return all(_WORD.search(_TAG.sub("", answer_in(side))) for side in (before, after))
+        text = self._text[: self._reading.turn_end]
+        markup = [block for block in self._blocks if _is_stray(block) or _is_meant(block)]
+        pieces = [piece for block in markup for piece in block if first[0].start <= piece.start < len(text)]
+        if pieces and isinstance(pieces[-1], Unread) and pieces[-1].may_run_on:  # The rest is of its value.
+            text = text[: pieces[-1].end]
+        after = without(text, pieces)[first[0].start :]
+        return _WORD.search(_TAG.sub("", after)) is not None
 
-    def is_damaged_echo(self) -> bool:
-        """Whether the markup that could not be read only repeats a user or tool message."""
-        markup = in_steps.without_spaces(max(self._unread, key=len, default=""))
-        texts = strings_in(list(self._request.outside_input()))
-        return len(markup) >= _SHORTEST_ECHO and any(markup in in_steps.without_spaces(text) for text in texts)
+    def has_echo(self) -> bool:
+        """Whether any of the markup, whole or in part, only repeats text from outside."""
+        if any(left.reason is Reason.ECHOED for left in self.left):
+            return True
+        return self.has_lost_call and self._echoes.has_part(max(self._unread, key=len, default=""))
 
     def _has_lifted_call(self, block: MarkupBlock) -> bool:
         return any(id(piece) in self._lifted for piece in block)

@@ -1,10 +1,11 @@
 """Repairs the arguments of a native call that the server's own parser damaged."""
 
 import re
+from dataclasses import replace
 
 from dsml_lift.common import details
 from dsml_lift.common.jsontext import Json, read_value, write_value
-from dsml_lift.common.report_names import NotACall, Recovery
+from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
 from dsml_lift.markup.reader import read
@@ -12,7 +13,8 @@ from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.resolve.arguments import resolve_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.native import is_shown_in_request, stray_tags
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.native import flaw_in, is_shown_in_request, stray_tags
 from dsml_lift.turn.request import Request
 
 # Closers, whole or in part, up to the end of JSON that was left open.
@@ -20,8 +22,22 @@ _CLOSERS = re.compile(r"(?:<|\\u003[cC]) ?\\?/[^\"<]{0,40}?DSML(?:[^\"]|\\n){0,4
 _MOST_TAGS = 64
 
 
-def mend(text: str, tool: Tool, request: Request, changes: Changes) -> str:
-    """The mended arguments. Those that need no mend, or have none, come back as they are."""
+def mended(call: TurnCall, request: Request) -> TurnCall:
+    """A mended copy. A call that needs no mend, or has none, comes back itself."""
+    if call.tool.kind != "function":
+        return call
+    changes = Changes()
+    payload = _mended_arguments(call.payload, request.tool_like(call.tool), request, changes)
+    if not changes.recoveries:
+        return call
+    flaw = flaw_in(call, request, cut_off=True)
+    # The tags in a value that runs on belong to another call, so a mend would mix the two.
+    if flaw and flaw.reason is Reason.RUN_ON:
+        return call
+    return replace(call, payload=payload, changes=changes, origin="mended")
+
+
+def _mended_arguments(text: str, tool: Tool, request: Request, changes: Changes) -> str:
     if text.lstrip().startswith("<"):
         return _from_markup(text, tool, request, changes)
     members = read_value(text)
@@ -98,18 +114,26 @@ def _split(
 def _without_last_closers(members: Json, request: Request, changes: Changes) -> Json:
     """The last value, less the closers that the server's parser left at its end."""
     key, value = next(reversed(members.items()))
-    tags = stray_tags(value, request) if isinstance(value, str) else []
-    if not tags or is_shown_in_request(value, tags, request):
+    closers = _closers_at_end(value, request) if isinstance(value, str) else []
+    if not closers or is_shown_in_request(value, closers, request):
         return {}
-    gap_ends = [tag.start for tag in tags[1:]] + [len(value)]
-    for tag, gap_end in zip(tags, gap_ends, strict=True):
-        is_closer = tag.is_closer and tag.lead.replace(" ", "") == "</"
-        if not (is_closer or tag.role is Role.END):
-            return {}
-        if value[tag.end : gap_end].strip():
-            return {}
+    # The server's parser stops short of a parameter's closer. Any other is the value's own, such as a stop token.
+    is_nameless = not closers[0].word and closers[0].role is not Role.END
+    if not (is_nameless or closers[0].role is Role.VALUE):
+        return {}
     changes.add(Recovery.NATIVE_CLOSERS, details.CLOSERS_TAKEN_OFF.format(key=key))
-    return {key: value[: tags[0].start]}
+    return {key: value[: closers[0].start]}
+
+
+def _closers_at_end(value: str, request: Request) -> list[Tag]:
+    closers, end = [], len(value)
+    for tag in reversed(stray_tags(value, request)):
+        is_closer = tag.is_closer and tag.lead.replace(" ", "") == "</"
+        if not (is_closer or tag.role is Role.END) or value[tag.end : end].strip():
+            break
+        closers.append(tag)
+        end = tag.start
+    return closers[::-1]
 
 
 def _unwrapped(members: Json, tool: Tool, changes: Changes) -> Json:

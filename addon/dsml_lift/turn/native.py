@@ -4,14 +4,15 @@ import re
 from typing import NamedTuple
 
 from dsml_lift.common import details
-from dsml_lift.common.jsontext import INVALID, is_strict_json, read_value, write_value
+from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.values import Values
 from dsml_lift.resolve.tools import Offer, Tool
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.live_ends import ended_broken
 from dsml_lift.turn.request import Request, strings_in
-from dsml_lift.turn.turn import TurnCall
 
 
 class Flaw(NamedTuple):
@@ -19,30 +20,37 @@ class Flaw(NamedTuple):
     detail: str
 
 
-_RUNS_ON = re.compile("</think>|<｜end▁of▁sentence｜>")
 _MARKUP_IN_NAME = re.compile(r'[<>｜"\n]')
+_MARKUP_IN_KEY = re.compile("[<>｜]")
+# Code fences, and strings of several lines.
+_LONG_QUOTES = ("```", "~~~", '"""', "'''")
 # So much of the text before a tag must be the same in the request, within its line.
 _CONTEXT = 24
+# No value that a person meant has more loose openers, and each costs a search.
+_MOST_OPENERS = 64
 _NO_SUCH_TOOL = Tool(name="damaged_call")
 # The model reads this in its history, beside the agent's error.
-_NOT_RUN = write_value({"not_run": "This call, or one before it, was damaged. Make it again."})
+_NOT_RUN = {"not_run": "This call, or one before it, was damaged. Make it again."}
 
 
 def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> Flaw | None:
     if _MARKUP_IN_NAME.search(call.tool.name):
         return Flaw(Reason.SPOILED, details.MARKUP_IN_NAME)
-    if flaw := _flaw_in_values(call, request):
-        return flaw
+    arguments = _as_far_as_they_go(call)
+    shape = request.tool_like(call.tool).shape
+    if any(_MARKUP_IN_KEY.search(key) and not shape.takes(key) for key in as_object(arguments)):
+        return Flaw(Reason.SPOILED, details.MARKUP_IN_KEY)
+    absent_keys = shape.properties.keys() - as_object(arguments)
+    for value in strings_in(arguments):
+        if flaw := _flaw_in_value(value, absent_keys, request):
+            return flaw
     if cut_off or call.tool.kind == "freeform" or not call.payload.strip():
         return None
-    if not is_strict_json(call.payload):
-        return Flaw(Reason.SPOILED, details.NOT_JSON)
-    arguments = read_value(call.payload)
-    if arguments is INVALID:
-        return Flaw(Reason.SPOILED, details.DOUBTFUL_JSON)
-    if not isinstance(arguments, dict | None):
-        return Flaw(Reason.SPOILED, details.NOT_AN_OBJECT)
-    return None
+    return _flaw_in_json(call.payload)
+
+
+def has_required_keys(call: TurnCall, request: Request) -> bool:
+    return request.tool_like(call.tool).shape.required <= call.arguments.keys()
 
 
 def disable(call: TurnCall, offer: Offer) -> None:
@@ -51,13 +59,21 @@ def disable(call: TurnCall, offer: Offer) -> None:
     needs_a_key = bool(offered) and all(tool.kind == "function" and tool.shape.required for tool in offered)
     if not needs_a_key:
         call.tool = _NO_SUCH_TOOL
-    call.replaced_payload = call.payload
-    call.payload = _NOT_RUN
-    call.withheld = True
+    _withhold(call, write_value(_NOT_RUN))
+
+
+def disable_end(call: TurnCall, sent: int) -> None:
+    """The same for a call of which so many characters have gone out."""
+    if sent >= len(call.payload):
+        return
+    if call.tool.kind == "freeform":
+        _withhold(call, f"{call.payload[:sent]}\n{write_value(_NOT_RUN)}")
+    elif broken := ended_broken(call.payload, sent, _NOT_RUN):
+        _withhold(call, broken)
 
 
 def stray_tags(value: str, request: Request) -> list[Tag]:
-    """The marked tags in a value that are neither quoted nor part of a balanced block."""
+    """The marked tags in a value that are neither quoted on their line nor part of a balanced block."""
     tags = tags_for(request.dialects)
     strays: list[Tag] = []
     # Where each block that is still open starts in `strays`.
@@ -66,7 +82,8 @@ def stray_tags(value: str, request: Request) -> list[Tag]:
         if tag.is_closer and tag.role is not Role.END and open_at:
             del strays[open_at.pop() :]
             continue
-        may_open_here = bool(open_at) or tag.role in (Role.WRAPPER, Role.CALL)
+        # After a stray tag, a key belongs to the call that holds this value.
+        may_open_here = bool(open_at) or not strays or tag.role in (Role.WRAPPER, Role.CALL)
         if may_open_here and tag.is_opener and tag.is_regular:
             open_at.append(len(strays))
         strays.append(tag)
@@ -83,22 +100,46 @@ def is_shown_in_request(value: str, tags: list[Tag], request: Request) -> bool:
     return any(shown in text for text in strings_in(list(request.outside_input())))
 
 
-def _flaw_in_values(call: TurnCall, request: Request) -> Flaw | None:
-    for value in _values_of(call):
-        tags = stray_tags(value, request)
-        if not tags or is_shown_in_request(value, tags, request):
-            continue
-        if _RUNS_ON.search(value, 0, tags[-1].start):
-            return Flaw(Reason.RUN_ON, details.RUNS_ON)
-        return Flaw(Reason.STRAY_MARKER, details.STRAY_TAG)
-    return None
+def _withhold(call: TurnCall, payload: str) -> None:
+    call.replaced_payload, call.payload = call.payload, payload
+    call.withheld = True
 
 
-def _values_of(call: TurnCall) -> list[str]:
+def _as_far_as_they_go(call: TurnCall) -> Json | str:
+    """Some agents complete JSON that was left open."""
     if call.tool.kind != "freeform":
-        # Some agents complete JSON that was left open.
         for ending in ("", "}", '"}'):
             arguments = read_value(call.payload + ending)
-            if arguments is not INVALID:
-                return list(strings_in(arguments))
-    return [call.payload]
+            if isinstance(arguments, dict):
+                return arguments
+    return call.payload
+
+
+def _flaw_in_value(value: str, absent_keys: set[str], request: Request) -> Flaw | None:
+    """Any other marker is data: people do write parsers, templates and stop tokens."""
+    openers = [tag for tag in stray_tags(value, request) if _names_tool(tag, request) or tag.name in absent_keys]
+    loose = [tag for tag in openers[-_MOST_OPENERS:] if not _is_in_long_quote(value, tag)]
+    if not loose or is_shown_in_request(value, loose, request):
+        return None
+    if any(_names_tool(tag, request) for tag in loose):
+        return Flaw(Reason.RUN_ON, details.RUNS_ON)
+    return Flaw(Reason.STRAY_MARKER, details.HOLDS_KEY)
+
+
+def _names_tool(tag: Tag, request: Request) -> bool:
+    return tag.role is not Role.VALUE and bool(tag.name) and request.offers(tag.name)
+
+
+def _is_in_long_quote(value: str, tag: Tag) -> bool:
+    return any(value.count(mark, 0, tag.start) % 2 and mark in value[tag.end :] for mark in _LONG_QUOTES)
+
+
+def _flaw_in_json(payload: str) -> Flaw | None:
+    if not is_strict_json(payload):
+        return Flaw(Reason.SPOILED, details.NOT_JSON)
+    arguments = read_value(payload)
+    if arguments is INVALID:
+        return Flaw(Reason.SPOILED, details.DOUBTFUL_JSON)
+    if not isinstance(arguments, dict | None):
+        return Flaw(Reason.SPOILED, details.NOT_AN_OBJECT)
+    return None

@@ -164,8 +164,8 @@ class Report(BaseModel):
     @property
     def leaked(self) -> bool:
         """Markup showed, in text or in a call. An empty or swallowed turn is broken, but shows none."""
-        if self.problem not in (None, Problem.EMPTY_TURN, Problem.SWALLOWED_CALL):
+        if self.problem not in (None, Problem.EMPTY_TURN, Problem.SWALLOWED_CALL, Problem.ANNOUNCED_CALL):
             return True
-        if any(left.reason not in (Reason.EMPTY, Reason.SWALLOWED) for left in self.unrecovered):
+        if any(left.reason.is_about_markup for left in self.unrecovered):
             return True
         return bool(self.recoveries) or self.stripped or any(call.origin != "native" for call in self.calls)

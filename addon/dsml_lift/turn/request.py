@@ -1,18 +1,31 @@
 """What a turn needs to know about its request. Nothing is parsed until it is asked for, and most turns never ask."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from dsml_lift.common.jsontext import Json, as_text, objects_in, read_object
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, write_value
 from dsml_lift.common.report_names import NotACall
 from dsml_lift.common.settings import Settings
 from dsml_lift.markup.dialects import Dialect, chosen
 from dsml_lift.markup.pieces import RawArgument, RawCall
 from dsml_lift.resolve.arguments import matching_keys
 from dsml_lift.resolve.calls import resolve
-from dsml_lift.resolve.tools import Offer, Tool
+from dsml_lift.resolve.tools import Kind, Offer, Tool
+from dsml_lift.turn.calls import TurnCall
+
+_CLOSED_VENDORS = re.compile(
+    r"""(?<![a-z])(?:
+        claude | sonnet | opus | haiku | gpt(?![-_ ]?oss) | chatgpt | codex | o[134](?![0-9]) | gemini | grok
+    )(?![a-z])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# A fine-tune may be named after the model that taught it, as in Qwen3-Claude-Opus-Distilled.
+_OPEN_FAMILIES = re.compile("qwen|llama|gemma|glm|kimi|minimax|mistral|nemotron|distill", re.IGNORECASE)
+# With any of these, the server adds each request and reply to a conversation.
+_CONVERSATION_KEYS = ("conversation", "conversation_id", "thread", "thread_id")
 
 
 class Request(ABC):
@@ -20,12 +33,16 @@ class Request(ABC):
 
     history_key = "messages"
 
-    def __init__(self, raw: bytes, settings: Settings, user_agent: str = "") -> None:
+    def __init__(
+        self, raw: bytes, settings: Settings, user_agent: str = "", owner: str = "", is_signed: bool = False
+    ) -> None:
         self.raw = raw
         self.settings = settings
         self.user_agent = user_agent
-        # Whose it is. The exchange sets it.
-        self.owner = ""
+        # Calls that are remembered for a later request go only to the same owner.
+        self.owner = owner
+        # A signed request can only be sent unchanged.
+        self.is_signed = is_signed
         self._replying_models: list[str] = []
         self._declared: dict[tuple[str | None, str], bool | None] = {}
 
@@ -45,22 +62,67 @@ class Request(ABC):
         """Each earlier assistant text, as the object and key that hold it."""
 
     @abstractmethod
-    def has_earlier_calls(self) -> bool: ...
+    def calls_in(self, message: Json) -> list[TurnCall]:
+        """The calls that one item of the history made."""
 
     def allows_parallel(self) -> bool:
         """Whether a turn may have more than one call."""
         return True
 
-    def may_repeat(self) -> bool:
-        """Whether sending it again changes nothing that the server keeps."""
-        return True
+    def is_kept_by_server(self) -> bool:
+        """Whether sending it again would add to a conversation twice."""
+        return any(map(self.body.get, _CONVERSATION_KEYS))
+
+    def hides_last_calls(self) -> bool:
+        """Whether it answers calls that only the server knows."""
+        return False
+
+    def last_calls(self) -> Iterator[TurnCall]:
+        """Those of the history's last assistant turn."""
+        in_that_turn = False
+        for message in reversed(self.history):
+            if self.is_models(message):
+                in_that_turn = True
+                yield from self.calls_in(message)
+            elif in_that_turn:
+                return
+
+    def has_earlier_calls(self) -> bool:
+        return any(self.calls_in(message) for message in self.history)
+
+    def is_models(self, message: Json) -> bool:
+        return message.get("role") == "assistant"
+
+    def has_temperature_0(self) -> bool:
+        return self.sampling(self.body).get("temperature") == 0
+
+    def sampling(self, body: Json) -> Json:
+        """The part of a body that holds the temperature and the seed."""
+        return body
 
     def wants_stream(self) -> bool:
         return self.body.get("stream") is True
 
-    def with_note(self, note: str) -> Json:
-        """The body with one more user message."""
-        return self.body | {self.history_key: [*self.history, {"role": "user", "content": note}]}
+    def later_body(self, note: str, number: int) -> Json | None:
+        """The body of a later request, with the note and another seed. None if the first will do."""
+        body = {key: dict(value) if isinstance(value, dict) else value for key, value in self.body.items()}
+        seed = self.sampling(body).get("seed")
+        is_pinned = isinstance(seed, int) and seed >= 0  # Below 0, servers draw their own.
+        if self.is_signed or not (note or is_pinned):
+            return None
+        if is_pinned:
+            self.sampling(body)["seed"] += number
+        if note:
+            body[self.history_key] = self._with_note(note)
+        return body
+
+    def _with_note(self, note: str) -> list[Json]:
+        history = self.history
+        place = len(history)
+        while place and _must_stay_last(history[place - 1]):
+            place -= 1
+        place = place or len(history)
+        return [*history[:place], {"role": "user", "content": note}, *history[place:]]
 
     def ends_in_prefix(self) -> bool:
         """Whether the model is asked to continue a message of its own."""
@@ -112,6 +174,13 @@ class Request(ABC):
     def trusts_unmarked(self) -> bool:
         return any(map(self.settings.models.search, self.model_names))
 
+    @property
+    def is_closed_vendors(self) -> bool:
+        """Such a model writes no markup. But gateways rename models, so DeepSeek's own marker counts all the same."""
+        if self.trusts_unmarked:
+            return False
+        return any(_CLOSED_VENDORS.search(name) and not _OPEN_FAMILIES.search(name) for name in self.model_names)
+
     @cached_property
     def dialects(self) -> tuple[Dialect, ...]:
         choice = self.settings.dialects
@@ -135,6 +204,10 @@ class Request(ABC):
             return ""
         content = self.history[-1].get("content")
         return as_text(content) or "".join(as_text(part.get("text")) for part in objects_in(content))
+
+    def tool_like(self, called: Tool) -> Tool:
+        """The offered tool that a native call names, with its schema, if there is one."""
+        return next(iter(self.offer.named(called.full_name)), called)
 
     def keys_of(self, tool: str) -> set[str]:
         return {key for each in self.offer.named(tool) for key in each.shape.properties}
@@ -173,6 +246,16 @@ class Request(ABC):
         declaring = [name for name in names if all(each.key and self.declares(name, each.key) for each in arguments)]
         fitting = [name for name in declaring if arguments and self.fits(name, arguments)]
         return fitting[0] if len(fitting) == 1 else ""
+
+
+def earlier_call(name: Any, arguments: Any, kind: Kind = "function") -> TurnCall:
+    """A call in the history, whose arguments may be text or an object."""
+    payload = arguments if isinstance(arguments, str) else write_value(as_object(arguments))
+    return TurnCall(Tool(name=name, kind=kind), payload, "native")
+
+
+def _must_stay_last(message: Json) -> bool:
+    return message.get("role") in ("system", "developer") or message.get("type") == "compaction_trigger"
 
 
 def assistant_texts_in(messages: list[Json]) -> Iterator[tuple[Json, str]]:

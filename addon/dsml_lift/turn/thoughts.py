@@ -11,6 +11,9 @@ _CLOSER = r"</(?:mm:)?think>|<channel\|>|<\|close\|>think<\|sep\|>"
 _THOUGHT_START = re.compile(rf"\s*+(?:{_OPENER})")
 # After a quote mark or inside a sentence, the tag is only mentioned.
 _THOUGHT_TAG = re.compile(rf"""(?=<)(?<![`"'])(?<!\w )(?:{_OPENER}|(?P<closer>{_CLOSER}))""")
+_ONLY_THOUGHT_TAGS = re.compile(r"(?:\s++|</?(?:think|thought|thinking)>)*+")
+# What LiteLLM and Claude Code put in an empty message. Models that see it in their history repeat it.
+_PLACEHOLDER = re.compile(r"\[System: Empty message content saniti[sz]ed to satisfy protocol\]|\(no content\)")
 
 
 def closing_blocks(thought: str, blocks: list[MarkupBlock]) -> list[MarkupBlock]:
@@ -48,3 +51,12 @@ def answer_in(text: str) -> str:
     if closer:
         return text[closer.end() :]
     return "" if _THOUGHT_START.match(text) else text
+
+
+def has_answer(text: str) -> bool:
+    return bool(_PLACEHOLDER.sub("", answer_in(text)).strip())
+
+
+def is_no_text(text: str) -> bool:
+    """Whether it has not even a thought: only lone thought tags, or a placeholder."""
+    return _ONLY_THOUGHT_TAGS.fullmatch(_PLACEHOLDER.sub("", text)) is not None

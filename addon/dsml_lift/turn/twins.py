@@ -8,22 +8,24 @@ from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.pieces import RawCall, raw_arguments
 from dsml_lift.resolve.calls import ResolvedCall, resolve
 from dsml_lift.resolve.tools import spelling
+from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request
-from dsml_lift.turn.turn import TurnCall
 from dsml_lift.turn.twin_index import Candidate, pair
 
 
-def merge_twins(
-    natives: list[TurnCall], lifted: list[ResolvedCall], request: Request, may_change: bool
-) -> list[ResolvedCall]:
-    """Give each native call the fuller arguments of its twin. Returns the lifted calls that have none."""
+def merge_twins(natives: list[TurnCall], lifted: list[ResolvedCall], request: Request, sent: int) -> list[ResolvedCall]:
+    """Give each native call but the `sent` first ones the fuller arguments of its twin.
+
+    Returns the lifted calls that have none.
+    """
     if not (natives and lifted):
         return lifted
-    twins = pair([_native_candidate(each, request, may_change) for each in natives], list(map(_candidate, lifted)))
+    candidates = [_native_candidate(each, request, number >= sent) for number, each in enumerate(natives)]
+    twins = pair(candidates, list(map(_candidate, lifted)))
     for number, twin in twins.items():
         native = natives[twin.native]
         native.origin = "mended"
-        if may_change and not twin.has_all:
+        if twin.native >= sent and not twin.has_all:
             native.payload = lifted[number].payload
             native.changes.add(Recovery.NATIVE_TWIN, details.FILLED_FROM_TWIN)
         else:

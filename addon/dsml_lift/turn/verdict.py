@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from dsml_lift.common.jsontext import Json
 from dsml_lift.common.report_names import Problem, Recovery
 from dsml_lift.markup.pieces import Place
+from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.report import LeftAlone, TurnReport
 from dsml_lift.turn.thoughts import answer_in
-from dsml_lift.turn.turn import Turn, TurnCall
+from dsml_lift.turn.turn import Turn
 
 
 @dataclass
@@ -17,17 +19,22 @@ class Verdict:
     text: str
     # The text with no markup that was meant as a call.
     prose: str
-    # A later attempt's text, which follows.
+    # A later attempt's text and signed reasoning, which follow.
     added_text: str = ""
+    added_reasoning: list[Json] = field(default_factory=list)
     # The native calls first.
     calls: list[TurnCall] = field(default_factory=list)
-    # The events of the turn's native calls are left out, and every call is written anew.
-    replaces_natives: bool = False
+    # So many native calls go out in upstream's own events. Those of the others are left out.
+    kept_natives: int = 0
+    # The calls that stay text because prose follows them.
+    doubted: list[TurnCall] = field(default_factory=list)
     # The finish reason must become the one for tool use, or for an answer if there is no call.
     sets_finish: bool = False
     # The reply must end with the protocol's error, with this message.
     error: str = ""
     problem: Problem | None = None
+    # Why it would be of no use as a later attempt, though it has no problem that another request could cure.
+    failure: str = ""
     left: list[LeftAlone] = field(default_factory=list)
     markup: list[str] = field(default_factory=list)
     dialect: str = ""
@@ -38,12 +45,14 @@ class Verdict:
     @classmethod
     def unchanged(cls, turn: Turn) -> "Verdict":
         text = turn.text.read()
-        return cls(turn, text, text, calls=[native.as_call() for native in turn.natives])
+        return cls(
+            turn, text, text, calls=[native.as_call() for native in turn.natives], kept_natives=len(turn.natives)
+        )
 
     @property
     def new_calls(self) -> list[TurnCall]:
         """The calls that upstream's own events do not carry."""
-        return self.calls if self.replaces_natives else self.calls[len(self.turn.natives) :]
+        return self.calls[self.kept_natives :]
 
     def report(self) -> TurnReport:
         calls = [call.report() for call in self.calls]
@@ -68,14 +77,13 @@ class Verdict:
 
 def spliced(first: Verdict, later: Verdict) -> Verdict:
     """The first attempt, of which the client has had the start, ending in a later one's calls or answer."""
-    if first.problem is Problem.POSSIBLE_EXAMPLE and not later.calls:
-        return replace(first, problem=None, left=[])
     return replace(
         later,
         turn=first.turn,
         text=first.prose,
         added_text=_added_text(first, later),
-        replaces_natives=True,
+        added_reasoning=later.turn.signed_reasoning if later.calls else [],
+        kept_natives=0,
         sets_finish=True,
         left=[],
         markup=first.markup + later.markup,

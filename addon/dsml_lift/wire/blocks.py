@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json
+from dsml_lift.turn.native_gate import NativeCall
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Turn
 from dsml_lift.wire.entries import Block, Entry, Path, dig
@@ -25,13 +27,25 @@ class BlockReader(Reader):
         """The last one that was given this index."""
         return self._by_index.get(index) if isinstance(index, int) else None
 
+    def close_block(self, block: Block) -> None:
+        block.closed = True
+        for slot in block.slots.values():
+            if isinstance(slot.channel, NativeCall):
+                slot.channel.end()
+
     def close_blocks(self) -> None:
         for block in self.blocks:
             block.closed = True
 
-    def drop_natives(self, turn: Turn) -> None:
+    def drop_natives(self, turn: Turn, dropped: set[Channel]) -> None:
         for block in self.blocks:
-            block.dropped = block.is_call
+            block.dropped = any(slot.channel in dropped for slot in block.slots.values())
+
+    def blocks_left_open(self) -> list[Block]:
+        """Closes them, and returns those of which the client must be told."""
+        were_open = [block for block in self.blocks if not block.closed]
+        self.close_blocks()
+        return [block for block in were_open if not block.is_left_out]
 
     def leave_out(self, entry: Entry, path: Path, listed: list[Block]) -> None:
         """In an event or body that lists whole blocks by position, drop those that the client does not get."""

@@ -4,18 +4,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.request import Request, assistant_texts_in
-from dsml_lift.turn.turn import Ending, NativeCall, Turn, TurnCall
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.native_gate import NativeCall
+from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
-from dsml_lift.wire.endings import ending_of
+from dsml_lift.wire.endings import ending_of, says_tool_use
 from dsml_lift.wire.entries import Entry, Path, Slot, dig
 from dsml_lift.wire.openai_tools import allowed_names, read_tools
 from dsml_lift.wire.reader import Reader
 
 # Fields of a message that hold output which is neither text nor a call.
-_OTHER_OUTPUT = ("refusal", "audio", "images")
+_OTHER_OUTPUT = ("refusal", "audio", "images", "annotations", "executed_tools")
+# OpenRouter's and LiteLLM's fields for reasoning that may be signed.
+_REASONING_PARTS = ("reasoning_details", "thinking_blocks")
 _CALL_FIELDS = ("index", "id", "type", "function", "custom", "function_call")
 
 
@@ -36,8 +41,14 @@ class ChatRequest(Request):
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
         return assistant_texts_in(self.history)
 
-    def has_earlier_calls(self) -> bool:
-        return any(message.get("tool_calls") or message.get("function_call") for message in self.history)
+    def calls_in(self, message: Json) -> list[TurnCall]:
+        calls = []
+        for call in [*objects_in(message.get("tool_calls")), {"function": message.get("function_call")}]:
+            if function := as_object(call.get("function")):
+                calls.append(earlier_call(function.get("name"), function.get("arguments")))
+            elif custom := as_object(call.get("custom")):
+                calls.append(earlier_call(custom.get("name"), custom.get("input"), "freeform"))
+        return calls
 
 
 @dataclass
@@ -46,7 +57,11 @@ class _Choice:
     turn: Turn
     text: Slot
     reasoning: Slot
+    # The call that each index last stood for, and the index of each call.
     natives: dict[int, Slot] = field(default_factory=dict)
+    indexes: list[int] = field(default_factory=list)
+    by_id: dict[str, Slot] = field(default_factory=dict)
+    reasoning_parts: list[Json] = field(default_factory=list)
     # The chunks with a finish reason. Some gateways repeat it on the usage chunk.
     finishes: list[tuple[Entry, Json, Path]] = field(default_factory=list)
 
@@ -64,7 +79,7 @@ class ChatReader(Reader):
 
     def read_event(self, data: Json, entry: Entry) -> bool:
         choices = self._choices_in(data)
-        if choices:
+        if choices and not data.get("error"):
             self._last = data
         self._read_envelope(data, entry)
         is_delta = len(choices) == 1
@@ -88,17 +103,15 @@ class ChatReader(Reader):
             self._read_message(choice, as_object(dig(data, path).get("message")), (*path, "message"), entry)
             self._read_finish(choice, data, path, entry)
 
-    def drop_natives(self, turn: Turn) -> None:
+    def drop_natives(self, turn: Turn, dropped: set[Channel]) -> None:
         index = self._choice_of(turn).index
 
-        def strip(data: Json) -> None:
-            for position, sent in enumerate(objects_in(data["choices"])):
-                if sent.get("index", position) == index:
-                    message = as_object(sent.get("delta" if self.streamed else "message"))
-                    message.pop("tool_calls", None)
-                    message.pop("function_call", None)
+        def message_in(data: Json) -> Json:
+            choices = enumerate(objects_in(data["choices"]))
+            sent = next(each for position, each in choices if each.get("index", position) == index)
+            return as_object(sent.get("delta" if self.streamed else "message"))
 
-        self.strip_natives(turn, strip)
+        self.strip_natives(turn, dropped, message_in)
 
     def write_end(self, verdict: Verdict, last: Entry) -> None:
         choice = self._choice_of(verdict.turn)
@@ -117,6 +130,13 @@ class ChatReader(Reader):
         self._later_usage = source.usage
         for entry in self._usage_entries:
             entry.set(("usage",), source.usage)
+
+    def replace_error(self, verdict: Verdict, source: "ChatReader", last: Entry) -> None:
+        self._last = self._last or source._last
+        choice = self._choices.get(0) or self._add_choice(0)
+        finish = self._chunk(0, {}, self._finish_reason(verdict))
+        last.before += (*self._new_chunks(choice, verdict), finish | ({"usage": source.usage} if source.usage else {}))
+        last.raw = b"data: [DONE]\n\n"
 
     def write_error(self, message: str, turn: Turn, last: Entry) -> None:
         finishes = self._choice_of(turn).finishes
@@ -163,6 +183,7 @@ class ChatReader(Reader):
         self.carry(entry, choice.reasoning, (*path, key), message.get(key))
         self._read_content(choice, choice.text, message.get("content"), (*path, "content"), entry)
         choice.turn.has_other_output |= any(map(message.get, _OTHER_OUTPUT))
+        choice.reasoning_parts += ({key: message[key]} for key in _REASONING_PARTS if message.get(key))
         is_delta = True
         for position, call in enumerate(as_list(message.get("tool_calls"))):
             if isinstance(call, dict):
@@ -187,15 +208,16 @@ class ChatReader(Reader):
     def _read_native(self, choice: _Choice, call: Json, kind: str, path: Path, entry: Entry) -> bool:
         function, key = as_object(call.get(kind)), "input" if kind == "custom" else "arguments"
         name = as_text(function.get("name"))
-        index = self._index_of(call, name, choice)
-        slot = choice.natives.get(index)
+        call_id, index = as_text(call.get("id")), self._index_of(call, name, choice)
+        slot = self._known_slot(choice, index, call_id, name)
         is_new = slot is None
         if slot is None:
-            tool = Tool(name=name, kind="freeform" if kind == "custom" else "function")
-            slot = choice.natives[index] = Slot(choice.turn.start_native(tool, "", {}), choice.text.delta)
+            slot = self._add_native(choice, index, Tool(name=name, kind="freeform" if kind == "custom" else "function"))
+        choice.natives[index] = slot
         native = slot.channel
         assert isinstance(native, NativeCall)
-        native.id = native.id or as_text(call.get("id"))
+        if call_id and not native.id:
+            native.id, choice.by_id[call_id] = call_id, slot
         native.extra |= {field: value for field, value in call.items() if field not in _CALL_FIELDS}
         if name and name != native.tool.name:
             native.tool.name += name
@@ -205,6 +227,24 @@ class ChatReader(Reader):
             return False
         self.carry(entry, slot, (*path, kind, key), arguments)
         return not (is_new or name)
+
+    def _known_slot(self, choice: _Choice, index: int, call_id: str, name: str) -> Slot | None:
+        """Some servers give every call one index, and others give every call one id."""
+        slot = choice.natives.get(index)
+        if slot is None or not call_id:
+            return slot
+        assert isinstance(slot.channel, NativeCall)
+        if slot.channel.id in ("", call_id):
+            return slot
+        return choice.by_id.get(call_id, None if name else slot)
+
+    def _add_native(self, choice: _Choice, index: int, tool: Tool) -> Slot:
+        if choice.turn.natives:
+            choice.turn.natives[-1].end()
+        native = choice.turn.start_native(tool, "", {})
+        native.shares_index = index in choice.natives and not native.is_left_alone
+        choice.indexes.append(index)
+        return Slot(native, choice.text.delta)
 
     def _index_of(self, call: Json, name: str, choice: _Choice) -> int:
         """Where a server gives none, a name starts the next call, and a piece with no name goes on with the last."""
@@ -217,6 +257,9 @@ class ChatReader(Reader):
 
     def _read_finish(self, choice: _Choice, data: Json, path: Path, entry: Entry) -> None:
         choice.finishes.append((entry, data, path))
+        choice.turn.promises_call |= says_tool_use(dig(data, path).get("finish_reason"))
+        if any(map(_is_signed, choice.reasoning_parts)):
+            choice.turn.signed_reasoning = choice.reasoning_parts
         waited = entry.awaits_verdict
         self.finish(choice.turn, _ending(dig(data, path)), entry)
         # With several choices nobody is asked again, so a plain answer need not hold up the others.
@@ -232,26 +275,20 @@ class ChatReader(Reader):
         return "function_call" if self.request.is_legacy else "tool_calls"
 
     def _add_to_message(self, verdict: Verdict, path: Path, entry: Entry) -> None:
-        def add_text(data: Json) -> None:
-            message = dig(data, path)
-            if isinstance(message.get("content"), list):
-                message["content"].append({"type": "text", "text": verdict.added_text})
-            else:
-                message["content"] = as_text(message.get("content")) + verdict.added_text
-
-        if verdict.added_text:
-            entry.changes += (add_text,)
         calls = list(map(_tool_call, verdict.new_calls))
         if calls and self.request.is_legacy:
             entry.set((*path, "function_call"), calls[0]["function"])
         elif calls:
             entry.extend((*path, "tool_calls"), calls)
 
-    def _add_chunks(self, choice: _Choice, verdict: Verdict, last: Entry) -> None:
+    def _new_chunks(self, choice: _Choice, verdict: Verdict) -> tuple[Json, ...]:
         deltas = [{"content": verdict.added_text}] if verdict.added_text else []
-        first_index = 0 if verdict.replaces_natives else max(choice.natives, default=-1) + 1
-        deltas += (self._call_delta(*each) for each in enumerate(verdict.new_calls, first_index))
-        chunks = tuple(self._chunk(choice.index, delta) for delta in deltas)
+        first_index = max(choice.indexes[: verdict.kept_natives], default=-1) + 1
+        calls = [self._call_delta(*each) for each in enumerate(verdict.new_calls, first_index)]
+        return tuple(self._chunk(choice.index, delta) for delta in [*verdict.added_reasoning, *deltas, *calls])
+
+    def _add_chunks(self, choice: _Choice, verdict: Verdict, last: Entry) -> None:
+        chunks = self._new_chunks(choice, verdict)
         reason = self._finish_reason(verdict)
         if not choice.finishes:
             last.before += chunks
@@ -280,6 +317,11 @@ class ChatReader(Reader):
 
 def _ending(choice: Json) -> Ending:
     return Ending.FAILED if choice.get("error") else ending_of(choice.get("finish_reason"))
+
+
+def _is_signed(fields: Json) -> bool:
+    parts = [part for listed in fields.values() for part in objects_in(listed)]
+    return any(part.get("signature") or part.get("data") for part in parts)
 
 
 def _is_plain_answer(turn: Turn) -> bool:

@@ -28,16 +28,13 @@ class Block:
     # It holds nothing but text so far, and the client has not heard of it, so it can still be left out.
     optional: bool = False
     closed: bool = False
-    # It is a native call, and one that is replaced.
-    is_call: bool = False
+    # It is a native call that is replaced.
     dropped: bool = False
     # As the client knows it, once it does.
     sent_index: int | None = None
 
     @property
     def is_undecided(self) -> bool:
-        if self.is_call:
-            return self.slots[0].channel.cleared < 0
         written = [slot for slot in self.slots.values() if slot.end > slot.start]
         if not self.optional or any(slot.channel.cleared > slot.start for slot in written):
             return False

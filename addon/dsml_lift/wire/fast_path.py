@@ -4,8 +4,6 @@ from dsml_lift.wire.delta_matcher import DeltaMatcher, Shape
 from dsml_lift.wire.entries import Entry, Span
 from dsml_lift.wire.reader import Reader
 
-# A longer chunk is left for the full path, which can be postponed.
-SHORT_CHUNK = 2**13
 # After so many bytes of text, the turn gets them and the limit on prose is checked.
 _MOST_SKIMMED = 2**18
 
@@ -14,25 +12,17 @@ class FastPath:
     def __init__(self, reader: Reader, max_event: int) -> None:
         self._reader, self._framer, self._outbox = reader, reader.framer, reader.outbox
         self._max_event = max_event
-        self._max_chunk = min(max_event, SHORT_CHUNK)
         self._shape: Shape | None = None
         self._matcher: DeltaMatcher | None = None
         # The matcher, while nothing is held or half seen: text with no alarm can go out before the turn has it.
         self._calm: DeltaMatcher | None = None
-        # A delta that ended a calm, with its text's place. Most often it ends in a `<`, and the next one frees it.
-        self._doubtful: tuple[bytes, int, int] | None = None
-
-    @property
-    def skimmed_size(self) -> int:
-        """Of the text that has gone out and that the turn has not had."""
-        return len(self._matcher.skimmed) if self._matcher else 0
 
     def take(self, chunk: bytes) -> bytes | None:
-        """What the client may have now, or None if the chunk was left in the framer or outbox for the full path."""
+        """What the client may have now, or None if the chunk was left in the framer for the full path."""
         # Most events end in these few lines, where every call that is saved shows in the proxy's CPU time.
         matcher = self._matcher
         size = len(chunk)
-        if matcher and size <= self._max_chunk and chunk.startswith(matcher.head) and chunk.endswith(matcher.tail):
+        if matcher and size <= self._max_event and chunk.startswith(matcher.head) and chunk.endswith(matcher.tail):
             middle = chunk[matcher.middle]
             calm = self._calm and matcher.match_calm(middle)
             if calm and len(matcher.skimmed) < _MOST_SKIMMED:
@@ -44,15 +34,14 @@ class FastPath:
         return None
 
     def pause(self) -> None:
-        """Before the full path runs: give the outbox and the turn what they have not had."""
+        """Before the full path runs: give the turn the text that it has not had."""
         if self._matcher:
-            self._queue_doubtful()
             self._matcher.catch_up()
 
-    def check_prose(self) -> None:
+    def check_size(self) -> None:
         """Raises LimitExceeded. The reader sees only the text that takes the full path."""
         if self._matcher:
-            self._reader.check_prose(self._matcher.slot.channel)
+            self._reader.check_size(self._matcher.slot.channel)
 
     def resume(self) -> None:
         self._calm = None if self._framer.rest else self._if_calm()
@@ -62,7 +51,7 @@ class FastPath:
         calm = self._if_calm()
         if not (calm and calm.skim(unread, out, self._max_event)):
             return False
-        self.check_prose()
+        self.check_size()
         return True
 
     def read(self, entry: Entry) -> bool:
@@ -86,40 +75,20 @@ class FastPath:
         matcher = self._matcher
         if not matcher or self._outbox.waiting:
             return None
-        return matcher if matcher.slot.channel.is_clear else None
+        return matcher if matcher.slot.channel.is_calm else None
 
     def _take_delta(self, event: bytes, middle: bytes, matcher: DeltaMatcher) -> bytes | None:
-        try:
-            text = matcher.text_in(middle)
-            if not text or matcher.slot.channel.meets_tag(text):
-                self._framer.rest += event
-                return None
-            end = matcher.feed(text)
-            self.check_prose()
-        except Exception:
-            self._framer.rest += event  # The reply releases what it finds there and in the outbox.
-            self._queue_doubtful()
-            raise
-        channel = matcher.slot.channel
-        if self._calm or self._doubtful:
-            if channel.cleared == end:
-                doubtful, self._doubtful, self._calm = self._doubtful, None, matcher
-                return doubtful[0] + event if doubtful else event
-            if self._calm and end - channel.cleared <= self._reader.max_held:
-                self._doubtful, self._calm = (event, end - len(text), end), None
-                return b""
-        self._queue_doubtful()
-        self._queue(event, end - len(text), end)
-        self._reader.check_held(channel)
-        return None if self._outbox.waiting[0].is_ready else b""
-
-    def _queue_doubtful(self) -> None:
-        if self._doubtful:
-            self._queue(*self._doubtful)
-            self._doubtful = None
-
-    def _queue(self, event: bytes, start: int, end: int) -> None:
-        matcher = self._matcher
-        assert matcher
-        span = Span(matcher.slot, start, end, matcher.path, True)
-        self._outbox.waiting.append(Entry(event, (span,), matcher.block, False, self._shape))
+        """For a delta that may have to wait, or that may free those before it."""
+        text = matcher.text_in(middle)
+        if not text:
+            self._framer.rest += event
+            return None
+        entry = Entry(event, (), matcher.block, False, self._shape)
+        self._outbox.waiting.append(entry)  # First, so that it goes out after a fault too.
+        end = matcher.feed(text)
+        entry.spans = (Span(matcher.slot, end - len(text), end, matcher.path, True),)
+        self._reader.check_size(matcher.slot.channel)
+        out: list[bytes] = []
+        self._outbox.drain(out)
+        self._calm = None if self._outbox.waiting else self._if_calm()
+        return b"".join(out)

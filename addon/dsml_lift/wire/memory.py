@@ -17,6 +17,8 @@ _REFERENCES = (b'"previous_response_id"', b'"conversation"', b'"item_reference"'
 _Key = tuple[str, str, str]
 # In place of an item: the server has the call, but under this id.
 STORED_AS = "stored_as"
+# In place of a call's id: the response itself.
+_WHOLE = "*"
 
 
 class CallMemory:
@@ -45,6 +47,11 @@ class CallMemory:
             while self._size > self._max_bytes or len(self._calls) > self._max_calls:
                 self._forget(next(iter(self._calls)))
 
+    def remember_stand_in(self, request: Request, response_id: str, stored_id: str) -> None:
+        """The client knows the response that has its calls under another's id."""
+        if response_id and stored_id not in ("", response_id):
+            self.remember(request, response_id, [{"id": response_id, "call_id": _WHOLE, STORED_AS: stored_id}])
+
     def put_back(self, request: Request) -> bool:
         """Add to the request's body each remembered call that it answers or refers to, but lacks."""
         if not (self._calls and any(word in request.raw for word in _REFERENCES)):
@@ -54,10 +61,13 @@ class CallMemory:
         with self._lock:
             items = [self._referred_to(as_object(item), request.owner) or item for item in given]
             items = self._with_calls(items, request.owner, earlier)
-        if items == given:
-            return False
-        request.body["input"] = items
-        return True
+            stand_in = request.owner, earlier, _WHOLE
+            stored_id = self._recall(stand_in)[STORED_AS] if stand_in in self._calls else ""
+        if stored_id:
+            request.body["previous_response_id"] = stored_id
+        if items != given:
+            request.body["input"] = items
+        return bool(stored_id) or items != given
 
     def _referred_to(self, item: Json, owner: str) -> Json | None:
         if item.get("type") != "item_reference":

@@ -5,11 +5,12 @@ from typing import Any
 
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.request import Request, assistant_texts_in
-from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockReader
-from dsml_lift.wire.endings import ending_of
+from dsml_lift.wire.endings import ending_of, says_tool_use
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
 
 # For each kind of block, the type of its deltas and the key of their text.
@@ -67,8 +68,9 @@ class MessagesRequest(Request):
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
         return assistant_texts_in(self.history)
 
-    def has_earlier_calls(self) -> bool:
-        return any(part.get("type") == "tool_use" for each in self.history for part in objects_in(each.get("content")))
+    def calls_in(self, message: Json) -> list[TurnCall]:
+        uses = [part for part in objects_in(message.get("content")) if part.get("type") == "tool_use"]
+        return [earlier_call(use.get("name"), use.get("input")) for use in uses]
 
     def drop_emptied(self, holders: list[Json]) -> None:
         emptied = set(map(id, holders))
@@ -88,6 +90,8 @@ class MessagesReader(BlockReader):
         super().__init__(request)
         # The events with a stop reason.
         self._finishes: list[tuple[Entry, Any]] = []
+        # Each block of reasoning, without its text.
+        self._thoughts: dict[Block, Json] = {}
 
     def is_whole(self, data: Json) -> bool:
         return "content" in data
@@ -101,11 +105,14 @@ class MessagesReader(BlockReader):
                 self.carry(entry, block.slots[0], ("delta", key), delta.get(key))
                 return True
             block.optional = False
+            if block in self._thoughts:
+                thought = self._thoughts[block]
+                thought["signature"] = as_text(thought.get("signature")) + as_text(delta.get("signature"))
         elif kind == "content_block_start" and isinstance(data.get("index"), int):
             entry.block = self._open(data["index"], as_object(data.get("content_block")), ("content_block",), entry)
             entry.opens_block = True
         elif kind == "content_block_stop" and block:
-            block.closed = True
+            self.close_block(block)
             for slot in block.slots.values():
                 self.repeat(entry, slot, None, None)
         elif kind == "message_start":
@@ -133,9 +140,9 @@ class MessagesReader(BlockReader):
             last.before += tuple(_events(verdict))
         else:
             self.leave_out(last, ("content",), self.blocks)
-            if added := _blocks(verdict):
+            if added := [_tool_use(call, call.arguments) for call in verdict.new_calls]:
                 last.extend(("content",), added)
-        reason = "tool_use" if verdict.calls else "end_turn"
+        reason = _stop_reason(verdict)
         for entry, said in self._finishes if verdict.sets_finish else ():
             if said != reason:
                 entry.set(("delta", "stop_reason") if self.streamed else ("stop_reason",), reason)
@@ -143,6 +150,12 @@ class MessagesReader(BlockReader):
     def write_usage(self, source: "MessagesReader", last: Entry) -> None:
         for entry, _ in self._finishes if source.usage else ():
             entry.set(("usage",), source.usage)
+
+    def replace_error(self, verdict: Verdict, source: "MessagesReader", last: Entry) -> None:
+        last.before += tuple(map(_stop, self.blocks_left_open()))
+        finish = {"stop_reason": _stop_reason(verdict), "stop_sequence": None}
+        last.before += (*_events(verdict), {"type": "message_delta", "delta": finish, "usage": source.usage})
+        last.replace_by({"type": "message_stop"})
 
     def write_error(self, message: str, turn: Turn, last: Entry) -> None:
         last.replace_by(self.error_body(message))
@@ -164,12 +177,14 @@ class MessagesReader(BlockReader):
             tool = Tool(name=as_text(content.get("name")))
             slot = block.slots[0] = Slot(turn.start_native(tool, as_text(content.get("id")), {}), delta)
             self.repeat(entry, slot, None, content.get("input"), is_decoded=True)
-            block.is_call = True
         elif kind in _DELTAS:
             slot = block.slots[0] = Slot(turn.text if kind == "text" else turn.reasoning, delta)
             self.carry(entry, slot, (*path, kind), content.get(kind))
         elif kind != "redacted_thinking":
             turn.has_other_output = True
+            turn.fetched.append(content)
+        if kind.endswith("thinking"):
+            self._thoughts[block] = dict(content)
         return block
 
     def _read_envelope(self, data: Json) -> None:
@@ -179,7 +194,17 @@ class MessagesReader(BlockReader):
     def _read_finish(self, reason: Any, entry: Entry) -> None:
         self.close_blocks()
         self._finishes.append((entry, reason))
-        self.finish(self.turn(), ending_of(reason, Ending.DROPPED), entry)
+        turn = self.turn()
+        turn.promises_call |= says_tool_use(reason)
+        turn.signed_reasoning = list(self._signed_thoughts())
+        self.finish(turn, ending_of(reason, Ending.DROPPED), entry)
+
+    def _signed_thoughts(self) -> Iterator[Json]:
+        for block, thought in self._thoughts.items():
+            if not block.slots:
+                yield thought
+            elif thought.get("signature"):
+                yield thought | {"thinking": block.slots[0].final()}
 
 
 def _read_tool(tool: Json) -> Tool:
@@ -197,20 +222,34 @@ def _tool_use(call: TurnCall, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.tool.name, "input": arguments}
 
 
-def _blocks(verdict: Verdict) -> list[Json]:
-    text = [{"type": "text", "text": verdict.added_text}] if verdict.added_text else []
-    return [*text, *(_tool_use(call, call.arguments) for call in verdict.new_calls)]
+def _stop_reason(verdict: Verdict) -> str:
+    return "tool_use" if verdict.calls else "end_turn"
+
+
+def _stop(block: Block) -> Json:
+    return {"type": "content_block_stop", "index": block}
 
 
 def _events(verdict: Verdict) -> Iterator[Json]:
+    for thought in verdict.added_reasoning:
+        yield from _thought_events(thought)
     if verdict.added_text:
-        yield from _block_events({"type": "text", "text": ""}, verdict.added_text)
+        yield from _block_events({"type": "text", "text": ""}, {"type": "text_delta", "text": verdict.added_text})
     for call in verdict.new_calls:
-        yield from _block_events(_tool_use(call, {}), call.payload)
+        yield from _block_events(_tool_use(call, {}), {"type": "input_json_delta", "partial_json": call.payload})
 
 
-def _block_events(start: Json, text: str) -> Iterator[Json]:
+def _thought_events(thought: Json) -> Iterator[Json]:
+    if thought["type"] != "thinking":
+        return _block_events(thought)
+    text = {"type": "thinking_delta", "thinking": thought["thinking"]}
+    signature = {"type": "signature_delta", "signature": thought["signature"]}
+    return _block_events(thought | {"thinking": "", "signature": ""}, text, signature)
+
+
+def _block_events(start: Json, *deltas: Json) -> Iterator[Json]:
     block = Block(None, start["type"])
     yield {"type": "content_block_start", "index": block, "content_block": start}
-    yield _delta(block, block.kind, text)
-    yield {"type": "content_block_stop", "index": block}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": block, "delta": delta}
+    yield _stop(block)

@@ -1,9 +1,11 @@
 """Ollama's own chat API. Requests are like Chat Completions; calls come whole, with an object for arguments."""
 
+from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Tool
+from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request
-from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.chat import ChatRequest
 from dsml_lift.wire.endings import ending_of
@@ -15,6 +17,9 @@ from dsml_lift.wire.reader import Reader
 class OllamaRequest(ChatRequest):
     def wants_stream(self) -> bool:
         return self.body.get("stream") is not False
+
+    def sampling(self, body: Json) -> Json:
+        return as_object(body.get("options"))
 
 
 class OllamaReader(Reader):
@@ -40,12 +45,11 @@ class OllamaReader(Reader):
             self._read_message(data, entry)
             self._read_finish(data, entry)
 
-    def drop_natives(self, turn: Turn) -> None:
-        self.strip_natives(turn, lambda line: line["message"].pop("tool_calls", None))
+    def drop_natives(self, turn: Turn, dropped: set[Channel]) -> None:
+        self.strip_natives(turn, dropped, lambda line: line["message"])
 
     def write_end(self, verdict: Verdict, last: Entry) -> None:
-        first_index = len(verdict.calls) - len(verdict.new_calls)
-        calls = [_tool_call(*numbered) for numbered in enumerate(verdict.new_calls, first_index)]
+        calls = _new_calls(verdict)
 
         def add_text(line: Json) -> None:
             line["message"]["content"] = as_text(line["message"].get("content")) + verdict.added_text
@@ -63,6 +67,12 @@ class OllamaReader(Reader):
 
     def write_usage(self, source: "OllamaReader", last: Entry) -> None:
         last.changes += (lambda line: line.update(source.usage),)
+
+    def replace_error(self, verdict: Verdict, source: "OllamaReader", last: Entry) -> None:
+        self._envelope = self._envelope or source._envelope
+        calls = {"tool_calls": _new_calls(verdict)} if verdict.calls else {}
+        last.before += (self._line({"content": verdict.added_text} | calls),)
+        last.replace_by(self._delta("") | {"done": True, "done_reason": "stop"} | source.usage)
 
     def write_error(self, message: str, turn: Turn, last: Entry) -> None:
         if last.spans:
@@ -91,10 +101,10 @@ class OllamaReader(Reader):
             self.carry(entry, slot, ("message", key), message.get(key))
         calls = objects_in(message.get("tool_calls"))
         for call in calls:
-            if function := as_object(call.get("function")):
-                tool, arguments = Tool(name=as_text(function.get("name"))), function.get("arguments") or "{}"
-                slot = Slot(turn.start_native(tool, as_text(call.get("id")), {}), self._delta)
-                self.repeat(entry, slot, None, arguments, is_decoded=not isinstance(arguments, str))
+            function = as_object(call.get("function"))
+            tool, arguments = Tool(name=as_text(function.get("name"))), function.get("arguments") or "{}"
+            slot = Slot(turn.start_native(tool, as_text(call.get("id")), {}), self._delta)
+            self.repeat(entry, slot, None, arguments, is_decoded=not isinstance(arguments, str))
         return not calls
 
     def _read_finish(self, data: Json, entry: Entry) -> None:
@@ -110,6 +120,10 @@ class OllamaReader(Reader):
 
     def _line(self, message: Json) -> Json:
         return self._envelope | {"message": {"role": "assistant", "content": ""} | message, "done": False}
+
+
+def _new_calls(verdict: Verdict) -> list[Json]:
+    return [_tool_call(*numbered) for numbered in enumerate(verdict.new_calls, verdict.kept_natives)]
 
 
 def _tool_call(index: int, call: TurnCall) -> Json:

@@ -30,6 +30,8 @@ class Outbox:
             entry = waiting.popleft()
             if entry.block and entry.block.sent_index is None:
                 self._open(entry.block)
+            for span in entry.spans:
+                span.slot.channel.is_seen = True
             out.append(entry.raw)
 
     def release(self) -> list[bytes]:

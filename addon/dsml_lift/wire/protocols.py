@@ -1,13 +1,17 @@
 """Which protocol a request speaks."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from dsml_lift.common.settings import Settings
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.chat import ChatReader, ChatRequest
+from dsml_lift.wire.keys import owner_of
 from dsml_lift.wire.messages import MessagesReader, MessagesRequest
 from dsml_lift.wire.ollama import OllamaReader, OllamaRequest
 from dsml_lift.wire.reader import Reader
 from dsml_lift.wire.responses import ResponsesReader, ResponsesRequest
+from dsml_lift.wire.signing import is_signed
 
 
 class Protocol(NamedTuple):
@@ -19,6 +23,11 @@ class Protocol(NamedTuple):
     reader: type[Reader]
     # A server may keep its replies, so that the next request only refers to them.
     may_store: bool = False
+
+    def read_request(self, body: bytes, headers: Mapping[str, str], url: str, settings: Settings) -> Request:
+        """`headers` must find a name in any case."""
+        user_agent = headers.get("user-agent", "")
+        return self.request(body, settings, user_agent, owner_of(headers, url), is_signed(headers, url))
 
 
 PROTOCOLS = {

@@ -1,26 +1,28 @@
 """What every protocol's reader shares: it feeds events' text to turns, and writes verdicts into the events.
 
-It never sees bytes, and decides nothing.
+It frames no bytes and judges no turn.
 """
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
+from itertools import compress
 from typing import Any, ClassVar
 
 from dsml_lift.common.channel import Channel
-from dsml_lift.common.jsontext import Json, as_object, as_text, write_value
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, write_value
 from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.request import Request
-from dsml_lift.turn.turn import Ending, Tokens, Turn
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
-from dsml_lift.wire.endings import worst
+from dsml_lift.wire.endings import PARSER_FAILED, worst
 from dsml_lift.wire.entries import Entry, Path, Slot, Span
 from dsml_lift.wire.framing import Framer
 from dsml_lift.wire.framing.base import Framing
 from dsml_lift.wire.framing.sse import ServerSentEvents
 from dsml_lift.wire.outbox import SEQUENCE, Outbox
-from dsml_lift.wire.usage import tokens_in
+from dsml_lift.wire.usage import Tokens, tokens_in
 
 _SEQUENCE_NUMBER = re.compile(rb'"%s": ?(\d{1,18})' % SEQUENCE.encode())
 _LONGEST_MODEL = 500
@@ -37,7 +39,6 @@ class Reader(ABC):
         self.turns: dict[int, Turn] = {}
         self.framer = Framer(self.is_whole)
         self.outbox = Outbox(self.framer, self.index_key)
-        self.max_held = int(request.settings.max_held)
         self.reply_id: object = None
         # In the protocol's own form.
         self.usage: Json = {}
@@ -50,6 +51,8 @@ class Reader(ABC):
         # No turn ends better than this.
         self._best_ending = Ending.STOP
         self._has_model = False
+        self._last_entry: Entry | None = None
+        self._max_held, self._max_prose = int(request.settings.max_held), int(request.settings.max_prose)
 
     @abstractmethod
     def is_whole(self, data: Json) -> bool:
@@ -63,8 +66,8 @@ class Reader(ABC):
     def read_body(self, data: Json, entry: Entry) -> None: ...
 
     @abstractmethod
-    def drop_natives(self, turn: Turn) -> None:
-        """Take the turn's native calls out of the events that wait."""
+    def drop_natives(self, turn: Turn, dropped: set[Channel]) -> None:
+        """Take these native calls out of the events that wait."""
 
     @abstractmethod
     def write_end(self, verdict: Verdict, last: Entry) -> None:
@@ -73,6 +76,10 @@ class Reader(ABC):
     @abstractmethod
     def write_usage(self, source: Any, last: Entry) -> None:
         """Make the reply tell what the reader of a later attempt was told. Agents read their context size from it."""
+
+    @abstractmethod
+    def replace_error(self, verdict: Verdict, source: Any, last: Entry) -> None:
+        """Where a stream's last event is an error, give it the end that a later attempt has earned."""
 
     @abstractmethod
     def write_error(self, message: str, turn: Turn, last: Entry) -> None:
@@ -127,8 +134,7 @@ class Reader(ABC):
             channel.feed(text)
             slot.end = channel.length
             entry.spans += (Span(slot, start, slot.end, path, True),)
-            self.check_held(channel)
-            self.check_prose(channel)
+            self.check_size(channel)
 
     def repeat(self, entry: Entry, slot: Slot, path: Path | None, whole: Any, is_decoded: bool = False) -> None:
         """The event holds all of the slot's text, or if `is_decoded` its JSON value. It counts if no delta came."""
@@ -136,15 +142,11 @@ class Reader(ABC):
             self.carry(Entry(b""), slot, None, write_value(whole) if is_decoded else whole)
         entry.spans += (Span(slot, slot.start, slot.end, path, False),)
 
-    def check_held(self, channel: Channel) -> None:
-        if channel.length - channel.cleared > self.max_held:
-            raise LimitExceeded("max_held", self.max_held)
-
-    def check_prose(self, channel: Channel) -> None:
-        """What has gone out is kept too, and is read again at the verdict."""
-        limit = self.request.settings.max_prose
-        if channel.cleared > limit:
-            raise LimitExceeded("max_prose", limit)
+    def check_size(self, channel: Channel) -> None:
+        if channel.length - channel.cleared > self._max_held:
+            raise LimitExceeded("max_held", self._max_held)
+        if channel.cleared > self._max_prose:  # What has gone out is kept too, and is read again at the verdict.
+            raise LimitExceeded("max_prose", self._max_prose)
 
     def finish(self, turn: Turn, ending: Ending, entry: Entry) -> None:
         """Upstream ends the turn at this event. An error or a worse reason may still follow."""
@@ -155,6 +157,7 @@ class Reader(ABC):
     def complete(self, entry: Entry) -> None:
         """This is the reply's last event."""
         self.is_complete = entry.awaits_verdict = True
+        self._last_entry = entry
 
     def fail(self, entry: Entry) -> None:
         """Upstream reports an error. Nothing waits for what may follow it."""
@@ -168,20 +171,26 @@ class Reader(ABC):
 
     def settle(self) -> None:
         """No more will be read, so give each turn what only the whole reply shows."""
+        self._note_failed_parser()
         for index, turn in self.turns.items():
             turn.ending = worst(turn.ending or Ending.DROPPED, self._best_ending)
             turn.reply_id = f"{self.reply_id} {index}"
             turn.has_other_output |= self.has_other_output
-            if len(self.turns) == 1:
-                turn.tokens = self.tokens
 
     def write(self, verdict: Verdict, source: "Reader") -> None:
         """Change the events that wait. `source` has read the attempt that the verdict's calls come from."""
         turn = verdict.turn
         turn.text.replace_held(verdict.text)
-        if verdict.replaces_natives:
-            self.drop_natives(turn)
+        for native, call in zip(turn.natives[: verdict.kept_natives], verdict.calls, strict=False):
+            if native.has_gone_out:
+                native.replace_held(call.payload)
+        if dropped := turn.natives[verdict.kept_natives :]:
+            self.drop_natives(turn, set(dropped))
         if not (last := self.last_entries.get(turn)):
+            return
+        if turn.parser_failed:
+            if source is not self:
+                self.replace_error(verdict, source, last)
             return
         if verdict.error and len(self.turns) == 1:  # Other choices may be good.
             self._end_in_error(verdict.error, turn, last)
@@ -199,16 +208,25 @@ class Reader(ABC):
             return event | {SEQUENCE: int(numbers[-1])}
         return event
 
-    def strip_natives(self, turn: Turn, strip: Callable[[Json], object]) -> None:
-        """For protocols whose events can carry a call beside other things. `strip` takes it out of one."""
+    def strip_natives(self, turn: Turn, dropped: set[Channel], message_in: Callable[[Json], Json]) -> None:
+        """For protocols whose events can carry calls beside other things. Each call in an event has one span."""
         natives = set(turn.natives)
         for entry in self.outbox.waiting:
-            if not any(span.slot.channel in natives for span in entry.spans):
+            stays = [span.slot.channel not in dropped for span in entry.spans if span.slot.channel in natives]
+            if all(stays):
                 continue
             if entry.pattern:
                 entry.dropped = True
             else:
-                entry.changes += (strip,)
+                entry.changes += (partial(_keep_calls, message_in, stays),)
+
+    def _note_failed_parser(self) -> None:
+        last = self._last_entry
+        has_failed = Ending.FAILED in (self._best_ending, *(turn.ending for turn in self.turns.values()))
+        if not (last and has_failed and PARSER_FAILED.search(last.raw.decode(errors="replace"))):
+            return
+        turn = self.turn()
+        turn.parser_failed = self.last_entries.setdefault(turn, last) is last
 
     def _read_model(self, data: Json) -> None:
         """Only before the turn starts, so that all of its text is read by the same rules."""
@@ -223,3 +241,10 @@ class Reader(ABC):
             self.write_error(message, turn, last)
         else:
             last.replace_by(self.error_body(message))
+
+
+def _keep_calls(message_in: Callable[[Json], Json], stays: list[bool], data: Json) -> None:
+    message = message_in(data)
+    message.pop("function_call", None)
+    if calls := list(compress(objects_in(message.pop("tool_calls", None)), stays)):
+        message["tool_calls"] = calls

@@ -7,13 +7,12 @@ from dsml_lift.common.jsontext import read_object, write_bytes
 from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.entries import Entry
-from dsml_lift.wire.fast_path import SHORT_CHUNK, FastPath
+from dsml_lift.wire.fast_path import FastPath
 from dsml_lift.wire.reader import Reader
 
 # Up to these sizes, even the worst input is read in tens of milliseconds.
 SHORT_REQUEST = 2**18
 _SHORT_TEXT = 2**14
-_FEW_CHOICES = 8
 
 
 class Unreadable(Exception):
@@ -21,16 +20,13 @@ class Unreadable(Exception):
 
 
 class Reply:
-    # Tests turn this off, to compare the fast path with the full one.
-    uses_fast_path = True
-
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, holds_all: bool = False) -> None:
         self.reader = reader
+        self.uses_fast_path = not holds_all
+        self._holds_all = holds_all
         self.fault: Exception | None = None
-        # It is complete and has not been judged.
-        self.is_due = False
-        # `feed` has left work for `catch_up`.
-        self.is_behind = False
+        # Its last event is in, so it can be judged.
+        self.is_complete = False
         # It is unstreamed, and was replaced by an error.
         self.is_error = False
         self._framer, self._outbox = reader.framer, reader.outbox
@@ -45,31 +41,24 @@ class Reply:
 
     @property
     def is_short_prose(self) -> bool:
-        if self._may_take_long() or self._framer.rest:
+        if self._framer.rest or len(self.reader.request.raw) > SHORT_REQUEST:
             return False
         turns = self.reader.turns.values()
         if any(turn.natives or turn.text.has_tag for turn in turns):
             return False
         return sum(turn.text.length + turn.reasoning.length for turn in turns) <= _SHORT_TEXT
 
-    def feed(self, chunk: bytes, may_postpone: bool = False) -> bytes:
+    def feed(self, chunk: bytes) -> bytes:
         if not self._is_reading:
             return self._take_tail(chunk)
         try:
             sent = self._fast_path.take(chunk)
         except Exception as fault:
             return self.stop(fault)
+        if sent is None:
+            sent = self._read_events(is_last=False)
         if sent:
             self._last_sent = sent
-        if sent is not None:
-            return sent
-        self.is_behind = may_postpone and bool(self._framer.rest) and self._may_take_long()
-        return b"" if self.is_behind else self.catch_up()
-
-    def catch_up(self) -> bytes:
-        self.is_behind = False
-        sent = self._read_events(is_last=False)
-        self._last_sent = sent or self._last_sent
         return sent
 
     def close(self, is_broken: bool) -> bytes:
@@ -83,6 +72,8 @@ class Reply:
 
     def deliver(self, verdicts: list[Verdict], source: Reader) -> bytes:
         """All that is held, changed as the verdicts say. `source` has read the attempt that they come from."""
+        if self.fault:
+            return b""
         try:
             for verdict in verdicts:
                 self.reader.write(verdict, source)
@@ -111,7 +102,9 @@ class Reply:
         if not self._framer.is_decided:
             return self.reader.usual_framing.filler if self.reader.request.wants_stream() else b""
         if not self.reader.streamed:
-            return b" " if is_changed else b""
+            # Ollama's stream of one line reads as a whole body, and its clients take no blank line.
+            blank = b" " if self.reader.request.wants_stream() else b"\n"
+            return blank if is_changed else b""
         event = self.reader.sign_of_life(self._last_sent)
         return self._framer.framing.encode(event) if event else self._framer.framing.filler
 
@@ -119,27 +112,17 @@ class Reply:
         """Let all that is held go as it came, and pass the rest on unread."""
         if self._passes_on:
             return b""
-        self.fault, self.is_due = fault, False
+        self.fault, self.is_complete = fault, False
         self._fast_path.pause()
         return b"".join(self._outbox.release()) + self._release()
-
-    def _may_take_long(self) -> bool:
-        """Any event may hold a tag. The text before it is then read for quotes, and at the first the request too."""
-        turns = self.reader.turns
-        if len(self._framer.rest) > SHORT_CHUNK or len(turns) > _FEW_CHOICES:
-            return True
-        texts = [turn.text for turn in turns.values()]
-        if self._fast_path.skimmed_size + sum(text.backlog for text in texts) > _SHORT_TEXT:
-            return True
-        return len(self.reader.request.raw) > SHORT_REQUEST and not any(text.has_tag for text in texts)
 
     def _read_events(self, is_last: bool) -> bytes:
         out: list[bytes] = []
         try:
             self._fast_path.pause()
-            self._fast_path.check_prose()
+            self._fast_path.check_size()
             self._take_complete(out, is_last)
-            self._outbox.drain(out)
+            self._drain(out)
         except Exception as fault:
             return b"".join(out) + self.stop(fault)
         self._fast_path.resume()
@@ -160,9 +143,13 @@ class Reply:
             if self.reader.is_complete:
                 self._complete()
                 return
-            self._outbox.drain(out)
+            self._drain(out)
         if len(self._framer.rest) > self._max_event:
             raise LimitExceeded("max_event", self._max_event)
+
+    def _drain(self, out: list[bytes]) -> None:
+        if not self._holds_all:
+            self._outbox.drain(out)
 
     def _read(self, entry: Entry) -> None:
         framing, reader = self._framer.framing, self.reader
@@ -186,7 +173,7 @@ class Reply:
     def _complete(self) -> None:
         self.reader.settle()
         self._fast_path.forget()
-        self._is_reading, self.is_due = False, True
+        self._is_reading, self.is_complete = False, True
 
     def _take_tail(self, chunk: bytes) -> bytes:
         """What follows the reply's last event is not read."""

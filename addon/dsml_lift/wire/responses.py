@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
 from dsml_lift.resolve.tools import Kind, Tool
-from dsml_lift.turn.request import Request, assistant_texts_in
-from dsml_lift.turn.turn import Ending, Turn, TurnCall
+from dsml_lift.turn.calls import TurnCall
+from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
+from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockReader
 from dsml_lift.wire.endings import ending_of, worst
@@ -59,17 +60,23 @@ class ResponsesRequest(Request):
 
     def outside_input(self) -> Iterable[Any]:
         for item in self.history:
-            yield item.get("content") if item.get("role") == "user" else item.get("output")
+            yield item.get("content") if item.get("role") == "user" else [item.get("output"), item.get("results")]
 
     def assistant_texts(self) -> Iterable[tuple[Json, str]]:
         return assistant_texts_in(self.history)
 
-    def has_earlier_calls(self) -> bool:
-        return any(as_text(item.get("type")) in _KINDS for item in self.history)
+    def calls_in(self, message: Json) -> list[TurnCall]:
+        kind = _KINDS.get(as_text(message.get("type")))
+        if not kind:
+            return []
+        return [earlier_call(message.get("name") or kind, message.get(_CALL_ITEMS[kind].key), kind)]
 
-    def may_repeat(self) -> bool:
-        """The server adds each request and reply to a conversation."""
-        return not self.body.get("conversation")
+    def is_models(self, message: Json) -> bool:
+        return super().is_models(message) or as_text(message.get("type")).endswith(("reasoning", "_call"))
+
+    def hides_last_calls(self) -> bool:
+        has_outputs = any(as_text(item.get("type")).endswith("_call_output") for item in self.history)
+        return has_outputs and not any(self.last_calls())
 
 
 class ResponsesReader(BlockReader):
@@ -88,6 +95,8 @@ class ResponsesReader(BlockReader):
         self._listed: list[Block] = []
         self._has_output_text = False
         self._added_id = "msg"
+        # Each item of reasoning that is done.
+        self._thoughts: dict[Block, Json] = {}
 
     def is_whole(self, data: Json) -> bool:
         return "output" in data
@@ -101,7 +110,6 @@ class ResponsesReader(BlockReader):
                 self._read_item(block, data["item"], ("item",), entry)
         elif block and _CARRIERS.get(stem, ("",))[0] == block.kind:
             slot, key = self._slot(block, data.get("content_index")), _CARRIERS[stem][1]
-            self.turn().reasoning_is_summary |= "summary" in stem
             if step == "delta":
                 self.carry(entry, slot, ("delta",), data.get("delta"))
                 return True
@@ -126,35 +134,35 @@ class ResponsesReader(BlockReader):
             self._read_finish(data, data.get("status", "completed"), entry)
 
     def write_end(self, verdict: Verdict, last: Entry) -> None:
-        message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
-        calls = list(map(_item, verdict.new_calls))
-        if self.streamed:
-            last.before += tuple(event for item in message for event in _message_events(item))
-            last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
+        added = self._add_items(verdict, last)
         self.leave_out(last, (*self._path, "output"), self._listed)
         # Some servers leave the last event's output empty.
         lists_its_output = bool(self._listed) or not self.blocks
-        added = message + calls
         if added and lists_its_output:
             last.extend((*self._path, "output"), added)
-        for holder, phase in self._final_answers if calls else []:
+        for holder, phase in self._final_answers if verdict.new_calls else []:
             holder.set(phase, "commentary")
-        has_new_text = verdict.turn.text.replacement is not None or bool(message)
+        has_new_text = verdict.turn.text.replacement is not None or bool(verdict.added_text)
         if self._has_output_text and has_new_text:
             last.set((*self._path, "output_text"), verdict.text + verdict.added_text)
         self._remember(verdict)
 
     def write_usage(self, source: "ResponsesReader", last: Entry) -> None:
-        """The id too, so that `previous_response_id` names the response whose calls the client got."""
         if source.usage:
             last.set((*self._path, "usage"), source.usage)
-        if source.reply_id:
-            self.reply_id = source.reply_id
-            last.set((*self._path, "id"), source.reply_id)
-        if message := source._last_of_kind.get("message"):
-            self._added_id = source._item_ids[message]
-        while self._added_id in self._by_id or not self._added_id:
-            self._added_id += "_again"
+        self._stand_for(source)
+
+    def replace_error(self, verdict: Verdict, source: "ResponsesReader", last: Entry) -> None:
+        self._head = self._head or source._head
+        self.reply_id = self._head.get("id")
+        self._stand_for(source)
+        for block in self.blocks_left_open():
+            last.before += tuple(_done_events(block, self._item_of(block)))
+        output = [self._item_of(block) for block in self.blocks if not block.is_left_out]
+        output += self._add_items(verdict, last)
+        response = self._head | {"status": "completed", "output": output, "usage": source.usage}
+        last.replace_by({"type": "response.completed", "response": response})
+        self._remember(verdict)
 
     def write_error(self, message: str, turn: Turn, last: Entry) -> None:
         failure = self.error_event(message)
@@ -184,6 +192,32 @@ class ResponsesReader(BlockReader):
     def error_body(self, message: str) -> Json:
         return {"error": {"code": "server_error", "type": "server_error", "message": message, "param": None}}
 
+    def _stand_for(self, source: "ResponsesReader") -> None:
+        """A stream can't change its id, so a request that names this response is sent on to the other."""
+        LIFTED.remember_stand_in(self.request, as_text(self.reply_id), as_text(source.reply_id))
+        if message := source._last_of_kind.get("message"):
+            self._added_id = source._item_ids[message]
+        while self._added_id in self._by_id or not self._added_id:
+            self._added_id += "_again"
+
+    def _add_items(self, verdict: Verdict, last: Entry) -> list[Json]:
+        """In a stream, put the events of the verdict's new items before the last one. Returns the items."""
+        message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
+        if self.streamed:
+            last.before += tuple(event for item in verdict.added_reasoning for event in _thought_events(item))
+            last.before += tuple(event for item in message for event in _message_events(item))
+            last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
+        return [*verdict.added_reasoning, *message, *map(_item, verdict.new_calls)]
+
+    def _item_of(self, block: Block) -> Json:
+        """For a message or a thought, as the client has had it."""
+        text = "".join(slot.final() for slot in block.slots.values())
+        if block.kind == "message":
+            return _message(self._item_ids[block], text)
+        content = [{"type": "reasoning_text", "text": text}]
+        unfinished = {"type": "reasoning", "id": self._item_ids[block], "summary": [], "content": content}
+        return self._thoughts.get(block, unfinished)
+
     def _block_of(self, data: Json, stem: str, step: str, entry: Entry) -> Block | None:
         """The item that the event belongs to. It is opened here if this is the first word of it."""
         index, item = data.get("output_index"), data.get("item")
@@ -204,7 +238,10 @@ class ResponsesReader(BlockReader):
         if known and not known.closed and (known.index, self._item_ids[known]) == (index, _id_of(item)):
             return known
         entry.opens_block = True
-        return self._open(index, item)
+        block = self._open(index, item)
+        for slot in block.slots.values():
+            self.repeat(entry, slot, None, None)
+        return block
 
     def _find(self, item_id: str, index: Any, kind: str) -> Block | None:
         """llama.cpp gives no indexes and Ollama reuses them, while some gateways change or reuse ids."""
@@ -228,7 +265,6 @@ class ResponsesReader(BlockReader):
 
             extra = {"id": item["id"]} if item.get("id") else {}
             block.slots[0] = Slot(self.turn().start_native(tool, as_text(item.get("call_id")), extra), delta)
-            block.is_call = True
         elif kind not in ("message", "reasoning"):
             self.has_other_output = True
         return block
@@ -245,7 +281,6 @@ class ResponsesReader(BlockReader):
         return block.slots[part]
 
     def _read_item(self, block: Block, item: Json, path: Path, entry: Entry) -> None:
-        block.closed = True
         if block.kind == "message":
             for position, part in enumerate(map(as_object, as_list(item.get("content")))):
                 if part.get("type") == "output_text":
@@ -260,11 +295,15 @@ class ResponsesReader(BlockReader):
                 self._final_answers.append((entry, (*path, "phase")))
         elif block.kind == "reasoning":
             parts = objects_in(item.get("content")) or objects_in(item.get("summary"))
-            self.turn().reasoning_is_summary |= not item.get("content")
+            self._thoughts[block] = item
             self.repeat(entry, self._slot(block, 0), None, "".join(as_text(part.get("text")) for part in parts))
         elif block.slots:
             key = _CALL_ITEMS[_KINDS[block.kind]].key
-            self.repeat(entry, block.slots[0], None, item.get(key), isinstance(item.get(key), dict))
+            is_decoded = isinstance(item.get(key), dict)
+            self.repeat(entry, block.slots[0], None if is_decoded else (*path, key), item.get(key), is_decoded)
+        else:
+            self.turn().fetched.append(item)
+        self.close_block(block)
 
     def _listed_blocks(self, items: list[Json]) -> list[Block | None]:
         """The streamed block of each item. Where ids differ from the stream's, the order within each kind does not."""
@@ -285,6 +324,7 @@ class ResponsesReader(BlockReader):
             self._read_item(self._listed[-1], item, (*self._path, "output", position), entry)
         self.close_blocks()
         self.reply_id, self.usage = response.get("id"), as_object(response.get("usage"))
+        self.turn().signed_reasoning = [item for item in self._thoughts.values() if item.get("encrypted_content")]
         self._has_output_text = isinstance(response.get("output_text"), str)
         self.finish(self.turn(), self._ending(response, status), entry)
         self.complete(entry)
@@ -362,6 +402,12 @@ def _message(item_id: str, text: str) -> Json:
     return {"type": "message", "id": item_id, "role": "assistant", "status": "completed", "content": [part]}
 
 
+def _thought_events(item: Json) -> Iterator[Json]:
+    block = Block(None, "reasoning")
+    yield {"type": "response.output_item.added", "output_index": block, "item": item}
+    yield from _done_events(block, item)
+
+
 def _message_events(item: Json) -> Iterator[Json]:
     block, (part,) = Block(None, "message"), item["content"]
     address = {"item_id": item["id"], "output_index": block, "content_index": 0}
@@ -369,6 +415,13 @@ def _message_events(item: Json) -> Iterator[Json]:
     yield {"type": "response.output_item.added", "output_index": block, "item": started}
     yield {"type": "response.content_part.added", **address, "part": part | {"text": ""}}
     yield {"type": "response.output_text.delta", **address, "delta": part["text"], "logprobs": []}
-    yield {"type": "response.output_text.done", **address, "text": part["text"], "logprobs": []}
-    yield {"type": "response.content_part.done", **address, "part": part}
+    yield from _done_events(block, item)
+
+
+def _done_events(block: Block, item: Json) -> Iterator[Json]:
+    if block.kind == "message":
+        (part,) = item["content"]
+        address = {"item_id": item["id"], "output_index": block, "content_index": 0}
+        yield {"type": "response.output_text.done", **address, "text": part["text"], "logprobs": []}
+        yield {"type": "response.content_part.done", **address, "part": part}
     yield {"type": "response.output_item.done", "output_index": block, "item": item}

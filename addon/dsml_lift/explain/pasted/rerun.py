@@ -6,7 +6,8 @@ from typing import Self
 
 from dsml_lift.common.jsontext import Json, as_object, objects_in
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange import Exchange, read_text
+from dsml_lift.exchange.at_once import read_reply, read_text
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.pasted.body import Body
 from dsml_lift.explain.pasted.layout import unfenced
@@ -37,12 +38,11 @@ class Rerun:
     def run(self, settings: Settings) -> tuple[Report, Request]:
         if isinstance(self.content, str):
             request = request_of(self.request, settings)
-            return diagnosed(read_text(request, self.content, "", self.finish_reason)), request
+            return diagnosed(read_text(request, self.content, "", self.finish_reason).report(), request), request
         protocol = PROTOCOLS[self.content.protocol]
         exchange = Exchange(protocol, protocol.request(body_for(protocol.name, self.request), settings))
-        exchange.feed(self.content.data)
-        exchange.close()
-        report = diagnosed(exchange)
+        read_reply(exchange, self.content.data)
+        report = diagnosed(exchange.report(), exchange.request)
         if not (report.turns or report.fault):
             raise ValueError(f"these {protocol.name} events hold no turn. Copy the reply from its first event on")
         return report, exchange.request

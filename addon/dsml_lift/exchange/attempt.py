@@ -1,0 +1,157 @@
+"""One request to upstream: its reply as it arrives, within the limit on size, and what was made of it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time
+
+from dsml_lift.common.report_names import Problem
+from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.turn.asking import checked_later
+from dsml_lift.turn.judge import judge
+from dsml_lift.turn.report import AttemptReport
+from dsml_lift.turn.turn import Turn
+from dsml_lift.turn.verdict import Verdict
+from dsml_lift.wire.framing import is_stream
+from dsml_lift.wire.packing import is_packed, unpack
+from dsml_lift.wire.reader import Reader
+from dsml_lift.wire.reply import Reply, Unreadable
+
+_BUSY = (429, 503)
+# Seconds.
+_USUAL_WAIT = 1.0
+_LONGEST_WAIT = 20.0
+_SECONDS = re.compile(r"\d+(?:\.\d+)?")
+
+
+class Attempt:
+    """Its methods return the bytes that the client may have now. A later attempt holds all of its own."""
+
+    def __init__(self, reader: Reader, first: "Attempt | None" = None, has_note: bool = False) -> None:
+        self.reader = reader
+        self.reply = Reply(reader, holds_all=first is not None)
+        # 0 until the headers are in.
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        # One for each choice, once it is judged.
+        self.verdicts: list[Verdict] = []
+        self.problem: Problem | None = None
+        # Why a later attempt can't be used, if it has no problem.
+        self.failure = ""
+        self.delivered = False
+        # A compressed body is gathered, and read at its end.
+        self.packed = bytearray()
+        self.unpacked: bytes | None = None
+        self._coding = ""
+        self._first = first
+        self._has_note = has_note
+        self._max_record = self._room = int(reader.request.settings.max_record)
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self._coding)
+
+    @property
+    def is_stream(self) -> bool:
+        """By its headers, or by what has come of its body."""
+        is_labelled = is_stream(self.headers.get("content-type", ""))
+        return is_labelled or (self.reader.framer.is_decided and self.reader.streamed)
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a later attempt goes out whole in its place, since the client has had none of it."""
+        return self.status != 200 or not self.reader.streamed
+
+    @property
+    def is_busy(self) -> bool:
+        return self.status in _BUSY
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status = status
+        self.headers = {name.lower(): value for name, value in headers.items()}
+        coding = self.headers.get("content-encoding", "")
+        self._coding = coding if is_packed(coding) else ""
+
+    def feed(self, data: bytes) -> bytes:
+        self._room -= len(data)
+        if self._room < 0 and not self.reply.fault:
+            return self.stop(LimitExceeded("max_record", self._max_record)) + self.reply.feed(data)
+        if self._coding and not self.reply.fault:
+            self.packed += data
+            return b""
+        return self.reply.feed(data)
+
+    def end(self, is_broken: bool) -> bytes:
+        sent = self._unpack() if self._coding and not self.reply.fault else b""
+        return sent + self.reply.close(is_broken)
+
+    def break_off(self, message: str, in_stream: bool) -> bytes:
+        """Forget what has not been read, and return the error that should end the reply."""
+        self._coding, self.unpacked = "", b""
+        return self.reply.break_off(message, in_stream)
+
+    def stop(self, fault: Exception) -> bytes:
+        """Let all that is held go as it came, and pass the rest on unread."""
+        return self.reply.stop(fault) + (bytes(self.packed) if self._coding else b"")
+
+    def judge(self) -> None:
+        if not self.reply.fault:
+            self.verdicts = [judge(turn, self._first_turn() or turn) for turn in self.reader.turns.values()]
+        if self._first and len(self.verdicts) == 1:
+            self.verdicts = [checked_later(self._first.verdicts[0], self.verdicts[0], self._has_note)]
+        self.problem = next((each.problem for each in self.verdicts if each.problem), None)
+        if self._first and not self.problem:
+            self.failure = self.failure or self._why_unusable()
+
+    def wait(self) -> float:
+        """The seconds that a busy upstream asks for."""
+        asked = self.headers.get("retry-after", "").strip()
+        seconds = _USUAL_WAIT
+        if _SECONDS.fullmatch(asked):
+            seconds = float(asked)
+        with suppress(ValueError):
+            seconds = parsedate_to_datetime(asked).timestamp() - time()
+        return min(max(seconds, 0), _LONGEST_WAIT)
+
+    def report(self) -> AttemptReport:
+        tokens = self.reader.tokens
+        return AttemptReport(
+            has_note=self._has_note,
+            problem=self.problem,
+            failure=self.failure,
+            delivered=self.delivered,
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            turn=self.verdicts[0].report() if self.verdicts else None,
+        )
+
+    def _first_turn(self) -> Turn | None:
+        """The turn of which the client has had the start, if this one can only add to it."""
+        if self._first and not self._first.is_replaceable:
+            return self._first.verdicts[0].turn
+        return None
+
+    def _why_unusable(self) -> str:
+        if self.status != 200:
+            return f"HTTP {self.status}"
+        if self.reply.fault:
+            return f"its reply could not be read: {worded(self.reply.fault)}"
+        if len(self.verdicts) != 1:
+            return "its reply holds no turn"
+        return self.verdicts[0].failure
+
+    def _unpack(self) -> bytes:
+        try:
+            body = unpack(bytes(self.packed), self._coding, self._max_record)
+        except ValueError as error:
+            return self.stop(Unreadable(f"the reply can't be decompressed: {error}"))
+        if len(body) > self._max_record:
+            return self.stop(LimitExceeded("max_record", self._max_record))
+        self._coding, self.unpacked = "", body
+        return self.reply.feed(body)
+
+
+def worded(fault: Exception) -> str:
+    """An exception that nobody planned for is reported as its repr."""
+    return str(fault) if isinstance(fault, LimitExceeded | Unreadable) else repr(fault)
