@@ -11,7 +11,7 @@ from pathlib import Path
 from mitmproxy import connection, http
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange.actions import Answer, Pause
+from dsml_lift.exchange.actions import Pause, SendWhole
 from dsml_lift.exchange.at_once import handled, whole_reply
 from dsml_lift.exchange.events import Tick
 from dsml_lift.explain.causes import diagnosed
@@ -72,7 +72,7 @@ def make_asked_again():
     actions = list(handled(exchange, *whole_reply(first)))
     time.sleep(next(action.seconds for action in actions if isinstance(action, Pause)))
     actions += handled(exchange, Tick(), *whole_reply(second))
-    flow.response.content = next(action.body for action in actions if isinstance(action, Answer))
+    flow.response.content = next(action.body for action in actions if isinstance(action, SendWhole))
     report = diagnosed(exchange.report(), exchange.request)
     report.delivery = "sent"
     record.store(flow, report, first)

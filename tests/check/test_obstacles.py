@@ -141,7 +141,7 @@ def test_one_failure_does_not_end_the_check_or_hide_a_leak(serving):
 
 def test_a_parser_that_fails_on_a_call_has_spoiled_it(serving):
     found = checked(serving(model(Script(refusal(500, "Failed to parse input at pos 0: <tool_call>"), CALL))))
-    assert (found.status, results(found) >= {("spoiled-call", "no")}) == (1, True)
+    assert (found.status, results(found) >= {("spoiled-call", "would-ask-again")}) == (1, True)
 
 
 def test_no_key_is_sent_unless_it_is_named(serving, upstream, monkeypatch, any_protocol):

@@ -78,7 +78,7 @@ def test_options_apply_to_turns_with_no_record():
         ("raw.har", lambda data: b"\x89PNG\r\n", "neither a mitmproxy flow file nor a HAR file", 0),
         ("raw.har", lambda data: b'{"name": "x"}', "neither a mitmproxy flow file nor a HAR file", 0),
         ("raw.har", lambda data: b"12:30 lunch\n", "neither a mitmproxy flow file nor a HAR file", 0),
-        ("lifted.flow", lambda data: data.replace(b"dsml_version;1:2#", b"dsml_version;1:9#", 1), "newer dsml-lift", 3),
+        ("lifted.flow", lambda data: data.replace(b"dsml_version;1:3#", b"dsml_version;1:9#", 1), "newer dsml-lift", 3),
     ],
 )
 def test_a_bad_file_is_named_and_the_rest_is_reported(files, tmp_path, source, damage, message, turns):

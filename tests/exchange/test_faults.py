@@ -41,7 +41,7 @@ def assert_whole_and_truly_reported(pump, sent, protocol, prose, native):
 def test_past_a_limit(any_protocol, prose, native, limit, size):
     case = mixed(prose, native)
     chunks = stream_for(case, any_protocol, size) if size else [body_for(case, any_protocol)]
-    sent = sent_by(pump := start(case, any_protocol, **{limit: "1kB"}), chunks)
+    sent = sent_by(pump := start(case, any_protocol, **{limit: "1kB"}, native_calls="hold"), chunks)
     assert f"dsml_{limit}" in pump.report().fault
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
     assert sent == b"".join(chunks)
@@ -50,7 +50,7 @@ def test_past_a_limit(any_protocol, prose, native, limit, size):
 @every_turn
 def test_past_a_limit_after_keep_alive_events(any_protocol, prose, native):
     case = mixed(prose, native)
-    pump = start(case, any_protocol, max_held="1kB")
+    pump = start(case, any_protocol, max_held="1kB", native_calls="hold")
     sent = b"".join(pump.feed(event) + pump.keep_alive() for event in stream_for(case, any_protocol, 16))
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
 
@@ -60,9 +60,9 @@ def test_stopped_at_every_point(any_protocol, prose, native):
     case = mixed(prose, native)
     events = stream_for(case, any_protocol, itertools.chain([50] * 5, itertools.repeat(900)).__next__)
     for place in range(1, len(events)):
-        pump = start(case, any_protocol)
-        sent = b"".join(map(pump.feed, events[:place])) + pump.stop(LimitExceeded("max_record", 1))
-        sent += sent_by(pump, events[place:])
+        pump = start(case, any_protocol, max_record=len(b"".join(events[:place])))
+        sent = sent_by(pump, events)
+        assert "dsml_max_record" in pump.report().fault
         seen = read(sent, any_protocol)
         assert seen.calls == [NATIVES[native]]
         assert not any(call.origin != "native" for call in pump.report().calls)
@@ -123,7 +123,7 @@ def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
     assert "dsml_max_nesting=2" in report.unrecovered[0].detail
 
 
-@pytest.mark.parametrize("between", ["", "\nAnd then.\n"], ids=["tags", "blocks"])
+@pytest.mark.parametrize("between", ["", "\n...\n"], ids=["tags", "blocks"])
 def test_a_flood_of_markup_is_refused_whole(monkeypatch, any_protocol, between):
     monkeypatch.setattr("dsml_lift.markup.block.MOST_TAGS", 30)
     monkeypatch.setattr("dsml_lift.markup.reader.MOST_TAGS", 30)
@@ -144,7 +144,7 @@ def test_a_flood_of_markup_is_refused_whole(monkeypatch, any_protocol, between):
 @every_turn
 def test_a_fault_of_ours_at_the_finish(any_protocol, prose, native):
     case = mixed(prose, native)
-    with mock.patch("dsml_lift.exchange.judge", side_effect=RuntimeError("broken")):
+    with mock.patch("dsml_lift.exchange.attempt.judge", side_effect=RuntimeError("broken")):
         sent = sent_by(pump := start(case, any_protocol), stream_for(case, any_protocol, 16))
     assert_whole_and_truly_reported(pump, sent, any_protocol, prose, native)
 

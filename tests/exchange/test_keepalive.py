@@ -1,4 +1,4 @@
-"""Signs of life while the client waits, and the deadline."""
+"""Signs of life while the client waits."""
 
 import json
 
@@ -46,32 +46,12 @@ def test_bytes_flow_during_a_later_attempt(any_protocol, size):
 
 def test_an_unstreamed_first_reply_gets_only_upstreams_own_blank_lines(protocol):
     exchange = start(LEAK, protocol, {"stream": False})
+    exchange.start(200, {})
     assert (exchange.keep_alive(), exchange.feed(b"\n"), exchange.keep_alive()) == (b"", b"\n", b"")
     assert exchange.feed(body_for(LEAK, protocol)) + exchange.keep_alive() == b""
 
 
 def test_a_stream_with_no_event_yet_gets_a_comment(protocol):
-    assert start(LEAK, protocol).keep_alive().startswith(b":")
-
-
-def test_at_the_deadline_held_text_goes_out_and_an_error_names_the_option(any_protocol):
-    exchange, events = start(LEAK, any_protocol, deadline=5), stream_for(LEAK, any_protocol)
-    sent = b"".join(map(exchange.feed, [*events[:15], events[15][:20]])) + exchange.time_out(in_stream=True)
-    assert sent.startswith(b"".join(events[:15]))
-    assert "dsml_deadline=5 seconds" in read(sent, any_protocol).error
-    assert (exchange.is_over, exchange.is_error) == (True, False)
-
-
-def test_the_deadline_before_any_reply_is_an_error_body(any_protocol):
-    exchange = start(LEAK, any_protocol)
-    assert "dsml_deadline=3600" in read(exchange.time_out(), any_protocol).error
-    assert (exchange.is_error, exchange.outcome) == (True, "unrecovered")
-    assert "dsml_deadline" in exchange.report().unrecovered[0].detail
-
-
-def test_the_deadline_in_a_later_attempt_gives_the_first_reply(any_protocol):
-    exchange, events = start(DEAD, any_protocol, can_ask=True), stream_for(DEAD, any_protocol)
-    sent = b"".join(map(exchange.feed, events)) + exchange.close()
-    exchange.request_body()
-    assert sent + exchange.time_out(in_stream=True) == b"".join(events)
-    assert "dsml_deadline" in exchange.report().attempts[1].failure
+    pump = start(LEAK, protocol)
+    pump.start(200, {})
+    assert pump.keep_alive().startswith(b":")

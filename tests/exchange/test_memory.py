@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from dsml_lift import Pump, exchange
+from dsml_lift import Pump
+from dsml_lift.exchange import preparing
 from dsml_lift.wire import responses
 from dsml_lift.wire.memory import CallMemory
 from tests.support.cases import CASES, LEAK, block, turn
@@ -20,7 +21,7 @@ GOES_ON = {"previous_response_id": "resp_7"}
 def small_memory(monkeypatch):
     def forget_all():
         memory = CallMemory(max_calls=3, max_bytes=2000)
-        for module in (exchange, responses):
+        for module in (preparing, responses):
             monkeypatch.setattr(module, "LIFTED", memory)
 
     forget_all()

@@ -21,7 +21,7 @@ DEAD = turn(LEAK["content"].partition("s</")[0])
 GOOD = native('{"command": "ls"}')
 ANSWER = turn("There is nothing to list.")
 EMPTY = turn()
-SWALLOWED = turn("Listing.", reasoning="Hm.")
+SWALLOWED = turn("Listing.", finish_reason="tool_calls")
 EXAMPLE = turn(f"A call looks like this:\n\n{block('bash', command='rm -r a')}\n\nEach invoke names a tool.")
 RUN_ON = native(json.dumps({"command": dsml('ls</think>Done.<§tool_calls>\n<§invoke name="bash">')}))
 
@@ -29,17 +29,16 @@ RUN_ON = native(json.dumps({"command": dsml('ls</think>Done.<§tool_calls>\n<§i
 def asked(*replies, **options):
     """The report after these replies, of which the last repeats. A string stands for a request that failed."""
     exchange, waiting = start(replies[0], can_ask=True, **options), list(replies)
-    while not exchange.is_over:
+    while True:
         exchange.request_body()
         reply = waiting.pop(0) if len(waiting) > 1 else waiting[0]
         if isinstance(reply, str):
             exchange.give_up(reply)
-            continue
-        stream = b"".join(stream_for(reply, "chat"))
-        if reply is SWALLOWED:
-            stream = stream.replace(b'"completion_tokens":13', b'"completion_tokens":90')
-        exchange.feed(stream)
-        exchange.close()
+        else:
+            exchange.feed(b"".join(stream_for(reply, "chat")))
+            exchange.close()
+        if not exchange.asks_again:
+            break
     return exchange.report().model_copy(update={"delivery": "sent"}), exchange.request
 
 
@@ -54,9 +53,9 @@ def shown(*replies, **options):
         (native('{"command">ls'), GOOD, "spoiled-call", True),
         (RUN_ON, GOOD, "run-on", True),
         (EMPTY, GOOD, "empty-turn", False),
-        (EMPTY | {"tools": None}, ANSWER, "empty-turn", False),
+        (turn("Now the folder:"), GOOD, "announced-call", False),
         (SWALLOWED, GOOD, "swallowed-call", False),
-        (EXAMPLE, ANSWER, "possible-example", True),
+        (EXAMPLE, native('{"command": "rm -r a"}'), "possible-example", True),
         (LEAK | {"tools": None}, ANSWER, "no-tools", True),
         (LEAK | {"tool_choice": "none"}, ANSWER, "tool-choice-none", True),
     ],

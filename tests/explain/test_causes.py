@@ -16,7 +16,7 @@ from tests.support.inprocess import run, start
 from tests.support.replies import body_for, sse, stream_for
 
 CUT = turn(LEAK["content"].partition("s</")[0])
-CALLED = {"role": "assistant", "tool_calls": [{"id": "a"}]}
+CALLED = {"role": "assistant", "tool_calls": [{"function": {"name": "a"}}]}
 
 
 def after(*assistant_texts):

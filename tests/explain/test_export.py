@@ -39,7 +39,7 @@ VARIATIONS = [
 def assert_reproduced(case, protocol):
     body = b"".join(stream_for(case, protocol, 50))
     happened = read(pump(reply := start(case, protocol), [body]), protocol)
-    exported = json.loads(json.dumps(as_case("exported", reply, body)))
+    exported = json.loads(json.dumps(as_case("exported", reply._exchange, body)))
     (target,) = exported["protocols"]
     replies = [stream_for(exported, target, 50)] + [[body_for(exported, target)]] * ("streamed_only" not in exported)
     for chunks in replies:
@@ -92,4 +92,4 @@ def test_a_turn_that_a_case_would_not_reproduce_is_refused():
     case = turn(TWO["content"] + block("bash", command="pwd"), user=TWO["content"])
     pump(reply := start(case), [body := body_for(case, "chat")])
     with pytest.raises(NoCase, match="depends on the request's history"):
-        as_case("exported", reply, body)
+        as_case("exported", reply._exchange, body)

@@ -76,7 +76,7 @@ def test_the_gateway_streams_prose_lifts_the_call_and_passes_errors_on(upstream,
 
 def test_the_gateway_asks_again_and_falls_back(upstream, tmp_path):
     (tmp_path / "gateway.py").write_text(GATEWAY, "utf-8")
-    port, busy = free_port(), Answer([b"{}"], "application/json", 429)
+    port, busy = free_port(), Answer([b"{}"], "application/json", 429, {"retry-after": "0"})
 
     def ask(*answers):
         script = iter(answers)
@@ -87,7 +87,8 @@ def test_the_gateway_asks_again_and_falls_back(upstream, tmp_path):
         for size in (0, 4):
             dead = answer_for(DEAD, "chat", size)
             assert ask(dead, dead, answer_for(LEAK, "chat", size)).calls == [LS]
-            assert ask(dead, busy).text == DEAD["content"]
+            assert ask(dead, busy, answer_for(LEAK, "chat", size)).calls == [LS]
+            assert ask(dead, busy, busy, busy).text == DEAD["content"]
 
 
 @pytest.mark.parametrize("user_agent", ["", "pi/1.10.0"])

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
-from dsml_lift import AsyncTransport, Transport, exchange
+from dsml_lift import AsyncTransport, Transport
+from dsml_lift.exchange import attempt
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, block, request_for, turn
 from tests.support.proxy import AUTHORITY, KEY, ROOT, free_port, mitmdump, wait_until
 from tests.support.reading import read
@@ -150,8 +151,8 @@ def test_a_callback_that_raises_loses_no_reply(way, upstream, size, caplog):
 
 @each_package
 def test_an_async_callback_is_awaited_and_a_heavy_turn_is_judged_off_the_loop(httpx, upstream, monkeypatch):
-    judge, threads, told = exchange.judge, [], []
-    monkeypatch.setattr(exchange, "judge", lambda *turn: threads.append(threading.current_thread()) or judge(*turn))
+    judge, threads, told = attempt.judge, [], []
+    monkeypatch.setattr(attempt, "judge", lambda *turn: threads.append(threading.current_thread()) or judge(*turn))
     heavy = turn(block("bash", command="ls " * 100_000))
 
     async def on_turn(outcome, _):
@@ -170,7 +171,7 @@ def test_an_async_callback_is_awaited_and_a_heavy_turn_is_judged_off_the_loop(ht
 
 @streamed_or_not
 def test_a_fault_of_ours_loses_no_reply(way, upstream, size, monkeypatch, caplog):
-    monkeypatch.setattr(exchange, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr(attempt, "judge", lambda *_: 1 / 0)
     answer = answer_for(LEAK, "chat", size)
     got = way.ask(upstream, answer, size=size)
     assert (got.body, got.outcomes) == (b"".join(answer.parts), ["fault"])
@@ -264,8 +265,8 @@ def test_cancelling_ends_the_request_in_flight_and_none_follows(httpx, upstream,
 
 
 def test_cancelling_while_a_turn_is_judged_asks_nothing(upstream, monkeypatch):
-    judge, is_judging, is_cancelled, told = exchange.judge, threading.Event(), threading.Event(), []
-    monkeypatch.setattr(exchange, "judge", lambda *turn: (is_judging.set(), is_cancelled.wait(30), judge(*turn))[-1])
+    judge, is_judging, is_cancelled, told = attempt.judge, threading.Event(), threading.Event(), []
+    monkeypatch.setattr(attempt, "judge", lambda *turn: (is_judging.set(), is_cancelled.wait(30), judge(*turn))[-1])
     script = dead_then()
 
     async def main():

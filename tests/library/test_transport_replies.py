@@ -93,20 +93,20 @@ def test_a_first_reply_that_is_not_gzip_is_the_clients_usual_error(way, upstream
 @pytest.mark.parametrize(
     ("failure", "why"),
     [
-        ("429", "HTTP 429"),
+        ("402", "HTTP 402"),
         ("500", "HTTP 500"),
         ("redirect", "HTTP 307"),
         ("no reply", "the connection failed"),
         ("drop", "the connection failed"),
         ("empty", "holds no turn"),
         ("not gzip", "could not be decompressed"),
-        ("lzma", "could not be decompressed"),
+        ("lzma", "can't be decompressed"),
     ],
 )
 def test_after_a_failed_later_attempt_the_client_gets_the_first_reply(way, upstream, size, failure, why, caplog):
     good = answer_for(NATIVE, "chat", size)
     later = {
-        "429": Answer([b'{"error": {"message": "slow down"}}'], "application/json", 429),
+        "402": Answer([b'{"error": {"message": "no credit"}}'], "application/json", 402),
         "500": Answer([b"oops", Silence()], "text/plain", 500),
         "redirect": Answer([], status=307, headers={"location": "/elsewhere"}),
         "no reply": DROP,
@@ -315,6 +315,14 @@ def test_other_requests_pass_untouched(every_way, upstream, method, path, body):
     got = every_way.send(upstream.url + upstream.serve(script) + path, method=method, content=body)
     assert (got.body, got.turns, got.response.headers["content-encoding"]) == (whole(answer), [], "gzip")
     assert (script.requests[0].headers, script.requests[0].body) == (dict(got.response.request.headers), body)
+
+
+@streamed_or_not
+def test_a_parsers_error_and_a_busy_upstream_are_got_past(way, upstream, size):
+    failed = Answer([b'{"error": "error parsing tool call: raw=..."}'], "application/json", 500)
+    busy = Answer([b"{}"], "application/json", 503, {"retry-after": "0.1"})
+    got = way.ask(upstream, Script(failed, busy, good := answer_for(NATIVE, "chat", size)), size=size)
+    assert (got.response.status_code, got.body, got.outcomes) == (200, whole(good), ["rescued"])
 
 
 @pytest.mark.parametrize("status", [400, 429, 500])

@@ -58,12 +58,15 @@ def test_the_sdks_get_one_turn_with_its_call(upstream, protocol, size, is_async,
         seen = from_body(reply.to_dict(warnings=False, exclude_none=True), protocol)
     else:
         seen = ask(upstream, script, protocol, size)
-    assert (seen.calls, seen.text.strip(), seen.finish) == ([LS], "Listing.", "tool_calls")
+    assert (seen.calls, seen.text.strip(), seen.finish) == (
+        [LS],
+        "Listing." if size or cases == [LEAK] else "",
+        "tool_calls",
+    )
     assert len(script.requests) == len(cases)
 
 
 RUNS_ON = native(json.dumps({"command": f"ls\nNo, wait.</think>\n\n{block('bash', command='ls')[:60]}"}))
-EXAMPLE = turn(f"A call looks like this:\n\n{block('bash', command='rm -r a')}\n\nEach invoke names a tool.")
 # The replies, the calls that the client gets, the outcome, and how many requests it takes.
 TURNS_OF_EACH_KIND = {
     "dead, then a leak": ([DEAD, LEAK], [LS], "rescued", 2),
@@ -74,7 +77,7 @@ TURNS_OF_EACH_KIND = {
     "a native value runs on": ([RUNS_ON, NATIVE], [LS], "rescued", 2),
     "a call with no tools": ([LEAK | {"tools": None}, turn("Done.")], [], "rescued", 2),
     "tool_choice none": ([LEAK | {"tool_choice": "none"}, turn("Done.")], [], "rescued", 2),
-    "an example that was meant": ([EXAMPLE, LEAK], [LS], "rescued", 2),
+    "an example that was meant": ([turn(f"{LEAK['content']}\nThat lists them."), LEAK], [LS], "rescued", 2),
     "the token limit": ([DEAD | {"finish_reason": "length"}, NATIVE], [], "unrecovered", 1),
     "an echo": ([LEAK | {"user": LEAK["content"]}, NATIVE], [], "echoed", 1),
 }
@@ -100,12 +103,12 @@ def test_ollamas_client_takes_the_transport(upstream):
 
 @streamed_or_not
 @pytest.mark.parametrize("protocol", ["chat", "messages"])
-@pytest.mark.parametrize("place", ["headers", "body", "later"])
+@pytest.mark.parametrize("place", ["headers", "body"])
 def test_a_timeout_is_the_error_that_it_is_with_no_transport(upstream, protocol, size, place):
     def error_with(**http):
         dead, silence = answer_for(DEAD, protocol, size), Silence()
         half = Answer([b"".join(dead.parts)[:-300], silence], dead.content_type)
-        answers = {"headers": [silence], "body": [half], "later": [dead, silence] if http else [half]}[place]
+        answers = {"headers": [silence], "body": [half]}[place]
         request = request_for(LEAK, protocol, size > 0)
         with (
             client_for(protocol, upstream.url, **http) as client,
@@ -116,6 +119,12 @@ def test_a_timeout_is_the_error_that_it_is_with_no_transport(upstream, protocol,
         return raised.type
 
     assert error_with(transport=dsml_lift.Transport()) is error_with()
+
+
+@streamed_or_not
+def test_a_timeout_in_a_later_attempt_gives_the_first_reply(upstream, protocol, size):
+    script = Script(answer_for(DEAD, protocol, size), Silence())
+    assert ask(upstream, script, protocol, size, timeout=0.5).text == DEAD["content"]
 
 
 @pytest.mark.parametrize("failure", ["429", "drop", "timeout", "our 502"])

@@ -215,7 +215,7 @@ def test_a_block_does_not_run_if_the_value_that_held_it_has_lost_its_start(rest)
 
 @pytest.mark.parametrize("length", [10, *range(2**16 - 12, 2**16 + 1, 4), 200_000])
 def test_a_made_up_result_ends_the_turn_however_much_prose_comes_before_it(length):
-    text = _LS + "\n" + "a" * length + "\nTool result: done\n\n" + block("bash", command="rm x")
+    text = _LS + "\n" + "." * length + "\nTool result: done\n\n" + block("bash", command="rm x")
     assert run(turn(text), size=0)[0].calls == [LS]
 
 

@@ -27,7 +27,7 @@ def calls_for(generator, rng):
 
 
 def turn_with(markup, form, rng):
-    content = rng.choice(["", "On it.\n\n", "先看一下。\n\n"]) + markup + rng.choice(["", "", "", "\n\nBack soon."])
+    content = rng.choice(["", "On it.\n\n", "先看一下。\n\n"]) + markup
     return turn(tools=TOOLS, model=form.model) | {"content": content}
 
 

@@ -61,9 +61,9 @@ def test_the_sdks_get_one_turn_from_three_attempts(proxy, upstream, protocol, si
     script = Script(*answers)
     request = request_for(LEAK, protocol, size > 0)
     seen = ask_sdk(client_for(protocol, proxy.url), upstream.serve(script), protocol, request)
-    assert (seen.calls, seen.text.strip(), seen.finish) == ([LS], "Listing.", "tool_calls")
+    assert (seen.calls, seen.text.strip(), seen.finish) == ([LS], "Listing." if size else "", "tool_calls")
     first, second, third = script.requests
-    assert first == second
+    assert (second.body, second.headers) == (first.body, first.headers | {"cache-control": "no-cache"})
     assert len(third.body) > len(first.body)
 
 
@@ -83,15 +83,15 @@ def test_a_compressed_attempt(proxy, upstream, protocol, size, which):
     answers = [answer_for(case, protocol, size) for case in (DEAD, NATIVE)]
     answers[which] = packed(answers[which])
     sent = received(proxy, upstream, Script(*answers), protocol, size)
-    assert read(sent if which else gzip.decompress(sent), protocol).calls == [LS]
+    assert read(sent, protocol).calls == [LS]
 
 
 @streamed_or_not
-@pytest.mark.parametrize("failure", ["429", "500", "no reply", "drop", "empty", "not gzip"])
+@pytest.mark.parametrize("failure", ["402", "500", "no reply", "drop", "empty", "not gzip"])
 def test_after_a_failed_later_attempt_the_client_gets_the_first_reply(proxy, upstream, protocol, size, failure):
     good = answer_for(NATIVE, protocol, size)
     later = {
-        "429": Answer([b'{"error": {"message": "slow down"}}'], "application/json", 429),
+        "402": Answer([b'{"error": {"message": "no credit"}}'], "application/json", 402),
         "500": Answer([b"oops", Silence()], "text/plain", 500),
         "no reply": DROP,
         "drop": Answer([b"".join(good.parts)[:200], DROP], good.content_type),
@@ -116,6 +116,22 @@ def test_a_server_that_ends_each_body_by_closing(proxy, upstream, size):
     script = Script(*(Answer(each.parts, each.content_type, ends_by_closing=True) for each in answers))
     assert read(received(proxy, upstream, script, size=size), "chat").calls == [LS]
     assert "crashed" not in proxy.log
+
+
+@streamed_or_not
+def test_a_busy_upstream_is_waited_for(proxy, upstream, size):
+    busy = Answer([b"{}"], "application/json", 429, {"retry-after": "0.1"})
+    script = dead_then(busy, answer_for(NATIVE, "chat", size), size=size)
+    assert read(received(proxy, upstream, script, size=size), "chat").calls == [LS]
+
+
+@streamed_or_not
+def test_a_parsers_error_is_replaced_by_a_later_attempt(proxy, upstream, protocol, size):
+    error = b'{"error": {"message": "Failed to parse input at pos 3: <tool_call>"}}'
+    failed, good = Answer([error], "application/json", 500, with_length=True), answer_for(NATIVE, protocol, size)
+    with opened(proxy, upstream, Script(failed, good), protocol, size) as response:
+        assert (response.status, response.headers["content-type"]) == (200, good.content_type)
+        assert response.read() == b"".join(good.parts)
 
 
 def test_a_server_that_has_gone_fails_only_the_later_attempt():
@@ -310,7 +326,10 @@ def test_another_addons_stream_sees_every_attempt(upstream, order):
             seen = read(
                 received(proxy, upstream, dead_then(answer_for(later, "chat", size), size=size), size=size), "chat"
             )
-            assert (seen.text.strip(), seen.calls[0]["arguments"]) == ("LISTing.", {"command": '"LIST"'})
+            assert (seen.text.strip(), seen.calls[0]["arguments"]) == (
+                "LISTing." if size else "",
+                {"command": '"LIST"'},
+            )
 
 
 def test_a_reload_of_the_script_loses_no_turn(upstream, tmp_path):
@@ -332,7 +351,7 @@ def test_the_flow_holds_what_the_client_got_and_the_record_every_attempt(upstrea
     file, silence = tmp_path / "saved.flow", Silence()
     with mitmdump(upstream.url, "-w", file) as proxy:
         sent = received(proxy, upstream, dead_then(answer_for(NATIVE, "chat")))
-        received(proxy, upstream, dead_then(Answer([KEY.encode()], status=429)))
+        received(proxy, upstream, dead_then(Answer([KEY.encode()], status=402)))
         with opened(proxy, upstream, dead_then(silence)):
             assert silence.has_begun.wait(30)
         wait_until(lambda: len(proxy.said()) == 3 and "Client disconnected" in proxy.log)
@@ -342,7 +361,7 @@ def test_the_flow_holds_what_the_client_got_and_the_record_every_attempt(upstrea
     reports = [record.stored_report(flow) for flow in flows]
     assert [(each.outcome, each.delivery, each.attempts[1].failure) for each in reports] == [
         ("rescued", "sent", ""),
-        ("unrecovered", "sent", "HTTP 429"),
+        ("unrecovered", "sent", "HTTP 402"),
         ("unrecovered", "broken", "the client hung up"),
     ]
     assert KEY.encode() not in file.read_bytes()

@@ -23,7 +23,7 @@ from tests.support.upstream import DROP, Answer, answer_for
 DEAD = turn(LEAK["content"].partition("s</")[0])
 SUMMARY = turn("We listed the files.\n\n" + block("bash", command="ls"), tools=None)
 BESIDE_NATIVE = LEAK | {"native_calls": [{"name": "read_file", "arguments": '{"path": "a"}'}]}
-REFUSED = Answer([b"{}"], "application/json", 429, with_length=True)
+REFUSED = Answer([b"{}"], "application/json", 402, with_length=True)
 # The request, and upstream's answers to it. The last one repeats.
 TURNS = {
     "lifted": (LEAK, [answer_for(LEAK, "chat")]),
@@ -70,7 +70,7 @@ def flow_named(path, name):
         ("rescued", ["Call", "Text"], "Attempt 3: delivered (11 tokens in, 13 out).", "it took 2 extra requests"),
         ("unstreamed", ["Call", "Text"], "Attempt 1: empty-turn", "asked again and got bash"),
         ("in vain", ["Text"], "no later attempt could be used", "gave up after 3 extra requests (33 tokens in"),
-        ("refused", ["Text"], "Attempt 2: failed, HTTP 429 (tokens not counted).", "attempt 2: failed, HTTP 429"),
+        ("refused", ["Text"], "Attempt 2: failed, HTTP 402 (tokens not counted).", "attempt 2: failed, HTTP 402"),
     ],
 )
 def test_the_view_and_the_comment(recorded, name, sent, words, comment):
@@ -134,7 +134,7 @@ def test_report_as_json(recorded):
         "input_tokens": 11,
         "output_tokens": 13,
     }
-    assert (second["result"], second["failure"], second["input_tokens"]) == ("failed", "HTTP 429", None)
+    assert (second["result"], second["failure"], second["input_tokens"]) == ("failed", "HTTP 402", None)
     assert found["extra"] == {"requests": 10, "input_tokens": 99, "output_tokens": 117, "uncounted": 1}
     assert found["broken_attempts"] == {"lost-call": 7, "unwanted-call": 4, "empty-turn": 1}
 

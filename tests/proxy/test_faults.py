@@ -201,7 +201,7 @@ def test_past_a_limit_traffic_goes_on_unchanged(upstream, limit, value, case):
 @pytest.mark.parametrize("limit", ["dsml_max_held", "dsml_max_event", "dsml_max_record"])
 def test_past_a_limit_the_sdks_still_get_the_native_call(upstream, limit):
     long = dsml("`<§x>` ") + "x" * 30_000
-    with mitmdump(upstream.url, **{limit: "10kB"}) as proxy:
+    with mitmdump(upstream.url, dsml_native_calls="hold", **{limit: "10kB"}) as proxy:
         for protocol, size, name in product(PROTOCOLS, (0, 15_000), ("bash", "write_file")):
             case = with_native(name, command=long)
             prefix = upstream.serve(answer_for(case, protocol, size))

@@ -81,7 +81,7 @@ def test_a_compressed_body_is_not_inflated_past_its_limit(upstream, bomb):
         assert post(proxy.url + upstream.serve(answer) + PATHS["chat"], bomb, GZIP) == b"".join(answer.parts)
         assert ask(proxy, upstream, LEAK, "chat", Answer([bomb], "application/json", headers=GZIP)) == bomb
         packed = Answer([gzip.compress(b"".join(answer.parts))], headers=GZIP)
-        assert read(gzip.decompress(ask(proxy, upstream, LEAK, "chat", packed)), "chat").calls == [LS]
+        assert read(ask(proxy, upstream, LEAK, "chat", packed), "chat").calls == [LS]
         assert [len(proxy.said(limit)) for limit in limits] == [1, 1]
         assert "MemoryError" not in proxy.log
 

@@ -1,12 +1,14 @@
 """The details of mitmproxy that we rely on and that it does not promise. A failure here names what an upgrade broke."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from mitmproxy.test import tflow
 
 from dsml_lift.proxy import tap
-from tests.support.cases import LEAK, LS, PROTOCOLS, turn
-from tests.support.proxy import KEY, SCRIPT, ask, mitmdump
+from tests.support.cases import LEAK, LS, turn
+from tests.support.proxy import KEY, SCRIPT, ask
 from tests.support.reading import read
 from tests.support.upstream import Script, answer_for
 
@@ -23,17 +25,12 @@ def test_a_tap_can_take_the_place_of_its_stream(proxy, upstream):
     assert read(sent, "chat").calls == [LS], f"see proxy/tap.py\n{proxy.log}"
 
 
-def test_without_those_names_we_say_so_once_and_still_lift(upstream):
-    with mitmdump(upstream.url, scripts=[Path(__file__).parent / "addons" / "upgraded.py", SCRIPT]) as proxy:
-        for protocol in PROTOCOLS:
-            for size in (0, 4):
-                seen = read(ask(proxy, upstream, LEAK, protocol, answer_for(LEAK, protocol, size)), protocol)
-                assert seen.calls == [LS], "a stream that is set in the `update` hook is no longer used"
-                script = Script(dead := answer_for(DEAD, protocol, size))
-                assert ask(proxy, upstream, LEAK, protocol, script) == b"".join(dead.parts)
-                assert len(script.requests) == 1
-        assert len(proxy.said("RenamedInAnUpgrade")) == 1
-        assert len(proxy.said("lifted bash")) == 6
+def test_without_those_names_the_start_fails_and_says_which(tmp_path):
+    scripts = ["-s", Path(__file__).parent / "addons" / "upgraded.py", "-s", SCRIPT]
+    command = [Path(sys.executable).with_name("mitmdump"), "-n", "--set", f"confdir={tmp_path}", *scripts]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert "lacks mitmproxy.proxy.layers.http:RenamedInAnUpgrade" in result.stdout + result.stderr
 
 
 def test_a_flows_backup_is_its_state_in_a_private_attribute_and_is_saved_from_there():

@@ -47,7 +47,7 @@ def assert_asks_again(proxy_url, base_url, upstream, http2=False):
     async def calls(number):
         size, later = number % 2 * 40, turn(block("bash", command=f"echo {number}"))
         dead = answer_for(DEAD, "chat", size)
-        last = [answer_for(later, "chat", size), Answer([b"busy"], status=429), DROP][max(number - 3, 0)]
+        last = [answer_for(later, "chat", size), Answer([b"busy"], status=402), DROP][max(number - 3, 0)]
         script = Script(dead, dead, last)
         url = base_url + upstream.serve(script) + PATHS["chat"]
         reply = await client.post(url, json=request_for(LEAK, "chat", size > 0))
@@ -179,12 +179,12 @@ def test_a_reset_stream_cancels_its_own_request_and_no_other(regular, servers, s
 
 def test_trailers_are_kept_where_the_client_can_take_them(regular, servers):
     upstream = servers[0]["http2"]
-    answers = Answer(stream_for(DEAD, "chat", 40), trailers={"x-cost": "1"}), answer_for(LEAK, "chat", 40)
+    answer = Answer(stream_for(LEAK, "chat", 40), trailers={"x-cost": "1"})
     client = Http2Client(regular, upstream)
     with client.socket:
-        body, trailers = client.reply(client.post(Script(*answers)))
+        body, trailers = client.reply(client.post(Script(answer)))
     assert (read(body, "chat").calls, trailers) == ([LS], {b"x-cost": b"1"})
     trust = ssl.create_default_context(cafile=AUTHORITY)
     with openai.DefaultHttpxClient(proxy=regular.url, verify=trust, timeout=30) as client:
-        url = upstream.url + upstream.serve(Script(*answers)) + PATHS["chat"]
+        url = upstream.url + upstream.serve(Script(answer)) + PATHS["chat"]
         assert read(client.post(url, json=request_for(LEAK, "chat")).content, "chat").calls == [LS]

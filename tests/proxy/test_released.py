@@ -1,8 +1,8 @@
-"""Flows that the two releases of 0.1.0 saved. Never make these files again: they stand for the ones that users have.
+"""Flows that each release saved. Never make these files again: they stand for the ones that users have.
 
-Both were recorded live, from this project's scripted upstream, and the request header x-case says what each flow is.
+All were recorded live, from this project's scripted upstream, and the request header x-case says what each flow is.
 released-0.1.0.flow has each outcome and each way for a turn to end. released-011823f.flow has the turns that an
-agent was made to retry, in every protocol.
+agent was made to retry, in every protocol. released-3019ff9.flow has turns that the proxy asked for again.
 """
 
 import json
@@ -20,6 +20,7 @@ from tests.support.reading import read
 
 FIRST = Path(__file__).parent / "released-0.1.0.flow"
 SECOND = Path(__file__).parent / "released-011823f.flow"
+THIRD = Path(__file__).parent / "released-3019ff9.flow"
 EXPECTED = {
     "clean": ("clean", []),
     "lifted": ("lifted", ["server-parser"]),
@@ -138,3 +139,28 @@ def test_lifting_again_replaces_the_record_and_its_comment(flows):
             assert "dsml_retried" not in flow.metadata
         if kind(flow) in ("lifted", "unstreamed"):
             assert read(flow.response.content, protocol_of(flow).name).calls[0]["name"] == flow.metadata["dsml_lifted"]
+
+
+def test_format_2_opens_whole_and_explains_signs_that_no_longer_count(tmp_path):
+    result = offline("-r", THIRD, "-w", tmp_path / "out")
+    assert (result.returncode, result.stderr) == (0, "")
+    flows = saved_flows(THIRD)
+    assert [flow.get_state() for flow in saved_flows(tmp_path / "out")] == [flow.get_state() for flow in flows]
+    turns = json.loads(dsml_lift("report", THIRD, "--json").stdout)["turns"]
+    assert {kind(flow): (turn["outcome"], *turn["causes"]) for flow, turn in zip(flows, turns, strict=True)} == {
+        "clean": ("clean",),
+        "lifted": ("lifted", "server-parser"),
+        "rescued": ("rescued", "model-damage"),
+        "gave-up": ("unrecovered", "model-damage"),
+        "swallowed": ("rescued", "swallowed-call"),
+        "example": ("rescued", "possible-example"),
+        "stray-marker": ("unrecovered", "spoiled-call"),
+        "empty": ("unrecovered", "empty-turn"),
+        "dialect-off": ("unrecovered", "dialect-off"),
+        "other-model": ("unrecovered", "other-model"),
+        "refused": ("unrecovered", "model-damage"),
+    }
+    shown = {kind(flow): " ".join(view.render(flow, parse_settings({})).split()) for flow in flows}
+    assert not any("newer dsml-lift" in text or "edited" in text for text in shown.values())
+    assert "more tokens than the reply has bytes" in shown["swallowed"]
+    assert "it has prose on both sides" in shown["example"]

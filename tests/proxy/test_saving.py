@@ -78,7 +78,7 @@ def test_a_live_flow_holds_both_bodies_and_no_credential(live):
     for flow, run in zip(saved_flows(path), RUNS, strict=True):
         assert record.original_body(flow) == b"".join(answer_for(LEAK, *run).parts)
         assert (flow.marked, flow.comment) == (":wrench:", "dsml: lifted bash")
-        assert (flow.metadata["dsml_outcome"], flow.metadata["dsml_version"]) == ("lifted", 2)
+        assert (flow.metadata["dsml_outcome"], flow.metadata["dsml_version"]) == ("lifted", 3)
 
 
 def test_a_clean_flow_is_saved_whole_and_unmarked_and_cookies_reach_the_client(upstream, tmp_path):

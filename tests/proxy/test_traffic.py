@@ -66,7 +66,7 @@ def test_upstream_compresses_although_asked_not_to(proxy, upstream, protocol, co
         return packed, Answer(list(cut(packed, 99)), plain.content_type, headers={"content-encoding": coding})
 
     sent = ask(proxy, upstream, LEAK, protocol, compressed(LEAK)[1])
-    assert read(encoding.decode(sent, coding), protocol).calls == [LS]
+    assert read(sent, protocol).calls == [LS]
     assert upstream.received[-1].headers["accept-encoding"] == "identity"
     packed, answer = compressed(CLEAN)
     assert ask(proxy, upstream, CLEAN, protocol, answer) == packed

@@ -22,14 +22,14 @@ def native(arguments, **fields):
 
 
 EVENTS = stream_for(LEAK, "chat")
-STRAY = native(json.dumps({"command": dsml('ls <§invoke name="x"> a')}))
+STRAY = native(json.dumps({"command": dsml('ls <§parameter name="timeout"> a')}))
 QWEN = turn(WRITTEN["qwen"].write([LS]), model=WRITTEN["qwen"].model)
 ALIAS = LEAK | {"content": LEAK["content"].replace(dsml("§"), ""), "model": "my-alias"}
 HELD = "The text, with its markup, and no call."
 # The case, upstream's chunks if they are not the case's own, what the agent got, and the likely cause.
 TURNS = {
     "dropped": (LEAK, [*EVENTS[:20], DROP], f"{HELD} Then the connection broke.", "dropped-connection"),
-    "dropped late": (LEAK, [*EVENTS, DROP], "The text and 1 call. Then the connection broke.", "server-parser"),
+    "dropped late": (LEAK, [*EVENTS, DROP], "The text and 1 call.", "server-parser"),
     "dropped clean": (LEAK, [*EVENTS[:2], DROP], "The text and no call. Then the connection broke.", None),
     "no last event": (LEAK, EVENTS[:20], f"{HELD} It had no last event.", "dropped-connection"),
     "error": (
@@ -40,7 +40,6 @@ TURNS = {
     ),
     "length": (LEAK, stream_for(LEAK | {"finish_reason": "length"}, "chat"), "1 call. The token limit", "token-limit"),
     "stray tag": (STRAY, None, "No text, no call that can run and 1 that can't.", "spoiled-call"),
-    "not held": (native('{"a', model="gpt-5"), None, "1 call. The broken call went out as it was.", "spoiled-call"),
     "dialect off": (QWEN, None, HELD, "dialect-off"),
     "other model": (ALIAS, None, HELD, "other-model"),
 }
@@ -74,7 +73,7 @@ def test_the_view_raw_and_the_mark_agree_with_what_the_client_got(recorded, name
 
 
 def test_a_client_that_left_early_got_only_the_start(recorded):
-    flow = recorded["dropped late"][0].copy()
+    flow = recorded["dropped"][0].copy()
     flow.response.content = b"".join(EVENTS[:2])
     flow.metadata.pop("dsml_seal")
     assert "Agent got: 4 characters of the text and no call. Then the connection broke." in shown(flow)

@@ -118,7 +118,7 @@ def test_the_counters_and_the_totals_agree(upstream):
 
 def test_extra_requests_and_their_tokens_are_counted_by_problem(upstream):
     port, dead = free_port(), turn(LEAK["content"].partition(">ls")[0])
-    refused = Answer([b"{}"], "application/json", 429, with_length=True)
+    refused = Answer([b"{}"], "application/json", 402, with_length=True)
     answers = iter([*(answer_for(each, "chat") for each in (dead, dead, LEAK, turn())), refused])
     with serving(upstream, "--metrics-port", port) as proxy:
         for _ in range(2):

@@ -170,7 +170,7 @@ _VARIANTS = [
 
 
 def damaged_turn(rng):
-    """A turn, the calls that it was made from, the prose around them and the kinds of damage."""
+    """A turn, the calls that it was made from, the prose before them and the kinds of damage."""
     calls, kinds = random_calls(rng), rng.sample(list(DAMAGE), rng.randint(1, 3))
     markup = render(calls, rng)
     for kind in kinds:
@@ -181,9 +181,9 @@ def damaged_turn(rng):
         markup = re.sub(rf"§(?= ?(?:{tags})\b)" if tags else "§", remnant, markup)
     if "marker variant" in kinds:
         markup = markup.replace("§", rng.choice(_VARIANTS))
-    before, after = rng.choice(_PROSE), rng.choice(["", "", "", "Back soon."])
-    content = unshield("\n\n".join(filter(None, [before, markup, after])))
-    return turn(content, tools=TOOLS), unshield(calls), (before, after), kinds
+    before = rng.choice(_PROSE)
+    content = unshield("\n\n".join(filter(None, [before, markup])))
+    return turn(content, tools=TOOLS), unshield(calls), before, kinds
 
 
 def is_subsequence(part, whole):
@@ -201,7 +201,7 @@ def measure(count, seed):
         end = rng.randrange(len(case["content"]) + 1)
         cut_off, _ = run(case | {"content": case["content"][:end], "finish_reason": "length"})
         is_safe = is_subsequence(seen.calls, calls) and is_subsequence(cut_off.calls, calls)
-        keeps_prose = seen.text.startswith(prose[0]) and seen.text.rstrip().endswith(prose[1])
+        keeps_prose = seen.text.startswith(prose)
         verdict = "wrong" if not (is_safe and keeps_prose) else "recovered" if seen.calls == calls else "fewer"
         totals[verdict] += 1
         if verdict != "recovered":

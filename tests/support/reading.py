@@ -34,7 +34,7 @@ def events_in(raw):
 
 def read(raw, protocol, choice=0):
     if protocol == "ollama":
-        return from_lines([json.loads(line) for line in raw.splitlines()])
+        return from_lines([json.loads(line) for line in raw.lstrip().splitlines()])
     if raw.lstrip().startswith(b"{"):
         return from_body(json.loads(raw), protocol, choice)
     events = list(events_in(raw))

@@ -70,7 +70,10 @@ def test_outcome(case, outcome):
     [
         ({}, ["server-parser"]),
         ({"tool_choice": "none"}, ["tool-choice-none"]),
-        ({"tools": None, "history": [{"role": "assistant", "tool_calls": [{"id": "a"}]}]}, ["history-without-tools"]),
+        (
+            {"tools": None, "history": [{"role": "assistant", "tool_calls": [{"function": {"name": "a"}}]}]},
+            ["history-without-tools"],
+        ),
         ({"tools": [tool("bash")]}, ["flattened-tool"]),
         ({"history": [{"role": "assistant", "content": CUT["content"]}, {"role": "user"}]}, ["history-imitation"]),
         ({"content": block("Bash", command="ls")}, ["server-parser"]),
@@ -98,4 +101,4 @@ def test_other_turns_are_not_dead(name):
 
 def test_every_recovery_occurs_in_a_case():
     found = {name for case in CASES.values() for name in run(case, protocols_of(case)[0], 99)[1].recoveries}
-    assert found == set(Recovery)
+    assert found == set(Recovery) - {Recovery.NATIVE_INDEX}  # A case does not say how calls are numbered.

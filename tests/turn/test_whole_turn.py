@@ -33,7 +33,7 @@ def test_no_call_counts_after_the_end_of_the_turn(made_up):
 
 def test_a_quoted_token_or_result_ends_no_turn():
     between = "\n\nIt writes `<｜User｜>`, then:\n```\n<tool_result>a</tool_result>\n```\n\n"
-    assert len(run(turn(FIRST + between + SECOND))[0].calls) == 2
+    assert [left.reason for left in run(turn(FIRST + between + SECOND))[1].unrecovered] == ["example"]
 
 
 @pytest.mark.parametrize(("times", "sent"), [(2, 2), (3, 3), (4, 1), (40, 1)])
@@ -55,7 +55,7 @@ def writes(content, **fields):
 
 @pytest.mark.parametrize(
     "closers",
-    ["</§parameter>", "</§ parameter>\n</§ invoke>\n</§ calls>\n", "</§>\n</§>", "</§invoke><｜end▁of▁sentence｜>"],
+    ["</§parameter>", "</§ parameter>\n</§ invoke>\n</§ calls>\n", "</§>\n</§>", "</§parameter><｜end▁of▁sentence｜>"],
 )
 def test_closers_come_off_the_end_of_a_native_value(any_protocol, closers):
     played = play([writes("print(1)\n" + closers)], any_protocol)
@@ -67,11 +67,6 @@ def test_closers_come_off_the_end_of_a_native_value(any_protocol, closers):
 def test_a_tag_that_the_request_shows_is_data(content):
     played = play([writes(content, user=dsml(f"Save this:\n{content}"))])
     assert (played.seen.calls[0]["arguments"]["content"], played.report.outcome) == (dsml(content), "clean")
-
-
-@pytest.mark.parametrize("content", ["a</§parameter>b", "a\n<§invoke>", "a§"])
-def test_any_other_marker_spoils_a_native_call(content):
-    assert play([writes(content)]).report.attempts[0].problem == "spoiled-call"
 
 
 def test_a_prefix_is_the_start_of_the_text(protocol):

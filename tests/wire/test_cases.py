@@ -77,8 +77,6 @@ def test_no_prefix_has_a_call_that_the_whole_lacks(case):
 
 @every_case
 def test_lifting_a_lifted_reply_changes_nothing(case):
-    if case["id"] == "json-body-string-contains-closer":
-        pytest.skip("JSON showed that this tag is data, and in a native call it would count as a stray marker")
     for protocol in spread(protocols_of(case), 1, case["id"] + "again"):
         once = pump(start(case, protocol), stream_for(case, protocol))
         assert pump(start(case, protocol), [once]) == once

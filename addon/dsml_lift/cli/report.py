@@ -10,7 +10,7 @@ from typing import Any
 from dsml_lift.common.jsontext import Json
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line, table
-from dsml_lift.explain.attempts import Attempt
+from dsml_lift.explain.attempts import AttemptSummary
 from dsml_lift.explain.cost import Cost
 from dsml_lift.explain.explanation import repair
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
@@ -96,7 +96,7 @@ def _tables(summary: Json) -> str:
 def _attempts(turns: list[Json]) -> list[tuple[object, ...]]:
     """A row for each attempt of the turns that had several."""
     return [
-        (Path(turn["file"]).name, turn["flow"], *_attempt_cells(Attempt(**attempt)))
+        (Path(turn["file"]).name, turn["flow"], *_attempt_cells(AttemptSummary(**attempt)))
         for turn in turns
         if turn["extra"]["requests"]
         for attempt in turn["attempts"]

@@ -1,6 +1,6 @@
 """What an exchange tells its driver to do, in order.
 
-The client gets either `Start` and any number of `Send`, or one `Answer`. `Close` is always the last action.
+The client gets either `Start` and any number of `Send`, or one `SendWhole`. `Close` is always the last action.
 """
 
 from collections.abc import Callable, MutableMapping
@@ -45,7 +45,7 @@ class Send:
 
 
 @dataclass(slots=True)
-class Answer:
+class SendWhole:
     """This is the client's whole response."""
 
     head: Head
@@ -106,7 +106,7 @@ class Close:
     failure: str = ""
 
 
-Action = Start | Send | Answer | Pause | Ask | WakeIn | Work | Done | Close
+Action = Start | Send | SendWhole | Pause | Ask | WakeIn | Work | Done | Close
 
 
 def describe_body(headers: MutableMapping[str, str], body: bytes) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from dsml_lift.common.jsontext import write_bytes
-from dsml_lift.exchange.actions import Action, Answer, Send, Work
+from dsml_lift.exchange.actions import Action, Send, SendWhole, Work
 from dsml_lift.exchange.events import Data, Drop, End, Event, Headers
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.turn.request import Request
@@ -31,7 +31,7 @@ def read_reply(exchange: Exchange, body: bytes) -> tuple[int, bytes]:
     status, parts = 200, []
     for action in handled(exchange, *whole_reply(body)):
         match action:
-            case Answer(head, whole):
+            case SendWhole(head, whole):
                 status, parts = head.status, [whole]
             case Send(data):
                 parts.append(data)

@@ -67,6 +67,14 @@ class Attempt:
     def is_busy(self) -> bool:
         return self.status in _BUSY
 
+    @property
+    def is_read_enough(self) -> bool:
+        """For a later attempt, of which nothing passes on. An error is short, and its body may never end."""
+        if self.reply.fault:
+            return True
+        stated_length = self.headers.get("content-length", "")
+        return self.status != 200 and not stated_length.isdigit()
+
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.status = status
         self.headers = {name.lower(): value for name, value in headers.items()}
@@ -96,8 +104,9 @@ class Attempt:
         return self.reply.stop(fault) + (bytes(self.packed) if self._coding else b"")
 
     def judge(self) -> None:
+        turns = [turn for turn in self.reader.turns.values() if self.status in (0, 200) or turn.parser_failed]
         if not self.reply.fault:
-            self.verdicts = [judge(turn, self._first_turn() or turn) for turn in self.reader.turns.values()]
+            self.verdicts = [judge(turn, self._first_turn() or turn) for turn in turns]
         if self._first and len(self.verdicts) == 1:
             self.verdicts = [checked_later(self._first.verdicts[0], self.verdicts[0], self._has_note)]
         self.problem = next((each.problem for each in self.verdicts if each.problem), None)

@@ -33,7 +33,7 @@ _LINGER = 2.0
 _SHORT_PAUSE = 0.01
 
 
-class _State(Enum):
+class _Phase(Enum):
     # A request is in flight.
     READING = auto()
     # Between two requests.
@@ -61,7 +61,7 @@ class Exchange:
         self._settings = request.settings
         self._can_ask = can_ask
         self._clock = clock
-        self._state = _State.READING
+        self._phase = _Phase.READING
         self._first = self._attempt = Attempt(protocol.reader(request))
         self._attempts = [self._first]
         self._actions: list[Action] = []
@@ -81,7 +81,7 @@ class Exchange:
         return status == 200 or (self._can_ask and status in _PARSER_ERRORS)
 
     def handle(self, event: Event) -> list[Action]:
-        if self._state is _State.CLOSED:
+        if self._phase is _Phase.CLOSED:
             return []
         match event:
             case Data():
@@ -147,37 +147,39 @@ class Exchange:
                 self._actions.append(Send(sent))
             else:
                 self._outlet.pass_on(sent)
-        if self._state is not _State.READING:
+        if self._phase is not _Phase.READING:
             return
-        if attempt.reply.is_complete or (attempt.reply.fault and attempt is not self._first):
+        if attempt.reply.is_complete:
             self._work(self._judge)
+        elif attempt is not self._first and attempt.is_read_enough:
+            self._take_end()
         elif now >= self._keep_alive_at():
             self._keep_alive()
 
     def _take_end(self) -> None:
-        if self._state is _State.READING:
+        if self._phase is _Phase.READING:
             self._work(partial(self._end, is_broken=False))
-        elif self._state is _State.LINGERING:
+        elif self._phase is _Phase.LINGERING:
             self._close()
 
     def _take_tick(self) -> None:
         now = self._clock()
-        if self._state is _State.READING and now >= self._heard_at + self._settings.deadline:
+        if self._phase is _Phase.READING and now >= self._heard_at + self._settings.deadline:
             self._work(self._time_out)
             return
-        if self._state is _State.LINGERING and now >= self._due_at:
+        if self._phase is _Phase.LINGERING and now >= self._due_at:
             self._close()
             return
-        if self._state is _State.PAUSED and now >= self._due_at:
+        if self._phase is _Phase.PAUSED and now >= self._due_at:
             self._ask()
         elif now >= self._keep_alive_at():
             self._keep_alive()
         self._set_timer()
 
     def _drop(self, why: str) -> None:
-        if self._state is _State.LINGERING:
+        if self._phase is _Phase.LINGERING:
             self._close()
-        elif self._state is _State.PAUSED:
+        elif self._phase is _Phase.PAUSED:
             self._deliver_first()
             self._close()
         elif self._attempt is self._first:
@@ -189,7 +191,7 @@ class Exchange:
 
     def _time_out(self) -> None:
         silence = f"upstream sent nothing for dsml_deadline={self._settings.deadline:g} seconds"
-        is_first_under_way = self._state is _State.READING and self._attempt is self._first
+        is_first_under_way = self._phase is _Phase.READING and self._attempt is self._first
         if self.fault or not is_first_under_way:  # After a fault, the client may have had half an event.
             self._drop(silence)
             return
@@ -200,7 +202,7 @@ class Exchange:
 
     def _hang_up(self) -> None:
         # Agents hang up as soon as they have read the last event.
-        had_all = self._state is _State.LINGERING and self._outlet.has_started
+        had_all = self._phase is _Phase.LINGERING and self._outlet.has_started
         self._failure = "" if had_all else HUNG_UP
         self._can_ask = False
         self._drop(HUNG_UP)
@@ -213,7 +215,7 @@ class Exchange:
         if self._attempt is self._first:
             self._outlet.write(rest)
         self._judge()
-        if self._state is _State.LINGERING:
+        if self._phase is _Phase.LINGERING:
             self._outlet.write(error)
             self._close()
 
@@ -230,7 +232,7 @@ class Exchange:
                 self._outlet.write(attempt.stop(fault))
         if attempt is self._first:
             self._deliver_first()
-            self._state, self._due_at = _State.LINGERING, self._clock() + _LINGER
+            self._phase, self._due_at = _Phase.LINGERING, self._clock() + _LINGER
             self._set_timer()
             return
         if attempt.problem or attempt.failure or self._failure:
@@ -258,7 +260,7 @@ class Exchange:
         body = self.request.later_body(note, len(self._attempts))
         self._next = _NextRequest(Ask(write_bytes(body) if body else None, self.request.is_signed), bool(note))
         seconds = self._attempt.wait() if self._attempt.is_busy else _SHORT_PAUSE
-        self._state, self._due_at, self._failure = _State.PAUSED, self._clock() + seconds, ""
+        self._phase, self._due_at, self._failure = _Phase.PAUSED, self._clock() + seconds, ""
         self._actions.append(Pause(seconds))
         self._set_timer()
 
@@ -294,33 +296,33 @@ class Exchange:
     def _ask(self) -> None:
         self._attempt = Attempt(self.protocol.reader(self.request), self._first, self._next.has_note)
         self._attempts.append(self._attempt)
-        self._state, self._heard_at = _State.READING, self._clock()
+        self._phase, self._heard_at = _Phase.READING, self._clock()
         self._actions.append(self._next.ask)
 
     def _close(self) -> None:
         if self._first.reply.is_error:
             self._outlet.make_error(DEADLINE_STATUS if self._silence else DEAD_TURN_STATUS)
         self._outlet.finish()
-        self._state = _State.CLOSED
+        self._phase = _Phase.CLOSED
         self._actions.append(Close(self._failure))
 
     def _keep_alive(self) -> None:
         self._wrote_at = self._clock()
-        self._outlet.keep_alive(is_changed=self._state is _State.PAUSED or len(self._attempts) > 1)
+        self._outlet.keep_alive(is_changed=self._phase is _Phase.PAUSED or len(self._attempts) > 1)
 
     def _keep_alive_at(self) -> float:
-        if not self._settings.keepalive or self._state is _State.LINGERING:
+        if not self._settings.keepalive or self._phase is _Phase.LINGERING:
             return inf
         return self._wrote_at + self._settings.keepalive
 
     def _set_timer(self) -> None:
-        due_at = self._heard_at + self._settings.deadline if self._state is _State.READING else self._due_at
+        due_at = self._heard_at + self._settings.deadline if self._phase is _Phase.READING else self._due_at
         self._actions.append(WakeIn(max(0, min(due_at, self._keep_alive_at()) - self._clock())))
 
     def _work(self, step: Callable[[], None]) -> None:
         """At once if it can't be slow."""
         is_short_prose = len(self._attempts) == 1 and self._first.reply.is_short_prose and not self._first.is_packed
-        if is_short_prose or self._state is _State.LINGERING:
+        if is_short_prose or self._phase is _Phase.LINGERING:
             step()
             return
 

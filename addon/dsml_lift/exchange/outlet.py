@@ -1,7 +1,7 @@
 """The client's side of an exchange: when its headers leave, and what keeps it waiting."""
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange.actions import Action, Answer, Head, Send, Start
+from dsml_lift.exchange.actions import Action, Head, Send, SendWhole, Start
 from dsml_lift.exchange.attempt import Attempt
 
 _JSON = "application/json"
@@ -63,7 +63,7 @@ class Outlet:
         head, body = self._head(), b"".join(self._gathered)
         if self._status is None and body == self._first.unpacked:
             head.is_decoded, body = False, bytes(self._first.packed)
-        self._actions.append(Answer(head, body))
+        self._actions.append(SendWhole(head, body))
 
     def _may_start(self) -> bool:
         first = self._first

@@ -13,7 +13,7 @@ Result = Literal["delivered", "broken", "failed"]
 
 
 @dataclass(frozen=True)
-class Attempt:
+class AttemptSummary:
     number: int
     has_note: bool
     result: Result
@@ -48,13 +48,13 @@ class Attempt:
         return tokens(self.input_tokens, self.output_tokens)
 
 
-def attempts_of(report: Report) -> list[Attempt]:
+def attempts_of(report: Report) -> list[AttemptSummary]:
     return [_attempt(number, each) for number, each in enumerate(report.attempts, 1)]
 
 
-def _attempt(number: int, attempt: AttemptReport) -> Attempt:
+def _attempt(number: int, attempt: AttemptReport) -> AttemptSummary:
     left = attempt.turn.left if attempt.turn else []
-    return Attempt(
+    return AttemptSummary(
         number=number,
         has_note=attempt.has_note,
         result=_result(attempt),

@@ -7,7 +7,7 @@ from unicodedata import east_asian_width
 from dsml_lift.common.printable import one_line, printable
 from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.arguments import laid_out
-from dsml_lift.explain.attempts import Attempt
+from dsml_lift.explain.attempts import AttemptSummary
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
 from dsml_lift.explain.old_records import retry_clause
@@ -109,7 +109,7 @@ def _about(request: Request) -> dict[str, str]:
     return {"Model": one_line(request.model), "Offered": tools or "no tools"}
 
 
-def _overview(found: Explanation, attempts: list[Attempt]) -> Iterator[str]:
+def _overview(found: Explanation, attempts: list[AttemptSummary]) -> Iterator[str]:
     yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
     yield from _labelled("Agent got", found.agent_got)
     for note in found.notes:

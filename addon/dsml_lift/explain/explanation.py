@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dsml_lift.common.jsontext import read_value
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.attempts import Attempt, attempts_of
+from dsml_lift.explain.attempts import AttemptSummary, attempts_of
 from dsml_lift.explain.causes import CAUSES
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.delivery import IN_NATIVE_CALL, agent_got
@@ -82,7 +82,7 @@ class Explanation:
     # The first tag of the markup.
     where: Where | None
     # Every request to upstream, if there was more than one or the only one had a problem.
-    attempts: list[Attempt]
+    attempts: list[AttemptSummary]
     problems: list[LeftAsText]
     repairs: list[Repair]
     diagnoses: list[Diagnosis]

@@ -6,7 +6,7 @@ from typing import Any
 
 from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.common.keywords import settings_from
-from dsml_lift.exchange.actions import Answer, Ask, Head, Pause, Send, Start, describe_body
+from dsml_lift.exchange.actions import Ask, Head, Pause, Send, SendWhole, Start, describe_body
 from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, Headers, Tick
 from dsml_lift.exchange.exchange import DEAD_TURN_STATUS, Exchange
@@ -149,7 +149,7 @@ class Pump:
                     sent.append(action.data)
                 case Start(head):
                     self._head = head
-                case Answer(head, body):
+                case SendWhole(head, body):
                     self._head = head
                     sent.append(body)
                 case Pause():

@@ -12,7 +12,7 @@ from types import ModuleType
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange.actions import Action, Answer, Ask, Close, Done, Head, Pause, Send, Start, WakeIn, Work
+from dsml_lift.exchange.actions import Action, Ask, Close, Done, Head, Pause, Send, SendWhole, Start, WakeIn, Work
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick, Timeout
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.exchange.preparing import prepare
@@ -117,8 +117,7 @@ class Relay:
     def _reads(self, upstream: HttpResponse) -> bool:
         if not self._exchange.reads(upstream.status_code):
             return False
-        codings = {each.lower() for each in upstream.headers.get_list("content-encoding", split_commas=True)}
-        if unknown := codings - _CODINGS_THAT_HTTPX_UNDOES:
+        if unknown := _unknown_codings(upstream):
             self._telling.log(logging.WARNING, f"left unchanged: unknown content encoding {one_line(min(unknown))}")
         return not unknown
 
@@ -171,7 +170,7 @@ class Relay:
                     self._unsent.append(action.data)
                 case Start(head):
                     self._response = self._response_with(head, self._link.body_from(self), None)
-                case Answer(head, body):
+                case SendWhole(head, body):
                     self._response = self._response_with(head, self._httpx.ByteStream(body), len(body))
                 case Pause():
                     self._is_paused, self._error = True, None
@@ -204,7 +203,12 @@ class Relay:
         return self._httpx.Response(head.status, headers=headers, stream=body, extensions=first.extensions)
 
 
+def _unknown_codings(response: HttpResponse) -> set[str]:
+    named = response.headers.get_list("content-encoding", split_commas=True)
+    return {coding.lower() for coding in named} - _CODINGS_THAT_HTTPX_UNDOES
+
+
 def _headers_of(response: HttpResponse) -> Headers:
-    """httpx decodes the body for us."""
-    headers = {name: value for name, value in response.headers.items() if name != "content-encoding"}
-    return Headers(response.status_code, headers)
+    """As they are true of the body that httpx gives us."""
+    coding = ", ".join(_unknown_codings(response))
+    return Headers(response.status_code, {**response.headers, "content-encoding": coding})

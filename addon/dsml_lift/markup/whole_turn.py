@@ -113,7 +113,7 @@ class WholeTurn:
         calls = [piece for piece in pieces if isinstance(piece, RawCall)]
         if self._may_be_in_other_models_call(calls):
             self._refuse_all_calls("DSML may be a value of another model's call")
-        if _has_damaged_pair(calls, pieces):
+        if _has_damaged_pair(calls, pieces, self._turn.cut_off):
             self._refuse_all_calls("a damaged call came twice, and may have been meant once")
 
     def _keep(self, block: MarkupBlock) -> None:
@@ -205,10 +205,10 @@ def _has_half_a_tag(prose: str) -> bool:
     return _HALF_A_TAG.search(_WHOLE_TAG.sub(" .", prose)) is not None
 
 
-def _has_damaged_pair(calls: list[RawCall], pieces: list[Piece]) -> bool:
+def _has_damaged_pair(calls: list[RawCall], pieces: list[Piece], cut_off: bool) -> bool:
     """Whether a call stands exactly twice in a row, with damage. A run of tokens that came twice looks like that."""
     opens = [piece.opens for piece in pieces if isinstance(piece, SpareTag) and not piece.is_end_token]
-    is_balanced = opens.count(True) == opens.count(False)
+    is_balanced = cut_off or opens.count(True) == opens.count(False)
     for _, group in groupby(calls, key=lambda call: (call.name, call.arguments)):
         same = list(group)
         if len(same) != 2:

@@ -13,10 +13,9 @@ from mitmproxy.addonmanager import Loader
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.preparing import prepare
 from dsml_lift.proxy import options, record, tap, view
-from dsml_lift.proxy.bodies import is_compressed, set_content
+from dsml_lift.proxy.bodies import set_content
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.flow_log import contained, place, warn
-from dsml_lift.proxy.garbage import FULL_COLLECTIONS, HEAVY, leave_out_the_program
 from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.lift import lift
 from dsml_lift.proxy.live import LiveReply
@@ -73,7 +72,6 @@ class DsmlLift:
         self._watched: dict[str, _Watched] = {}
 
     def load(self, loader: Loader) -> None:
-        leave_out_the_program()
         options.declare(loader)
         view.register(lambda: self.settings)
         if missing := tap.missing_names():
@@ -163,7 +161,6 @@ class DsmlLift:
         watched.selected = True
 
     def _end(self, flow: http.HTTPFlow, completed: bool) -> None:
-        FULL_COLLECTIONS.note_end_of(flow.id)
         watched = self._watched.pop(flow.id, None)
         live_reply = watched.live_reply if watched else None
         with contained(flow):
@@ -209,8 +206,6 @@ def _ask_for_no_compression(request: http.Request) -> None:
 
 
 async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
-    if is_compressed(flow.request) or len(flow.request.raw_content or b"") > HEAVY:
-        FULL_COLLECTIONS.put_off_for(flow.id)
     if has_long_request(flow):
         job = Job(partial(_mend_history, flow, settings))
         await job.wait()

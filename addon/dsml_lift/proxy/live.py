@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange.actions import Action, Answer, Ask, Close, Done, Head, Pause, Send, Start, WakeIn, Work
+from dsml_lift.exchange.actions import Action, Ask, Close, Done, Head, Pause, Send, SendWhole, Start, WakeIn, Work
 from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick
 from dsml_lift.exchange.exchange import Exchange
@@ -147,7 +147,7 @@ class LiveReply:
                     self._sent.add(action.data)
                 case Start(head) if self._has_client:
                     self._start(head)
-                case Answer(head, body):
+                case SendWhole(head, body):
                     self._change_head(head, len(body))
                     self._sent = _Kept(len(body), body)
                 case Pause():

@@ -14,8 +14,8 @@ _INDEXES = 10**9
 
 
 def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
-    """The ids must agree with the reasoning that the client gets: the `first` attempt's, and any that is signed."""
-    has_reasoning = bool(first.reasoning.length or turn.signed_reasoning)
+    """The ids must agree with the reasoning that the client's turn starts with, which is the `first` attempt's."""
+    has_reasoning = bool(first.reasoning.length)
     loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
     # DeepSeek's own ids say whether their turn had reasoning.
     renames_natives = loses_reasoning and turn.request.trusts_unmarked

@@ -125,7 +125,8 @@ class _Judge:
                 continue
             if native.is_left_alone and self._request.is_closed_vendors:
                 continue
-            if flaw := flaw_in(call, self._request, cut_off=not self._ending.is_finished):
+            is_cut_off = native is self._turn.natives[-1] and not self._ending.is_finished
+            if flaw := flaw_in(call, self._request, is_cut_off):
                 self._leaks.leave(flaw.reason, f"{call.tool.full_name}: {flaw.detail}")
                 self._has_spoiled_call = True
             if self._has_spoiled_call and native.has_gone_out:

@@ -44,7 +44,10 @@ def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> Flaw | None:
     for value in strings_in(arguments):
         if flaw := _flaw_in_value(value, absent_keys, request):
             return flaw
-    if cut_off or call.tool.kind == "freeform" or not call.payload.strip():
+    if call.tool.kind == "freeform" or not call.payload.strip():
+        return None
+    # The agent knows that a call was cut off. But one that completes the JSON must not run a tag.
+    if cut_off and not any(stray_tags(value, request) for value in strings_in(arguments)):
         return None
     return _flaw_in_json(call.payload)
 

@@ -79,12 +79,12 @@ class FastPath:
 
     def _take_delta(self, event: bytes, middle: bytes, matcher: DeltaMatcher) -> bytes | None:
         """For a delta that may have to wait, or that may free those before it."""
-        text = matcher.text_in(middle)
-        if not text:
-            self._framer.rest += event
-            return None
         entry = Entry(event, (), matcher.block, False, self._shape)
         self._outbox.waiting.append(entry)  # First, so that it goes out after a fault too.
+        text = matcher.text_in(middle)
+        if not text:
+            self._framer.rest += self._outbox.waiting.pop().raw
+            return None
         end = matcher.feed(text)
         entry.spans = (Span(matcher.slot, end - len(text), end, matcher.path, True),)
         self._reader.check_size(matcher.slot.channel)

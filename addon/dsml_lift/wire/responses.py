@@ -203,11 +203,13 @@ class ResponsesReader(BlockReader):
     def _add_items(self, verdict: Verdict, last: Entry) -> list[Json]:
         """In a stream, put the events of the verdict's new items before the last one. Returns the items."""
         message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
+        # DeepSeek refuses reasoning after a message that had none, and the calls' ids let it do without.
+        is_refused = self.request.trusts_unmarked and not verdict.turn.reasoning.length
+        texts = message if is_refused else [*verdict.added_reasoning, *message]
         if self.streamed:
-            last.before += tuple(event for item in verdict.added_reasoning for event in _thought_events(item))
-            last.before += tuple(event for item in message for event in _message_events(item))
+            last.before += tuple(event for item in texts for event in _text_events(item))
             last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
-        return [*verdict.added_reasoning, *message, *map(_item, verdict.new_calls)]
+        return [*texts, *map(_item, verdict.new_calls)]
 
     def _item_of(self, block: Block) -> Json:
         """For a message or a thought, as the client has had it."""
@@ -402,26 +404,25 @@ def _message(item_id: str, text: str) -> Json:
     return {"type": "message", "id": item_id, "role": "assistant", "status": "completed", "content": [part]}
 
 
-def _thought_events(item: Json) -> Iterator[Json]:
-    block = Block(None, "reasoning")
-    yield {"type": "response.output_item.added", "output_index": block, "item": item}
-    yield from _done_events(block, item)
-
-
-def _message_events(item: Json) -> Iterator[Json]:
-    block, (part,) = Block(None, "message"), item["content"]
-    address = {"item_id": item["id"], "output_index": block, "content_index": 0}
+def _text_events(item: Json) -> Iterator[Json]:
+    """For a whole message or thought."""
+    block = Block(None, item["type"])
     started = item | {"status": "in_progress", "content": []}
     yield {"type": "response.output_item.added", "output_index": block, "item": started}
-    yield {"type": "response.content_part.added", **address, "part": part | {"text": ""}}
-    yield {"type": "response.output_text.delta", **address, "delta": part["text"], "logprobs": []}
+    for address, part in _parts_of(block, item):
+        yield {"type": "response.content_part.added", **address, "part": part | {"text": ""}}
+        yield {"type": f"response.{part['type']}.delta", **address, "delta": part["text"], "logprobs": []}
     yield from _done_events(block, item)
 
 
 def _done_events(block: Block, item: Json) -> Iterator[Json]:
-    if block.kind == "message":
-        (part,) = item["content"]
-        address = {"item_id": item["id"], "output_index": block, "content_index": 0}
-        yield {"type": "response.output_text.done", **address, "text": part["text"], "logprobs": []}
+    for address, part in _parts_of(block, item):
+        yield {"type": f"response.{part['type']}.done", **address, "text": part["text"], "logprobs": []}
         yield {"type": "response.content_part.done", **address, "part": part}
     yield {"type": "response.output_item.done", "output_index": block, "item": item}
+
+
+def _parts_of(block: Block, item: Json) -> Iterator[tuple[Json, Json]]:
+    """Each part, after the fields that say where it stands."""
+    for number, part in enumerate(objects_in(item.get("content"))):
+        yield {"item_id": _id_of(item), "output_index": block, "content_index": number}, part

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
-from dsml_lift import exchange
+from dsml_lift.exchange import attempt
 
-_judge = exchange.judge
+_judge = attempt.judge
 
 
 def _gated(turn, *arguments):
@@ -17,4 +17,4 @@ def _gated(turn, *arguments):
     return _judge(turn, *arguments)
 
 
-exchange.judge = _gated
+attempt.judge = _gated
