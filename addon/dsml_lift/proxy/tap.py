@@ -80,6 +80,7 @@ class Tap:
     def __init__(self, flow: http.HTTPFlow) -> None:
         handler = ctx.master.addons.get("proxyserver").connections[flow.client_conn.id]
         self._layer, self._stream = _find(handler.layer.context, flow)
+        _forget_closed_connections(handler.transports, self._stream.context.layers)
         self._flow = flow
         self._id: int = self._stream.stream_id
         self._client = self._layer.connections[flow.client_conn]
@@ -338,6 +339,8 @@ class Tap:
     def _on_connection(self, event: Any) -> None:
         """The connection for a later request is there, or has failed."""
         server, error = event.reply
+        if server and not server.connected:  # It closed while a job ran, and may be forgotten by now.
+            server, error = None, "the connection closed"
         if error:
             self._forget_error(event.command)
         request = self._request_awaiting(event.command)
@@ -391,6 +394,29 @@ class Tap:
         if self._asked is not None:
             self.leave_upstream()
         self._reply = self._timer = self._connecting = None
+
+
+def _forget_closed_connections(transports: dict[Any, Any], stack: list[Any]) -> None:
+    """mitmproxy keeps them for as long as the client stays, and looks through them all for each request."""
+    for connection, transport in list(transports.items()):
+        if transport.handler and transport.handler.done():  # It never opened.
+            del transports[connection]
+    for layer in stack:
+        if isinstance(layer, core.HttpLayer):
+            for connection in layer.connections.keys() - transports.keys() - _in_use(layer):
+                if not connection.connected:  # One through an outer proxy has no transport of its own.
+                    del layer.connections[connection]
+
+
+def _in_use(layer: Any) -> set[Any]:
+    """The connections that may still be written to, even if they are closed."""
+    used = {layer.context.client, layer.context.server, *layer.waiting_for_establishment}
+    for stream in layer.streams.values():
+        if isinstance(stream, Tap):
+            used |= {stream._server, stream._stream.context.server}
+        else:
+            used.add(stream.context.server)
+    return used
 
 
 def _is_multiplexed(connection: Any) -> bool:
