@@ -103,7 +103,7 @@ def _attempts(turns: list[Json]) -> list[tuple[object, ...]]:
     ]
 
 
-def _attempt_cells(attempt: Attempt) -> tuple[object, ...]:
+def _attempt_cells(attempt: AttemptSummary) -> tuple[object, ...]:
     why = attempt.failure or attempt.problem
     if attempt.reasons:
         why += f" ({', '.join(attempt.reasons)})"
