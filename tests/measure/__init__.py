@@ -1,1 +1,1 @@
-"""Measures of the reader on damage that knows nothing of it. `python -m tests.measure --help` lists them."""
+"""Measures of the reader on damage, and of the proxy on a real model. `python -m tests.measure --help` lists them."""

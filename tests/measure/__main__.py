@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 
 from tests.measure import first_attempt, whole_turn
+from tests.measure.real_model import comparing, relay, servers, tasks, wordings
 from tests.support import mutations, own_files
 
 
@@ -52,16 +53,48 @@ def _own_files(_):
     print(*(f"\n{verdict}: {name}" for name, verdict in verdicts.items() if verdict != "exact"))
 
 
+def _real_model(options):
+    # They stand far apart, so that a later request, which changes its seed, never gets another turn's first reply.
+    seeds = [options.seed + 1000 * number for number in range(options.samples)]
+    leaks = {}
+    _head("server", "proxy", *comparing.COLUMNS, "calls that are wrong or repeats")
+    for name in options.servers or servers.SERVERS:
+        with relay.relayed(name) as server:
+            direct, proxied, leaks[name] = comparing.measure(server, options.tasks, seeds)
+        for label, row in [("without", direct), ("with", proxied)]:
+            _row(name, label, *(row[column] for column in comparing.COLUMNS), comparing.wrong_share(row))
+    print()
+    _head("server", *comparing.LEAK_COLUMNS)
+    for name, row in leaks.items():
+        _row(name, *(row[column] for column in comparing.LEAK_COLUMNS))
+
+
+def _note_wordings(options):
+    _head("server", "turn", "note", "replies", *wordings.COLUMNS)
+    for name in options.servers or ["llama-cpp"]:
+        with relay.relayed(name) as server:
+            totals = wordings.measure(server, options.tasks, options.notes, options.seed)
+        for labels, row in sorted(totals.items()):
+            _row(name, *labels, row.total(), *(row[column] for column in wordings.COLUMNS))
+
+
 MEASURES = {
     "first-attempt": _first_attempt,
     "whole-turn": _whole_turn,
     "known-damage": _known_damage,
     "own-files": _own_files,
+    "real-model": _real_model,
+    "note-wordings": _note_wordings,
 }
 parser = argparse.ArgumentParser(prog="python -m tests.measure", description=__doc__)
 parser.add_argument("measure", choices=MEASURES)
 parser.add_argument("--count", type=int, default=2000, help="turns for each row")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--dialects", nargs="+", choices=first_attempt.FORMS, default=list(first_attempt.FORMS))
+real = parser.add_argument_group("on the real model")
+real.add_argument("--servers", nargs="+", choices=servers.SERVERS, help="all for real-model, else llama-cpp")
+real.add_argument("--tasks", choices=tasks.TASKS, default="held-out")
+real.add_argument("--samples", type=int, default=4, help="seeds for each turn of real-model")
+real.add_argument("--notes", nargs="+", choices=wordings.NAMES, default=wordings.NAMES)
 arguments = parser.parse_args()
 MEASURES[arguments.measure](arguments)
