@@ -104,4 +104,4 @@ def test_a_row_is_recovered_under_its_name(row, size):
 
 
 def test_each_recovery_has_a_row():
-    assert {row[0] for row in ROWS} == set(Recovery)
+    assert {row[0] for row in ROWS} == set(Recovery) - {Recovery.NATIVE_INDEX}  # A row has no indexes.

@@ -203,9 +203,11 @@ class ResponsesReader(BlockReader):
     def _add_items(self, verdict: Verdict, last: Entry) -> list[Json]:
         """In a stream, put the events of the verdict's new items before the last one. Returns the items."""
         message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
+        thoughts = verdict.added_reasoning
         # DeepSeek refuses reasoning after a message that had none, and the calls' ids let it do without.
-        is_refused = self.request.trusts_unmarked and not verdict.turn.reasoning.length
-        texts = message if is_refused else [*verdict.added_reasoning, *message]
+        if thoughts and not verdict.turn.reasoning.length and self.request.trusts_unmarked:
+            thoughts = []
+        texts = [*thoughts, *message]
         if self.streamed:
             last.before += tuple(event for item in texts for event in _text_events(item))
             last.before += tuple(event for call in verdict.new_calls for event in _call_events(call))
