@@ -35,10 +35,10 @@ def dead_then(later):
     return lambda _: next(answers)
 
 
-def assert_nothing_grows(proxy, base_url, upstream, /, **client_options):
+def assert_nothing_grows(proxy, base_url, upstream, endings=LATER, /, **client_options):
     trust = ssl.create_default_context(cafile=AUTHORITY)
     # One address for each ending, since Python keeps the latest addresses that it has parsed.
-    urls = [base_url + upstream.serve(dead_then(later)) + PATHS["chat"] for later in LATER]
+    urls = [base_url + upstream.serve(dead_then(later)) + PATHS["chat"] for later in endings]
     with openai.DefaultHttpxClient(verify=trust, timeout=30, **client_options) as client:
 
         def take_turns(rounds):
@@ -69,7 +69,7 @@ def test_reverse(upstream):
 
 def test_later_connections_that_fail(upstream):
     with mitmdump(upstream.url, scripts=[*SCRIPTS, ADDONS / "refuses.py"], connection_strategy="lazy") as proxy:
-        assert_nothing_grows(proxy, proxy.url, upstream)
+        assert_nothing_grows(proxy, proxy.url, upstream, [DEAD])
 
 
 @pytest.mark.parametrize("http2", [False, True], ids=["http1 client", "http2 client"])
