@@ -1,16 +1,19 @@
 """Masks the credentials of flows while they are saved or printed, and those in a line of the log."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from mitmproxy import http
 from mitmproxy.flow import Flow
 
+from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of
+from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.wire import keys
 from dsml_lift.wire.protocols import protocol_at
 
@@ -33,19 +36,21 @@ _QUOTE_START = re.compile(r"""\bb['"]""")
 _LOGIN_NAMES = rb"(?:access|refresh|id|subject)_?token|client_?secret|api_?key|password"
 _LOGIN_IN_JSON = re.compile(rb'("(?:%s)"\s*:\s*")(?:[^"\\]|\\.)+' % _LOGIN_NAMES, re.IGNORECASE)
 _LOGIN_IN_FORM = re.compile(rb"((?:^|&)(?:%s)=)[^&]+" % _LOGIN_NAMES, re.IGNORECASE)
-# Logins and refusals are short, and searching a download would hold up other streams.
+# Logins and refusals are short, and searching a download for any key would hold up other streams.
 _LONGEST_SEARCHED_BODY = 2**16
 _URL_HEADERS = (b"referer", b"location")
 
 Fields = tuple[tuple[bytes, bytes], ...]
+Replacement = tuple[object, str, object]
+_Message = TypeVar("_Message", bound=http.Message)
 
 
 @contextmanager
-def masked(flows: Iterable[Flow]) -> Iterator[None]:
+def masked(flows: Iterable[Flow], with_bodies: bool = True) -> Iterator[None]:
     """The flows themselves are changed and then put right, so nothing inside may yield to the event loop."""
     with ExitStack() as undo:
         for flow in flows:
-            for holder, name, value in list(_replacements(flow)):
+            for holder, name, value in list(_replacements(flow, with_bodies)):
                 undo.callback(setattr, holder, name, getattr(holder, name))
                 setattr(holder, name, value)
         yield
@@ -98,41 +103,67 @@ def _masked_quoted_header(line: str) -> str:
     return line
 
 
-def _replacements(flow: Flow) -> Iterator[tuple[object, str, object]]:
+def _replacements(flow: Flow, with_bodies: bool) -> Iterator[Replacement]:
     """Each attribute that may hold a credential: whose it is, its name, and its masked value."""
-    if flow.error:
-        yield flow.error, "msg", masked_line(flow.error.msg)
     if not isinstance(flow, http.HTTPFlow):
+        if flow.error:
+            yield flow.error, "msg", masked_line(flow.error.msg)
         return
-    for message in filter(None, (flow.request, flow.response)):
-        saved = _with_masked_body(message, flow)
-        yield message.data, "content", saved.raw_content
-        yield message.headers, "fields", _masked_fields(saved.headers.fields)
-        if message.trailers:
-            yield message.trailers, "fields", _masked_fields(message.trailers.fields)
+    own = OwnKeys(flow.request)
+    if flow.error:
+        yield flow.error, "msg", masked_line(own.masked_text(flow.error.msg))
+    request, reply = flow.request, flow.response
+    if with_bodies:
+        request, reply = _with_masked_bodies(flow, own)
+        yield flow, "metadata", _masked_metadata(record.masked_metadata(flow, reply, own))
+        # Client replay keeps a whole copy of the flow, which is saved with it.
+        yield flow, "_backup", _masked_state(flow._backup)
+    yield flow, "comment", own.masked_text(flow.comment)
     yield flow.request.data, "path", masked_url(flow.request.data.path)
-    yield flow, "metadata", _masked_metadata(flow.metadata)
-    # Client replay keeps a whole copy of the flow, which is saved with it.
-    yield flow, "_backup", _masked_state(flow._backup)
+    yield from _message_replacements(flow.request, request, own)
+    if flow.response and reply:
+        yield flow.response.data, "reason", own.masked(reply.data.reason)
+        yield from _message_replacements(flow.response, reply, own)
+    if flow.websocket and with_bodies:
+        for frame in flow.websocket.messages:
+            if not frame.from_client:
+                yield frame, "content", own.masked(frame.content)
 
 
-def _with_masked_body(message: http.Message, flow: http.HTTPFlow) -> http.Message:
-    """A copy, if its body holds a credential. A model's prompt and reply stay whole: they are what is being saved."""
-    is_refusal = isinstance(message, http.Response) and message.status_code >= 400
-    is_for_model = bool(protocol_at(flow.request.path))
-    if is_for_model and not is_refusal:
-        return message
-    body = safe = _short_body(message)
-    if is_refusal:
-        safe = _without_keys_of(flow.request, safe)
-    if not is_for_model:
-        for pattern in (_LOGIN_IN_JSON, _LOGIN_IN_FORM):
-            safe = pattern.sub(rb"\1" + URL_MASK, safe)
+def _message_replacements(message: http.Message, saved: http.Message, own: OwnKeys) -> Iterator[Replacement]:
+    yield message.data, "content", saved.raw_content
+    yield message.headers, "fields", _masked_fields(saved.headers.fields, own)
+    if message.trailers:
+        yield message.trailers, "fields", _masked_fields(message.trailers.fields, own)
+
+
+def _with_masked_bodies(flow: http.HTTPFlow, own: OwnKeys) -> tuple[http.Request, http.Response | None]:
+    """A model's prompt stays whole, and its reply loses only the request's own keys: they are what is being saved."""
+    request, reply = flow.request, flow.response
+    if reply and own:
+        reply = _changed(reply, content_of(reply, record.LONGEST_BODY) or b"", own.masked)
+    if reply and reply.status_code >= 400:
+        reply = _changed(reply, _short_body(reply), partial(_BARE_KEY.sub, URL_MASK))
+    if not protocol_at(request.path):
+        request = _changed(request, _short_body(request), _masked_login)
+        reply = reply and _changed(reply, _short_body(reply), _masked_login)
+    return request, reply
+
+
+def _changed(message: _Message, body: bytes, mask: Callable[[bytes], bytes]) -> _Message:
+    """A copy, if the mask changes its body."""
+    safe = mask(body)
     if safe == body:
         return message
     copy = message.copy()
     copy.content = safe
     return copy
+
+
+def _masked_login(body: bytes) -> bytes:
+    for pattern in (_LOGIN_IN_JSON, _LOGIN_IN_FORM):
+        body = pattern.sub(rb"\1" + URL_MASK, body)
+    return body
 
 
 def _short_body(message: http.Message) -> bytes:
@@ -141,21 +172,12 @@ def _short_body(message: http.Message) -> bytes:
     return body if len(body) <= _LONGEST_SEARCHED_BODY else b""
 
 
-def _without_keys_of(request: http.Request, refusal: bytes) -> bytes:
-    """A provider may quote the key that it refuses."""
-    for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
-        key = value.rpartition(" ")[2].encode("utf-8", "surrogateescape")
-        if keys.is_credential(name, value) and len(key) >= keys.SHORTEST_KEY:
-            refusal = refusal.replace(key, URL_MASK)
-    return _BARE_KEY.sub(URL_MASK, refusal)
-
-
 def _is_credential(name: bytes, value: bytes = b"") -> bool:
     return keys.is_credential(unquote_to_bytes(name).decode("latin-1"), value.decode("latin-1"))
 
 
-def _masked_fields(fields: Fields) -> Fields:
-    return tuple((name, _masked_value(name, value)) for name, value in fields)
+def _masked_fields(fields: Fields, own: OwnKeys) -> Fields:
+    return tuple((name, own.masked(_masked_value(name, value))) for name, value in fields)
 
 
 def _masked_value(name: bytes, value: bytes) -> bytes:

@@ -11,6 +11,7 @@ from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.explain.describe import summary
 from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.proxy.model_flow import CannotLift
+from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Report
 
 logger = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
     if report.outcome == "clean":
         return
-    logger.log(level_of(report, fault), "%s [%s]", summary(report), place(flow))
+    logger.log(level_of(report, fault), "%s [%s]", summary(OwnKeys(flow.request).masked_report(report)), place(flow))
 
 
 def warn(flow: http.HTTPFlow, message: str) -> None:
@@ -27,7 +28,8 @@ def warn(flow: http.HTTPFlow, message: str) -> None:
 
 
 def log_fault(flow: http.HTTPFlow, result: str, fault: Exception) -> None:
-    logger.error("dsml: %s after a fault: %s [%s]", result, one_line(repr(fault)), place(flow))
+    words = OwnKeys(flow.request).masked_text(repr(fault))
+    logger.error("dsml: %s after a fault: %s [%s]", result, one_line(words), place(flow))
 
 
 @contextmanager

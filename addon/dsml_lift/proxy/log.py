@@ -3,9 +3,10 @@
 import errno
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from mitmproxy import ctx
+from mitmproxy.flow import Flow
 
 from dsml_lift.proxy import credentials
 from dsml_lift.proxy.patches import Patches
@@ -13,6 +14,8 @@ from dsml_lift.proxy.patches import Patches
 # These quote requests. Server replay writes to the root. mitmweb's is left out: its link needs its token.
 _QUOTING_LOGGERS = ("", "mitmproxy.proxy.server", "mitmproxy.addons.clientplayback")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# From this `flow_detail` on, mitmdump prints bodies.
+_DETAIL_OF_BODIES = 3
 
 
 class Log:
@@ -26,12 +29,17 @@ class Log:
             logging.getLogger(name).addFilter(_mask_record)
         if dumper := ctx.master.addons.get("dumper"):
             for name in ("echo_flow", "websocket_message"):
-                self._patches.surround(dumper, name, lambda flow: credentials.masked([flow]))
+                self._patches.surround(dumper, name, _masked_for_printing)
         if terminal := ctx.master.addons.get("termlog"):
             self._patches.surround(terminal.logger, "emit", _dropped_if_no_room)
 
     def done(self) -> None:
         self._patches.undo_unless_exiting()
+
+
+def _masked_for_printing(flow: Flow) -> AbstractContextManager[None]:
+    """Searching a long body holds up other streams, so one that is not printed is left out."""
+    return credentials.masked([flow], with_bodies=ctx.options.flow_detail >= _DETAIL_OF_BODIES)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:

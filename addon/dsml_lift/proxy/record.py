@@ -8,6 +8,7 @@ import gzip
 import json
 import zlib
 from contextlib import suppress
+from typing import Any
 
 from mitmproxy import http
 from xxhash import xxh3_64_hexdigest
@@ -18,7 +19,9 @@ from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline, summary
 from dsml_lift.explain.explanation import dialect_of, reasons_of
 from dsml_lift.proxy.bodies import content_of
+from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Outcome, Report
+from dsml_lift.wire.packing import unpacked_or_as_is
 
 # Each version has names that the reader of an earlier one would take for damage.
 VERSION = 3
@@ -99,7 +102,7 @@ def edited(flow: http.HTTPFlow) -> list[str]:
 def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, status: int | None = None) -> None:
     """`original` and `status` are upstream's, where they differ from what the flow already holds."""
     clear(flow)
-    if report.outcome == "clean" and original is None:
+    if report.outcome == "clean":
         return
     flow.metadata |= _searchable(report)
     flow.metadata["dsml_version"] = VERSION
@@ -108,12 +111,11 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
         flow.metadata["dsml_original"] = _pack(original)
     if status is not None:
         flow.metadata["dsml_original_status"] = status
-    comment = "" if report.outcome == "clean" else summary(report)
+    comment = summary(OwnKeys(flow.request).masked_report(report))
     _seal(flow, comment)
     tidy(flow)
-    if comment:
-        flow.marked = flow.marked or _MARKS[report.outcome]
-        flow.comment = " ".join(filter(None, [flow.comment, comment]))
+    flow.marked = flow.marked or _MARKS[report.outcome]
+    flow.comment = " ".join(filter(None, [flow.comment, comment]))
 
 
 def _searchable(report: Report) -> dict[str, str | int]:
@@ -187,6 +189,23 @@ def restore(flow: http.HTTPFlow) -> None:
     clear(flow)
 
 
+def masked_metadata(flow: http.HTTPFlow, saved_reply: http.Response | None, own: OwnKeys) -> dict[str, Any]:
+    """For saving, with `saved_reply` in the place of the flow's own. Masking that reply is no edit."""
+
+    def masked(key: str, value: object) -> object:
+        if isinstance(value, str):
+            return own.masked_text(value)
+        if not isinstance(value, bytes):
+            return value
+        plain = unpacked_or_as_is(value, "gzip", LONGEST_BODY)
+        safe = own.masked(plain)
+        if key == "dsml_seal" and saved_reply is not flow.response:
+            safe = safe.replace(_digest(flow.response).encode(), _digest(saved_reply).encode())
+        return value if safe == plain else _pack(safe)
+
+    return {key: masked(key, value) if key in _KEYS else value for key, value in flow.metadata.items()}
+
+
 def set_status(response: http.Response, status: int) -> None:
     response.status_code = status
     response.reason = http.status_codes.RESPONSES.get(status, "")  # type: ignore[attr-defined]
@@ -205,7 +224,12 @@ def _sealed(flow: http.HTTPFlow) -> Json:
 
 def _digests(flow: http.HTTPFlow) -> dict[str, str]:
     sides = {"request": flow.request, "reply": flow.response}
-    return {side: xxh3_64_hexdigest(content_of(each, LONGEST_BODY) or b"") for side, each in sides.items() if each}
+    return {side: _digest(each) for side, each in sides.items() if each}
+
+
+def _digest(message: http.Message | None) -> str:
+    body = content_of(message, LONGEST_BODY) if message else None
+    return xxh3_64_hexdigest(body or b"")
 
 
 def _without(comment: str, ours: str) -> str:

@@ -1,0 +1,61 @@
+"""Finds a request's own credentials in what came back. A provider may quote the key that it refuses."""
+
+import json
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import suppress
+
+from mitmproxy import http
+
+from dsml_lift.common.jsontext import write_long
+from dsml_lift.turn.report import Report
+from dsml_lift.wire import keys
+
+_SIGN = re.compile(rb"[^\w-]")
+
+
+class OwnKeys:
+    def __init__(self, request: http.Request) -> None:
+        found = {key for key in _keys_of(request) if len(key) >= keys.SHORTEST_KEY}
+        # The longest first, since one may hold another.
+        self._patterns = [_however_escaped(key) for key in sorted(found, key=len, reverse=True)]
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def masked(self, data: bytes) -> bytes:
+        for pattern in self._patterns:
+            data = pattern.sub(keys.MASKED_KEY.encode(), data)
+        return data
+
+    def masked_text(self, text: str) -> str:
+        return self.masked(text.encode("utf-8", "surrogatepass")).decode("utf-8", "surrogatepass")
+
+    def masked_report(self, report: Report) -> Report:
+        """For making a line of it, which could cut a key so that it is no longer found."""
+        written = write_long(report.model_dump())
+        safe = self.masked(written)
+        return report if safe == written else Report.model_validate(json.loads(safe))
+
+
+def _keys_of(request: http.Request) -> Iterator[str]:
+    yield from keys.BARE_KEY.findall(request.path)
+    yield from request.cookies.values()
+    for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
+        yield from keys.BARE_KEY.findall(value)
+        scheme, _, key = value.rpartition(" ")
+        if keys.is_credential(name, value):
+            yield key
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                yield from b64decode(key).decode().split(":", 1)
+
+
+def _however_escaped(key: str) -> re.Pattern[bytes]:
+    """A sign such as "/" or "=" may be escaped for a URL, for JSON, or for JSON within JSON."""
+
+    def spellings(sign: re.Match[bytes]) -> bytes:
+        return rb"(?:\\*%s|(?:%%|\\+u00)(?i:%02x))" % (re.escape(sign[0]), sign[0][0])
+
+    return re.compile(_SIGN.sub(spellings, key.encode("utf-8", "surrogateescape")))
