@@ -105,7 +105,7 @@ def pi(home, url, protocol):
 
 def claude(home, url, protocol):
     variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_MODEL": MODEL}
-    return ["claude", "-p", "go", "--allowedTools", "Bash", "--autocompact", str(WINDOW)], variables | {
+    return ["claude", "-p", "go", "--allowedTools", "Bash,Write", "--autocompact", str(WINDOW)], variables | {
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"
     }
 

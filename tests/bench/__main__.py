@@ -4,6 +4,7 @@ import platform
 import sys
 from importlib.metadata import version
 
+from tests.bench.first_command import first_command
 from tests.bench.hostile import crowded, heavy_neighbour, neighbour, neighbour_at_limits
 from tests.bench.in_process import growth, large_argument
 from tests.bench.latency import latency
@@ -15,6 +16,7 @@ PARTS = {
         cpu,
         flat_out,
         latency,
+        first_command,
         large_argument,
         growth,
         crowded,

@@ -59,7 +59,7 @@ def _compare_cpu(title, count, parts_of):
                 pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
                 theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
                 figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
-                target = 1.15 if kind == "native" else 1.10
+                target = 1.03 if kind == "prose" else 1.10
                 yield f"{title}, {kind}, {protocol}", *figures, ours <= target * theirs
 
 
