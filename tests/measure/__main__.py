@@ -94,7 +94,7 @@ parser.add_argument("--dialects", nargs="+", choices=first_attempt.FORMS, defaul
 real = parser.add_argument_group("on the real model")
 real.add_argument("--servers", nargs="+", choices=servers.SERVERS, help="all for real-model, else llama-cpp")
 real.add_argument("--tasks", choices=tasks.TASKS, default="held-out")
-real.add_argument("--samples", type=int, default=4, help="seeds for each turn of real-model")
+real.add_argument("--samples", type=int, default=10, help="seeds for each turn of real-model")
 real.add_argument("--notes", nargs="+", choices=wordings.NAMES, default=wordings.NAMES)
 arguments = parser.parse_args()
 MEASURES[arguments.measure](arguments)
