@@ -106,9 +106,9 @@ def test_a_later_request_gets_past_caches(cache):
 )
 def test_what_has_just_run_does_not_come_back(any_protocol, repeat, size):
     first = DEAD | {"history": history_after(any_protocol, "pay 100", description="Pays")}
-    played = play([first, first, repeat], any_protocol, size)
-    assert (played.commands, len(played.requests)) == ([], 4)
-    assert [attempt.problem for attempt in played.report.attempts[2:]] == ["repeated-call"] * 2
+    played = play([first, repeat], any_protocol, size)
+    assert (played.commands, played.notes) == ([], [False, True, True])
+    assert [attempt.problem for attempt in played.report.attempts[1:]] == ["repeated-call"] * 3
 
 
 @pytest.mark.parametrize(

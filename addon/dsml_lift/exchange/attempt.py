@@ -108,7 +108,7 @@ class Attempt:
         if not self.reply.fault:
             self.verdicts = [judge(turn, self._first_turn() or turn) for turn in turns]
         if self._first and len(self.verdicts) == 1:
-            self.verdicts = [checked_later(self._first.verdicts[0], self.verdicts[0], self._has_note)]
+            self.verdicts = [checked_later(self._first.verdicts[0], self.verdicts[0])]
         self.problem = next((each.problem for each in self.verdicts if each.problem), None)
         if self._first and not self.problem:
             self.failure = self.failure or self._why_unusable()

@@ -85,7 +85,7 @@ class Exchange:
             return []
         match event:
             case Data():
-                self._take_data(event.data)
+                return self._take_data(event.data)
             case Headers():
                 self._take_headers(event)
             case End():
@@ -137,23 +137,25 @@ class Exchange:
             self._wrote_at = self._heard_at
             self._outlet.begin()
 
-    def _take_data(self, data: bytes) -> None:
+    def _take_data(self, data: bytes) -> list[Action]:
         attempt = self._attempt
-        self._heard_at = now = self._clock()
+        self._heard_at = self._clock()
         sent = attempt.feed(data)
         if sent and attempt is self._first:
-            self._wrote_at = now
-            if self._outlet.has_started:  # Nearly every chunk ends here.
-                self._actions.append(Send(sent))
-            else:
-                self._outlet.pass_on(sent)
-        if self._phase is not _Phase.READING:
-            return
+            self._wrote_at = self._heard_at
+            if self._outlet.has_started and not attempt.reply.is_complete:  # Nearly every chunk ends here.
+                return [Send(sent)]
+            self._outlet.pass_on(sent)
+        if self._phase is _Phase.READING:
+            self._go_on_reading(attempt)
+        return self._take_actions()
+
+    def _go_on_reading(self, attempt: Attempt) -> None:
         if attempt.reply.is_complete:
             self._work(self._judge)
         elif attempt is not self._first and attempt.is_read_enough:
             self._take_end()
-        elif now >= self._keep_alive_at():
+        elif self._heard_at >= self._keep_alive_at():
             self._keep_alive()
 
     def _take_end(self) -> None:

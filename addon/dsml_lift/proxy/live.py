@@ -45,8 +45,9 @@ class LiveReply:
         # The first reply as it came, and the body as it went out.
         self._first = Headers(0, {})
         self._is_first = True
-        self._original = _Kept(settings.max_record)
-        self._sent = _Kept(settings.max_record)
+        self._original = bytearray()
+        self._sent = bytearray()
+        self._max_record = int(settings.max_record)
         self._has_started = False
         self._report: Report | None = None
 
@@ -74,8 +75,8 @@ class LiveReply:
     def on_data(self, chunk: bytes) -> None:
         if self._other and chunk:
             chunk = joined(self._other(chunk))
-        if self._is_first:
-            self._original.add(chunk)
+        if self._is_first and len(self._original) <= self._max_record:
+            self._original += chunk
         self._perform(self._exchange.handle(Data(chunk)))
 
     def on_trailers(self, trailers: http.Headers) -> None:
@@ -89,7 +90,7 @@ class LiveReply:
             self._handle(End())
             return
         if self._is_first:
-            self._original.add(last)
+            self._original += last
         self._tap.run_aside(lambda: list(handled(self._exchange, Data(last), End())), self._perform)
 
     def on_drop(self, why: str) -> None:
@@ -144,12 +145,13 @@ class LiveReply:
             match action:
                 case Send() if self._has_client:
                     self._tap.send(action.data)
-                    self._sent.add(action.data)
+                    if len(self._sent) <= self._max_record:
+                        self._sent += action.data
                 case Start(head) if self._has_client:
                     self._start(head)
                 case SendWhole(head, body):
                     self._change_head(head, len(body))
-                    self._sent = _Kept(len(body), body)
+                    self._sent = bytearray(body)
                 case Pause():
                     self._is_first = False
                     self._tap.leave_upstream()
@@ -205,8 +207,13 @@ class LiveReply:
     def _keep_in_flow(self, failure: str) -> None:
         self._is_open = False
         if self._flow.response:
-            got_nothing = failure and not self._has_started
-            self._flow.response.raw_content = b"" if got_nothing else self._sent.body()
+            self._flow.response.raw_content = self._body_sent(failure)
+
+    def _body_sent(self, failure: str) -> bytes | None:
+        """None if it is too long to record."""
+        if not self._has_started:
+            return b"" if failure else bytes(self._sent)
+        return bytes(self._sent) if len(self._sent) <= self._max_record else None
 
     def _recorded(self, failure: str) -> http.HTTPFlow | None:
         """A copy of the flow with the turn's record, which a thread may make while the loop reads the flow."""
@@ -220,11 +227,9 @@ class LiveReply:
             draft.metadata = dict(flow.metadata)
             draft.request = decoded(flow.request, settings.max_request)
             draft.response = decoded(flow.response, settings.max_record)
-            original = self._original.body()
-            if original is not None:
-                coding = self._first.headers.get("content-encoding", "")
-                original = unpacked_or_as_is(original, coding, settings.max_record)
-            is_changed = original != draft.response.raw_content
+            coding = self._first.headers.get("content-encoding", "")
+            original = unpacked_or_as_is(bytes(self._original), coding, self._max_record)
+            is_changed = len(original) <= self._max_record and original != draft.response.raw_content
             status = self._first.status if self._first.status not in (0, flow.response.status_code) else None
             record.store(draft, report, original if is_changed else None, status)
             announce(flow, report, self._exchange.fault)
@@ -234,24 +239,6 @@ class LiveReply:
     def _store(self, draft: http.HTTPFlow | None) -> None:
         if draft:
             self._flow.metadata, self._flow.marked, self._flow.comment = draft.metadata, draft.marked, draft.comment
-
-
-class _Kept:
-    """A body for the record, unless it is too long for one."""
-
-    def __init__(self, limit: int, *parts: bytes) -> None:
-        self._parts = list(parts)
-        self._room = limit
-
-    def add(self, data: bytes) -> None:
-        self._room -= len(data)
-        if self._room >= 0:
-            self._parts.append(data)
-        else:
-            self._parts.clear()
-
-    def body(self) -> bytes | None:
-        return b"".join(self._parts) if self._room >= 0 else None
 
 
 def joined(chunks: bytes | Iterable[bytes]) -> bytes:

@@ -11,10 +11,7 @@ from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
 
 # The model does not see the broken reply, so a note speaks only of the history. `tests.measure` compares wordings.
-AFTER_CALLS = (
-    "The tool calls above have already run, so do not repeat them. "
-    "Take the next step: make the next tool call, or give your answer if the task is done."
-)
+AFTER_CALLS = "The calls above have run, so do not repeat them. Take the next step, or answer if the task is done."
 FIRST_STEP = "Take the next step: make a tool call, or give your answer if none is needed."
 TEXT_ONLY = "No tools can be called in this reply. Answer the last request in plain text only, with no tool call."
 
@@ -53,13 +50,14 @@ def note_for(problem: Problem, samples: int, request: Request) -> str:
     return AFTER_CALLS if request.has_earlier_calls() else FIRST_STEP
 
 
-def checked_later(first: Verdict, later: Verdict, has_note: bool) -> Verdict:
+def checked_later(first: Verdict, later: Verdict) -> Verdict:
     """A later attempt's verdict, less what only our asking may have brought."""
     if later.problem:
         return later
     if first.problem is Problem.POSSIBLE_EXAMPLE:
         return _with_confirmed_calls(first, later)
-    repeat = repeated_call(first, later) if has_note else None
+    # A note makes repeats likelier, but a model also draws them from the very same request.
+    repeat = repeated_call(first, later)
     if not repeat:
         return later
     left = LeftAlone(reason=Reason.REPEATED, detail=f"{repeat.tool.full_name}: {details.REPEATED}")

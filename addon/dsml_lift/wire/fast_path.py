@@ -12,10 +12,13 @@ class FastPath:
     def __init__(self, reader: Reader, max_event: int) -> None:
         self._reader, self._framer, self._outbox = reader, reader.framer, reader.outbox
         self._max_event = max_event
+        self._max_text = int(min(reader.request.settings.max_prose, reader.request.settings.max_held))
         self._shape: Shape | None = None
         self._matcher: DeltaMatcher | None = None
         # The matcher, while nothing is held or half seen: text with no alarm can go out before the turn has it.
         self._calm: DeltaMatcher | None = None
+        # The only delta that waits, with its text's place. The next one nearly always frees it, as in a live call.
+        self._kept: tuple[bytes, int, int] | None = None
 
     def take(self, chunk: bytes) -> bytes | None:
         """What the client may have now, or None if the chunk was left in the framer for the full path."""
@@ -34,8 +37,9 @@ class FastPath:
         return None
 
     def pause(self) -> None:
-        """Before the full path runs: give the turn the text that it has not had."""
+        """Before the full path runs: give the outbox and the turn what they have not had."""
         if self._matcher:
+            self._queue_kept(self._matcher)
             self._matcher.catch_up()
 
     def check_size(self) -> None:
@@ -79,16 +83,31 @@ class FastPath:
 
     def _take_delta(self, event: bytes, middle: bytes, matcher: DeltaMatcher) -> bytes | None:
         """For a delta that may have to wait, or that may free those before it."""
-        entry = Entry(event, (), matcher.block, False, self._shape)
-        self._outbox.waiting.append(entry)  # First, so that it goes out after a fault too.
+        self._framer.rest += event  # From there it goes out after a fault.
         text = matcher.text_in(middle)
         if not text:
-            self._framer.rest += self._outbox.waiting.pop().raw
             return None
         end = matcher.feed(text)
-        entry.spans = (Span(matcher.slot, end - len(text), end, matcher.path, True),)
-        self._reader.check_size(matcher.slot.channel)
+        self._framer.rest.clear()
+        start, channel = end - len(text), matcher.slot.channel
+        if self._kept and channel.cleared == start and end <= self._max_text:
+            freed, self._kept = self._kept[0], (event, start, end)
+            return freed
+        self._queue_kept(matcher)
+        self._queue(matcher, event, start, end)
+        self._reader.check_size(channel)
         out: list[bytes] = []
         self._outbox.drain(out)
-        self._calm = None if self._outbox.waiting else self._if_calm()
+        self._calm = self._if_calm()
+        if len(self._outbox.waiting) == 1:
+            self._kept = self._outbox.waiting.pop().raw, start, end
         return b"".join(out)
+
+    def _queue_kept(self, matcher: DeltaMatcher) -> None:
+        if self._kept:
+            self._queue(matcher, *self._kept)
+            self._kept = None
+
+    def _queue(self, matcher: DeltaMatcher, event: bytes, start: int, end: int) -> None:
+        span = Span(matcher.slot, start, end, matcher.path, True)
+        self._outbox.waiting.append(Entry(event, (span,), matcher.block, False, self._shape))
