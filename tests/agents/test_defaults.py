@@ -11,7 +11,18 @@ import pytest
 from dsml_lift import Pump
 from dsml_lift.turn.agents import agent_of
 from tests.agents.model import Model, leaked, native, proof_in, turns_seen_by
-from tests.agents.programs import ONE_EACH, SETUPS, codex, kilo, on_screen, openai_agents, opencode, qwen, run_agent
+from tests.agents.programs import (
+    ONE_EACH,
+    SETUPS,
+    SHELLS,
+    codex,
+    kilo,
+    on_screen,
+    openai_agents,
+    opencode,
+    qwen,
+    run_agent,
+)
 from tests.support.cases import block, dsml, turn
 from tests.support.proxy import BIN, KEY, mitmdump, wait_until
 from tests.support.replies import stream_for
@@ -22,7 +33,14 @@ UNGATED = [(qwen, "chat"), (kilo, "chat"), (openai_agents, "chat"), (openai_agen
 every_program = pytest.mark.parametrize(("agent", "protocol"), SETUPS + UNGATED)
 
 GIST = "<summary>\nThe gist so far.\n</summary>\n\n"
-RUNS_ON = dsml('echo spoiled >> proof.txt\n</think>Next I look.\n\n<§tool_calls>\n<§invoke name="bash">')
+
+
+def runs_on(tool):
+    return dsml(f'echo spoiled >> proof.txt\n</think>Next I look.\n\n<§tool_calls>\n<§invoke name="{tool}">')
+
+
+def spoiled(agent, *later_commands):
+    return native(agent, runs_on(SHELLS[agent][0]), *later_commands)
 
 
 def step(agent, word):
@@ -60,7 +78,7 @@ def run(proxy, upstream, tmp_path, protocol):
 def test_a_broken_turn_is_one_slow_turn_and_an_explanation_is_not_asked_for_again(run, agent):
     explanation = turn(f"DSML looks like this:\n\n```\n{leaked(agent, 'ls')}\n```\n\nIt opens with `<§tool_calls>`.")
     first = dead(agent), turn(), step(agent, "one")
-    second = native(agent, "echo early >> proof.txt", RUNS_ON), native(agent, "echo two >> proof.txt")
+    second = spoiled(agent, "echo after >> proof.txt"), native(agent, "echo two >> proof.txt")
     model, words = run(agent, *first, *second, explanation)
     assert (words, model.turns, len(model.requests)) == (["one", "two"], 3, 6)
     assert "DSML looks like this" in model.result.stdout
@@ -77,9 +95,15 @@ def test_after_four_dead_attempts_the_first_goes_out(run, agent):
 
 @every_program
 def test_a_call_that_is_spoiled_four_times_cannot_run_and_the_agent_goes_on(run, agent):
-    spoiled = native(agent, "echo one >> proof.txt", RUNS_ON)
-    model, words = run(agent, *[spoiled] * 4, step(agent, "two"))
-    assert (words, model.turns, len(model.requests)) == (["one", "two"], 3, 6)
+    model, words = run(agent, *[spoiled(agent, "echo after >> proof.txt")] * 4, step(agent, "two"))
+    assert (words, model.turns, len(model.requests)) == (["two"], 3, 6)
+
+
+@every_program
+def test_a_call_that_is_spoiled_behind_one_that_has_gone_out_cannot_run(run, agent):
+    both = native(agent, "echo one >> proof.txt", runs_on(SHELLS[agent][0]))
+    model, words = run(agent, both, step(agent, "two"))
+    assert (words, model.turns, len(model.requests)) == (["one", "two"], 3, 3)
 
 
 def compacting(agent):
@@ -127,7 +151,9 @@ def test_codex_does_not_apply_a_patch_that_runs_on(proxy, upstream, tmp_path):
         request = {"model": "deepseek", "tools": [{"type": "custom", "name": "apply_patch"}]}
         pump = Pump("responses", request)
         sent = b"".join(map(pump.feed, stream_for(turn(block("apply_patch", input=whole)), "responses")))
-        return Answer([sent.replace(b"RUNS-ON", json.dumps(RUNS_ON.replace("\n", "\n+"))[1:-1].encode())])
+        return Answer(
+            [sent.replace(b"RUNS-ON", json.dumps(runs_on("apply_patch").replace("\n", "\n+"))[1:-1].encode())]
+        )
 
     model = Model(upstream, "responses", patch("RUNS-ON"), patch("whole"))
     run_agent(codex, tmp_path, proxy.url + model.prefix, "responses")

@@ -32,7 +32,7 @@ def test_a_damaged_turn_is_asked_for_again_and_each_good_one_runs_once(upstream,
         )
 
     model = Model(upstream, protocol, turn(step("dead").partition(".txt")[0]), turn(step("one")), turn(step("two")))
-    with mitmdump(upstream.url, dsml_dialects=dialect) as proxy:
+    with mitmdump(upstream.url) as proxy:
         result = run_agent(agent, tmp_path, proxy.url + model.prefix, protocol)
     assert result.returncode == 0, result.stdout + result.stderr
     assert (proof_in(tmp_path), len(model.requests)) == ("one\ntwo\n", 4)

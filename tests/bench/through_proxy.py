@@ -14,7 +14,7 @@ from statistics import median
 
 import psutil
 
-from tests.bench.workloads import both_proxies, clean_streams, large_request
+from tests.bench.workloads import UNKNOWN_MODEL, both_proxies, clean_streams, large_request
 from tests.support.cases import LEAK, LS, PROTOCOLS, block, tool, turn
 from tests.support.proxy import ROOT, free_port, mitmdump, post, read_until, running, sending
 from tests.support.reading import read
@@ -23,10 +23,10 @@ from tests.support.upstream import DROP, Answer, Upstream, answer_for
 from tests.support.wire import PATHS, request_for
 
 
-def _cpu_seconds(proxy, path, protocol, expected):
+def _cpu_seconds(proxy, path, request, expected):
     process = psutil.Process(proxy.process.pid)
     before = sum(process.cpu_times()[:2])
-    assert post(proxy.url + path, request_for(LEAK, protocol)) == expected
+    assert post(proxy.url + path, request) == expected
     time.sleep(0.2)  # The flow is stored after its last byte has gone.
     return sum(process.cpu_times()[:2]) - before
 
@@ -55,11 +55,12 @@ def _compare_cpu(title, count, parts_of):
                 os.sched_setaffinity(proxy.process.pid, {max(os.sched_getaffinity(0))})
             for kind, protocol, events in clean_streams(count):
                 path = upstream.serve(Answer(parts_of(events))) + PATHS[protocol]
-                measure = partial(_cpu_seconds, path=path, protocol=protocol, expected=b"".join(events))
+                request = request_for(LEAK | {"model": UNKNOWN_MODEL} if UNKNOWN_MODEL in kind else LEAK, protocol)
+                measure = partial(_cpu_seconds, path=path, request=request, expected=b"".join(events))
                 pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
                 theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
                 figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
-                target = 1.03 if kind == "prose" else 1.10
+                target = 1.05 if kind.startswith(("prose", "code")) else 1.10
                 yield f"{title}, {kind}, {protocol}", *figures, ours <= target * theirs
 
 

@@ -7,11 +7,12 @@ from itertools import cycle, islice, product
 from pathlib import Path
 
 from tests.servers.scripts import ROUTES, recorded_events
-from tests.support.cases import PROTOCOLS, block, dsml, tool, turn
+from tests.support.cases import MODEL, PROTOCOLS, block, dsml, tool, turn
 from tests.support.proxy import SCRIPT, mitmdump
 from tests.support.replies import stream_for
 
 STREAM_ONLY = Path(__file__).with_name("stream_only.py")
+UNKNOWN_MODEL = "house-model"
 _PROSE = "The cache is stale, so a rebuild should fix it. 先看一下文件。 We check the tests next.\n\n"
 _CODE = (
     "Use `Vec<T>` here:\n```rust\nfn f(a: &[u8]) -> Option<u8> {\n    for i in 0..n { if a[i] < max { x <<= 1; } }\n"
@@ -45,6 +46,9 @@ def clean_streams(count):
     """The name, protocol and events of each stream whose CPU time is measured."""
     for kind, protocol in product(("prose", "code", "native"), PROTOCOLS):
         yield kind, protocol, clean_stream(kind, protocol, count)
+    for kind in ("prose", "code"):
+        events = [event.replace(MODEL.encode(), UNKNOWN_MODEL.encode()) for event in clean_stream(kind, "chat", count)]
+        yield f"{kind} from {UNKNOWN_MODEL}", "chat", events
     for server, protocol in ROUTES:
         yield f"recorded from {server}", protocol, recorded_stream(server, protocol, count)
 

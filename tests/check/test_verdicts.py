@@ -8,7 +8,8 @@ import pytest
 from dsml_lift.check.probes import LONG_VALUE, PROBES
 from dsml_lift.check.requests import body_of
 from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, TEXT, check, checked, model, native, refusal, results
-from tests.support.cases import LEAK, MODEL, block, dsml, turn
+from tests.support.cases import LEAK, LS, MODEL, block, dsml, turn
+from tests.support.dialects import WRITTEN
 from tests.support.proxy import ROOT
 from tests.support.reading import assert_deepseek_accepts
 
@@ -116,12 +117,30 @@ def test_a_server_that_refuses_tools_is_not_checked_and_gets_its_flags(serving):
     assert "--tool-call-parser deepseek_v32." in found.cures[-1]
 
 
-def test_another_models_markup_is_saved_only_with_its_option(serving):
-    found = checked(serving(QWEN), model="qwen3")
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(form.write([LS]) for form in WRITTEN.values()),
+        'bash{"command": "ls"}',
+        '{"name": "bash", "parameters": {"command": "ls"}}',
+        '[TOOL_CALLS]bash[ARGS]{"command": "ls"}',
+    ],
+)
+def test_a_leak_of_any_form_is_broken_with_no_options(serving, text):
+    found = checked(serving(turn(text)), model="house-model")
+    assert (found.verdict, found.cause) == ("broken", "server-parser")
+    assert results(found, FOR_CALLS) == {("lifted-leak", "yes")}
+
+
+def test_a_leak_of_an_unknown_form_is_broken(serving):
+    found = checked(serving(turn("<use_tool>bash ls</tool_use>")), model="house-model")
+    assert (found.verdict, results(found, FOR_CALLS)) == ("broken", {("leak", "would-ask-again")})
+
+
+def test_a_dialect_that_is_turned_off_names_its_option(serving):
+    found = checked(serving(QWEN), "--set", "dsml_dialects=off", model="qwen3")
     assert (found.cause, results(found, FOR_CALLS)) == ("dialect-off", {("leak", "no")})
     assert "dsml_dialects=" in found.cures[-1]
-    found = checked(serving(QWEN), "--set", "dsml_dialects=auto", model="qwen3")
-    assert results(found, FOR_CALLS) == {("lifted-leak", "yes")}
 
 
 def test_with_retries_off_a_lost_call_is_not_saved(serving):

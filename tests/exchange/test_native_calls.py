@@ -6,7 +6,7 @@ import pytest
 from pydantic_core import from_json
 
 from tests.support.asking import chunks_for, native, play, runs
-from tests.support.cases import block, dsml, turn
+from tests.support.cases import block, dsml, tool, turn
 from tests.support.replies import stream_for
 from tests.support.wire import start
 
@@ -168,3 +168,44 @@ def test_calls_that_share_an_index_are_renumbered(first):
     events = [event.replace(b'[{"index":1,', b'[{"index":0,') for event in stream_for(case, "chat")]
     played = play([[event.replace(b'[{"index":2,', b'[{"index":0,') for event in events]], request=case)
     assert (played.seen.calls, played.report.recoveries) == (play([case]).seen.calls, ["native-index"])
+
+
+TASKS = tool("plan", tasks="array!", limit="integer", note="string", filePath="string")
+
+
+@pytest.mark.parametrize("size", [0, 3])
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ({"tasks": '["a"]'}, {"tasks": ["a"]}),
+        ({"tasks": [], "limit": "4"}, {"tasks": [], "limit": 4}),
+        ({"tasks": [], "note": 3.5}, {"tasks": [], "note": "3.5"}),
+        ({"tasks": [], "limit": None}, {"tasks": []}),
+        ({"tasks": [], "file_path": "a"}, {"tasks": [], "filePath": "a"}),
+        ({"arguments": '{"tasks": "[1]"}'}, {"tasks": [1]}),
+        ('{"tasks": []}', {"tasks": []}),
+        ({"tasks": json.dumps(["a" * 900])}, {"tasks": ["a" * 900]}),
+    ],
+)
+def test_a_call_that_fails_its_schema_is_resolved(any_protocol, given, sent, size):
+    if any_protocol == "ollama" and isinstance(given, str):
+        given = {"input": given}  # There a string is the arguments' own text.
+    played = play([native(json.dumps(given), name="plan", tools=[TASKS])], any_protocol, size)
+    assert (played.seen.calls[0]["arguments"], played.report.outcome, len(played.requests)) == (sent, "mended", 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "finish"),
+    [
+        ({"tasks": [], "note": '["a"]', "limit": 4}, "tool_calls"),
+        ({"tasks": None}, "tool_calls"),
+        ({"tasks": "a, b", "limit": "4"}, "tool_calls"),
+        ({"tasks": [], "limit": "007"}, "tool_calls"),
+        ({"tasks": [], "limit": "4", "colour": "red"}, "tool_calls"),
+        ({"tasks": [], "note": ["a", "b"]}, "tool_calls"),
+        ({"tasks": [], "limit": "4"}, "length"),
+    ],
+)
+def test_one_that_fits_or_can_not_be_made_to_goes_as_it_came(any_protocol, given, finish):
+    case = native(json.dumps(given), name="plan", tools=[TASKS]) | {"finish_reason": finish}
+    assert play([case], any_protocol).sent == b"".join(chunks_for(case, any_protocol, 5))

@@ -215,11 +215,11 @@ def test_a_whole_request_brings_its_guards(explain, protocol):
         assert (found["calls"], found["causes"]) == ([], [cause])
 
 
-def test_with_no_tools_even_unmarked_markup_is_read_and_the_guess_is_named(explain):
+def test_with_no_tools_even_unmarked_markup_is_read(explain):
     found = explain(TEXT.replace(dsml("§"), ""))
     assert calls(found) == CALLS
     assert "No tools were given" in found["notes"][0]
-    assert explain(TEXT.replace(dsml("§"), ""), "--model", "gpt-5")["causes"] == ["other-model"]
+    assert explain(TEXT.replace(dsml("§"), ""), "--model", "gpt-5")["outcome"] == "clean"
 
 
 @pytest.mark.parametrize("quoted", [f"Like this:\n```\n{TEXT}\n```", "Like this:\n\n" + each_line(TEXT, "> {}")])
@@ -328,15 +328,11 @@ def test_json_that_nests_without_end(explain, start):
 
 @pytest.mark.parametrize("name", WRITTEN)
 @pytest.mark.parametrize("tools", [None, [BASH]])
-def test_another_models_call_is_recognised_with_the_option_off(explain, name, tools):
+def test_another_models_call_is_recognised(explain, name, tools):
     text = "Listing.\n\n" + WRITTEN[name].write([LS])
-    for paste in text, text[: text.rindex("command") + 9]:
-        found = explain(paste, tools=tools)
-        assert (found["dialect"], found["reasons"], found["causes"]) == (name, ["dialect-off"], ["dialect-off"])
-        assert found["diagnoses"][0]["step"] == f"Set dsml_dialects={name}."
-        assert found["problems"][0]["where"]["line"] in paste
-        assert "taken to be" not in found["explanation"]
-    found = explain(text, "--set", f"dsml_dialects={name}", tools=tools)
+    found = explain(cut_off := text[: text.rindex("command") + 9], tools=tools)
+    assert (found["outcome"], found["problems"][0]["where"]["line"] in cut_off) == ("unrecovered", True)
+    found = explain(text, tools=tools)
     assert (found["dialect"], found["outcome"], calls(found)) == (name, "lifted", [LS])
 
 

@@ -17,7 +17,7 @@ TWO = turn(block("bash", command="ls") + "\n" + block("read_file", path="a"))
 BOTH = [{"type": "function", "function": {"name": name}} for name in ("write_file", "read_file")]
 COMPACTION = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."
 VARIATIONS = [
-    {"options": {"dialects": "auto"}},
+    {"options": {"dialects": "off"}},
     {"options": {"unoffered": "text", "substring": False}},
     {"options": {"shell_names": "deploy,run"}},
     {"options": {"models": "alias"}, "model": "alias"},

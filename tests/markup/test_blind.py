@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.measure import first_attempt, whole_turn
+from tests.measure import first_attempt, ordinary, whole_turn
 from tests.support.dialects import DSML_FORMS
 from tests.support.effort import rounds
 from tests.support.mutations import render
@@ -34,3 +34,7 @@ def test_dsml_is_written_as_deepseek_writes_it():
     for _ in range(100):
         calls = true_calls(rng)
         assert render(calls, rng) in [form.write(calls).replace("｜DSML｜", "§") for form in DSML_FORMS]
+
+
+def test_ordinary_answers_are_not_touched():
+    assert [case["content"] for case, _ in ordinary.measure(rounds(150, 1500), seed=0)[0]] == []

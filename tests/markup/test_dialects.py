@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from dsml_lift.common.report_names import DIALECT_NAMES
 from dsml_lift.common.settings import parse_settings
 from dsml_lift.markup.dialects import DIALECTS, Dialect, Role, Row
 from dsml_lift.turn.turn import Turn
@@ -31,10 +32,10 @@ class Speaker:
         return turn(model=self.model, **fields) | {"content": text}
 
     def run(self, text, protocol="chat", size=1, options=(), **fields):
-        return run(self.turn(text, **fields), protocol, size, **{"dialects": "auto"} | dict(options))
+        return run(self.turn(text, **fields), protocol, size, **dict(options))
 
     def sent_so_far(self, text):
-        channel = Turn(start(self.turn(text), dialects="auto").request).text
+        channel = Turn(start(self.turn(text)).request).text
         for character in text:
             channel.feed(character)
         return channel.read(0, channel.cleared)
@@ -55,7 +56,8 @@ def reasons(report):
 
 
 def test_every_dialect_is_tested():
-    assert WRITTEN.keys() == DIALECTS.keys() == {each.name for each in DIALECTS.values()}
+    assert [*WRITTEN, "json"] == list(dict.fromkeys([*WRITTEN, *DIALECTS]))
+    assert tuple(DIALECTS) == DIALECT_NAMES
 
 
 @pytest.mark.parametrize("size", [0, 1, 3])
@@ -79,23 +81,42 @@ def test_random_calls_come_back_exactly(dialect):
     assert bool(refused) == (dialect.name in ("qwen", "minimax"))
 
 
-@pytest.mark.parametrize("options", [{"dialects": "off"}, {"dialects": ""}])
-def test_off_lifts_nothing(dialect, options):
-    seen, _ = dialect.run(dialect.ls, options=options)
-    assert (seen.calls, seen.text) == ([], dialect.ls)
+@pytest.mark.parametrize("choice", ["off", ""])
+def test_off_lifts_nothing_and_says_so(dialect, choice):
+    seen, report = dialect.run(dialect.ls, options={"dialects": choice})
+    assert (seen.calls, seen.text, report.problem) == ([], dialect.ls, None)
+    assert (reasons(report), report.causes, report.turns[0].dialect) == (["dialect-off"], ["dialect-off"], dialect.name)
 
 
-def test_off_does_not_parse_the_request():
+def test_prose_does_not_parse_the_request():
     reply = start(turn(model="qwen3"))
-    Turn(reply.request).text.feed("a <b> c")
+    Turn(reply.request).text.feed("a <b> c\nread on\n")
     assert "body" not in vars(reply.request)
 
 
-def test_auto_goes_by_the_model_and_a_name_forces(dialect):
-    case = turn(dialect.ls, model="house-model")
-    assert run(case, dialects="auto")[0].calls == []
-    assert run(case, dialects=dialect.name)[0].calls == [LS]
-    assert run(case, dialects=", ".join(DIALECTS).upper())[0].calls == [LS]
+@pytest.mark.parametrize("model", ["house-model", "deepseek-flash", "Qwen3-8B", "GLM-5", "gpt-oss-20b"])
+def test_a_dialect_is_known_by_its_markup(dialect, model):
+    case = turn(f"Listing.\n\n{dialect.ls}", model=model)
+    for choice in ("auto", dialect.name, ", ".join(DIALECTS).upper()):
+        seen, _ = run(case, size=1, dialects=choice)
+        assert (seen.calls, seen.text.strip()) == ([LS], "Listing.")
+
+
+def test_a_closed_vendors_text_streams_untouched(dialect):
+    if dialect.name == "kimi":
+        pytest.skip("its closer is also DeepSeek V3's, which is read for every model")
+    claude = Speaker(dialect.name)
+    claude.model = "claude-opus-5"
+    seen, report = claude.run(f"{dialect.ls}\nSee?")
+    assert (seen.text, report.outcome, claude.sent_so_far(seen.text)) == (f"{dialect.ls}\nSee?", "clean", seen.text)
+
+
+@pytest.mark.parametrize("key", ["$ref", "@type", "ids[]", "-A"])
+def test_a_key_need_not_be_a_word(dialect, key):
+    if (dialect.name, key) == ("gemma", "ids[]"):
+        key = "#id"  # There a bracket opens a list.
+    call = {"name": "look", "arguments": {key: "x"}}
+    assert dialect.run(dialect.write(call), tools=[tool("look", **{key: "string!"})])[0].calls == [call]
 
 
 @pytest.mark.parametrize("choice", ["llama", "qwen,llama", "auto,qwen", "true"])
@@ -157,10 +178,8 @@ def test_damaged_glue_and_loose_white_space_are_read(name, text):
         ("glm", "<tool_call>bash<arg_key>command</arg_key><arg_value>lsgit_status</tool_call>"),
         ("minimax", '<invoke name="bash"><parameter name="command#"> Title</parameter></invoke>'),
         ("gemma", '<|tool_call>call:bash{command:<|"|>a<|x|>}<tool_call|><|tool_call>call:bash{a:<|"|>}<tool_call|>'),
-        ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}'),
         ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}\n</tool_call>'),
         ("hermes", '<tool_call>\n{"name": "bash", "arguments": {"command": "ls", "command": "rm x"}}\n</tool_call>'),
-        ("hermes", '<tools>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tools>'),
         ("glm", "<tool_call>bash<arg_key>command</arg_key>ls</arg_value></tool_call>"),
         ("glm", "bash<arg_key>command</arg_key><arg_value>ls</arg_value></tool_call>"),
         (
@@ -241,10 +260,9 @@ def test_no_prefix_gives_a_shorter_call(dialect):
     assert (seen.calls, seen.finish, reasons(report)) == ([READ], "length", ["incomplete"])
 
 
-def test_an_unoffered_tool_stays_text(dialect):
-    text = dialect.write({"name": "exec_command", "arguments": {"cmd": "ls"}}) + "\nDone."
-    seen, report = dialect.run(text, options={"user_agent": PI})
-    assert (seen.calls, seen.text, reasons(report), report.retried) == ([], text, ["unoffered"], False)
+@pytest.mark.parametrize("name", ["Bash", "exec_command", "bash_tool"])
+def test_a_name_goes_down_the_same_ladder_as_dsmls(dialect, name):
+    assert dialect.run(dialect.write({"name": name, "arguments": {"cmd": "ls"}}))[0].calls == [LS]
 
 
 @pytest.mark.parametrize(
@@ -264,20 +282,16 @@ def test_a_call_that_lost_its_start_or_a_part_of_a_key_gets_a_warning(name, text
 def test_a_damaged_name_in_plain_tags_is_not_taken_for_other_xml():
     minimax = Speaker("minimax")
     seen, report = minimax.run(minimax.ls.replace("bash", "ba'h"))
-    assert (seen.calls, reasons(report)) == ([], ["unoffered"])
+    assert (seen.calls, report.problem) == ([], "lost-call")
 
 
-def test_an_unoffered_tool_is_named_so_among_dialects_that_share_a_tag(dialect):
-    text = dialect.write({"name": "notify", "arguments": {"to": "x"}})
-    assert reasons(dialect.run(text, options={"dialects": ",".join(DIALECTS)})[1]) == ["unoffered"]
-
-
-def test_an_unoffered_tool_stops_only_the_calls_after_it(dialect):
-    other = {"name": "notify", "arguments": {"to": "x"}}
-    for calls, sent in ([other, LS], []), ([LS, other], [LS]):
-        seen, report = dialect.run(dialect.write(*calls))
-        assert (seen.calls, report.outcome) == (sent, "unrecovered")
-        assert "notify" in seen.text
+def test_a_tool_that_was_not_offered_is_left_for_the_agent_to_refuse(dialect):
+    calls = [LS, {"name": "notify", "arguments": {"to": "x"}}]
+    seen, report = dialect.run(dialect.write(*calls))
+    # MiniMax's tags are common XML, so there the name is all that shows a call.
+    assert (seen.calls, report.outcome) == (
+        ([LS], "unrecovered") if dialect.name == "minimax" else (calls, "unresolved")
+    )
 
 
 def test_with_no_tools_nothing_counts(dialect):
@@ -293,7 +307,6 @@ def test_with_no_tools_nothing_counts(dialect):
         'MiniMax writes <invoke name="bash"> inside <minimax:tool_call>, like XML.',
         "Kimi has <|tool_calls_section_begin|> and <|tool_call_begin|> tokens.",
         '<job>\n<parameter name="depth">3</parameter>\n<parameter name="path">a</parameter>\n</job>\nA job.',
-        '{"name": "bash", "arguments": {"command": "ls"}}',
         "Done.\n</tool_call>\nBye.",
     ],
 )
@@ -371,12 +384,18 @@ def test_a_new_dialect_is_one_table_and_its_name(monkeypatch):
         Row(r"<\|out>", Role.VALUE, "in", closes=True),
     )
     new = Dialect(
-        "new", "^new", rows, heads=("<|do ", "<|end_call>", "<|in ", "<|out>"), trace=r"<\|do ", is_marked=True
+        "new",
+        r"<\|do ",
+        "^new",
+        rows,
+        heads=("<|do ", "<|end_call>", "<|in ", "<|out>"),
+        trace=r"<\|do ",
+        is_marked=True,
     )
     monkeypatch.setitem(DIALECTS, "new", new)
     monkeypatch.setattr("dsml_lift.common.settings.DIALECT_NAMES", ("new",))
-    monkeypatch.setattr("dsml_lift.markup.dialects._OPT_IN", (new,))
+    monkeypatch.setattr("dsml_lift.markup.dialects._TAGGED", (new,))
     text = "<|do bash><|in command>ls<|out><|end_call>"
-    assert run(turn(text, model="new-1"), size=1, dialects="auto")[0].calls == [LS]
+    assert run(turn(text, model="any"), size=1)[0].calls == [LS]
     assert run(turn(text, user=text), size=1, dialects="new")[1].outcome == "echoed"
     assert run(turn(text.partition("<|out>")[0]), size=1, dialects="new")[1].outcome == "unrecovered"

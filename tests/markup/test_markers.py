@@ -45,8 +45,9 @@ def test_in_a_value_it_is_data(marker, data):
 
 
 @pytest.mark.parametrize("remnant", REMNANTS)
-def test_a_remnant_needs_a_matching_model_and_an_offered_tool(remnant):
-    assert calls_of(turn(spelled(block("bash", command="ls"), remnant), model="other")) == []
+def test_a_remnant_needs_an_open_model_and_an_offered_tool(remnant):
+    assert calls_of(turn(spelled(block("bash", command="ls"), remnant), model="gpt-5")) == []
+    assert len(calls_of(turn(spelled(block("bash", command="ls"), remnant), model="other"))) == 1
     assert calls_of(turn(spelled(block("notify", to="x"), remnant))) == []
 
 

@@ -90,6 +90,8 @@ ROWS = [
     ("native-left-open", native('{"command": "ls</§parameter')),
     ("native-closers", native({"command": "ls</§parameter>\n</§invoke>"})),
     ("native-markup", native(COMMAND)),
+    ("null-dropped", native({"command": "ls", "timeout": None})),
+    ("native-name", turn(native_calls=[{"name": "bash<|channel|>x", "arguments": '{"command": "ls"}'}])),
     ("native-unwrapped", native({"input": {"command": "ls"}})),
 ]
 

@@ -166,7 +166,7 @@ def test_a_token_that_a_name_and_a_tag_follow_is_no_mention(before):
         0
     ].calls == [LS]
     other = '<|tool_call_begin|>functions.bash:0<|tool_call_argument_begin|>{"command": "ls"}<|tool_call_end|>'
-    assert run(turn(before + other), size=1)[1].outcome == "unrecovered"
+    assert run(turn(before + other), size=1)[0].calls == [LS]
 
 
 def test_no_file_of_this_repository_is_written_wrongly():

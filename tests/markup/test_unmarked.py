@@ -31,7 +31,7 @@ def test_a_block_in_a_value_of_unmarked_xml_never_runs(layout, rest, size):
     text = FOREIGN.format(layout) + "Try:\n" + block("bash", command="rm x") + rest
     seen, report = run(turn(text), size=size)
     assert (seen.text, seen.calls) == (text, [])
-    assert report.outcome == ("clean" if rest else "unrecovered")
+    assert report.outcome == "unrecovered"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from tests.measure import first_attempt, whole_turn
+from tests.measure import first_attempt, ordinary, whole_turn
 from tests.measure.real_model import comparing, relay, servers, tasks, wordings
 from tests.support import mutations, own_files
 
@@ -78,7 +78,16 @@ def _note_wordings(options):
             _row(name, *labels, row.total(), *(row[column] for column in wordings.COLUMNS))
 
 
+def _ordinary(options):
+    touched, total = ordinary.measure(options.count, options.seed)
+    _head("answers", "lifted", "otherwise not clean")
+    lifted = sum(bool(report.calls) for _, report in touched)
+    _row(total, lifted, len(touched) - lifted)
+    print(*(f"\n{report.outcome}, {case['model']}: {case['content'][-200:]!r}" for case, report in touched))
+
+
 MEASURES = {
+    "ordinary": _ordinary,
     "first-attempt": _first_attempt,
     "whole-turn": _whole_turn,
     "known-damage": _known_damage,

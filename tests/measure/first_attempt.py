@@ -53,7 +53,7 @@ def measure(dialect, generator, count, seed):
         case = turn_with(damaged.text, form, rng)
         # Streaming costs more, so only one turn in ten is streamed.
         size = rng.randint(8, 80) if rng.random() < 0.1 else 0
-        seen, report = run(case, size=size, dialects="auto")
+        seen, report = run(case, size=size)
         verdict = verdict_on(seen.calls, damaged.owed, is_warned=report.outcome == "unrecovered")
         totals[verdict] += 1
         if verdict in ("silent", "wrong"):

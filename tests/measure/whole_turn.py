@@ -24,7 +24,7 @@ def measure(dialect, count, seed):
         while rng.random() < CHANCE_OF_DAMAGE_AGAIN:
             attempts += _damaged_again(generator, form, calls, rng, totals)
         attempts.append(Damaged(form.write(calls), calls))
-        played = play([turn_with(each.text, form, rng) for each in attempts], size=0, dialects="auto")
+        played = play([turn_with(each.text, form, rng) for each in attempts], size=0)
         totals[ENDINGS[_verdict(played, attempts)]] += 1
         totals["requests"] += len(played.requests)
     return totals

@@ -10,8 +10,7 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.explain.arguments import laid_out
 from dsml_lift.proxy import view
 from flows.build import make_flow
-from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, turn
-from tests.support.dialects import WRITTEN
+from tests.support.cases import LEAK, PATHS, block, dsml, request_for, turn
 from tests.support.proxy import mitmdump, post, saved_flows
 from tests.support.replies import sse, stream_for
 from tests.support.upstream import DROP, Answer
@@ -23,8 +22,6 @@ def native(arguments, **fields):
 
 EVENTS = stream_for(LEAK, "chat")
 STRAY = native(json.dumps({"command": dsml('ls <§parameter name="timeout"> a')}))
-QWEN = turn(WRITTEN["qwen"].write([LS]), model=WRITTEN["qwen"].model)
-ALIAS = LEAK | {"content": LEAK["content"].replace(dsml("§"), ""), "model": "my-alias"}
 HELD = "The text, with its markup, and no call."
 # The case, upstream's chunks if they are not the case's own, what the agent got, and the likely cause.
 TURNS = {
@@ -40,8 +37,6 @@ TURNS = {
     ),
     "length": (LEAK, stream_for(LEAK | {"finish_reason": "length"}, "chat"), "1 call. The token limit", "token-limit"),
     "stray tag": (STRAY, None, "No text, no call that can run and 1 that can't.", "spoiled-call"),
-    "dialect off": (QWEN, None, HELD, "dialect-off"),
-    "other model": (ALIAS, None, HELD, "other-model"),
 }
 
 
@@ -77,19 +72,6 @@ def test_a_client_that_left_early_got_only_the_start(recorded):
     flow.response.content = b"".join(EVENTS[:2])
     flow.metadata.pop("dsml_seal")
     assert "Agent got: 4 characters of the text and no call. Then the connection broke." in shown(flow)
-
-
-def test_an_unmarked_leak_from_another_model_names_the_option_that_lifts_it():
-    flow = make_flow(ALIAS, "chat")
-    assert "add that name to dsml_models" in shown(flow)
-    assert view.render(flow, Settings(models="deepseek|my-alias")).startswith("Outcome:      lifted")
-    assert shown(make_flow(ALIAS | {"content": f"```\n{ALIAS['content']}\n```"}, "chat")).startswith("Outcome: clean")
-
-
-@pytest.mark.parametrize("case", [QWEN, ALIAS])
-def test_such_a_call_is_found_behind_a_long_text(case):
-    long = case | {"content": "A <b>word</b>.\n" * 2000 + case["content"]}
-    assert shown(make_flow(long, "chat", streamed=False)).startswith("Outcome: unrecovered")
 
 
 def test_a_body_that_is_no_turn_gets_a_sentence():

@@ -43,7 +43,7 @@ def test_the_schema_decides_where_nothing_is_lost(text, schema, expected):
     assert value_of(text, schema) == expected
 
 
-@pytest.mark.parametrize(("text", "expected"), [("1.10", '"1.10"'), ('"a"', '"a"'), ("null", "null"), ("{}", '"{}"')])
+@pytest.mark.parametrize(("text", "expected"), [("1.10", '"1.10"'), ('"a"', '"a"'), ("{}", '"{}"')])
 def test_json_for_a_string_keeps_its_spelling(text, expected):
     assert value_of(text, {"type": "string"}, ' string="false"') == expected
 

@@ -66,7 +66,7 @@ def protocols_of(case):
 
 
 def options_of(case):
-    return {"dialects": "auto"} if case.get("kind", "").startswith("dialect:") else case.get("options", {})
+    return case.get("options", {})
 
 
 def request_for(case, protocol, stream=True):

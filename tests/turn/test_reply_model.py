@@ -17,13 +17,11 @@ GLM = "<tool_call>bash<arg_key>command</arg_key><arg_value>ls</arg_value></tool_
         (UNMARKED, "deepseek-chat", "/models/a.gguf", [LS]),
         (UNMARKED, "fast", "gpt-5", []),
         (GLM, "fast", "zai/GLM-5", [LS]),
-        (GLM, "fast", "fast", []),
+        (GLM, "fast", "fast", [LS]),
+        (GLM, "gemini-3-pro", "fast", []),
+        (GLM, "claude-opus-5", "deepseek-flash", [LS]),
     ],
 )
 def test_either_name_counts(protocol, size, content, asked, answered, calls):
     case = turn(content) | {"model": asked, "reply_model": answered}
-    assert run(case, protocol, size, dialects="auto")[0].calls == calls
-
-
-def test_the_reply_names_no_dialect_while_they_are_off():
-    assert run(turn(GLM) | {"model": "fast", "reply_model": "glm-5"})[0].calls == []
+    assert run(case, protocol, size)[0].calls == calls

@@ -17,7 +17,8 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 def needs_no_change(case):
     native = [call | {"arguments": parsed(call["arguments"])} for call in case.get("native_calls", [])]
-    return case["expect"] == {"calls": native, "text": case["content"]}
+    expect = case["expect"]
+    return expect["calls"] == native and (case.get("any_text") or expect["text"] == case["content"])
 
 
 @every_case

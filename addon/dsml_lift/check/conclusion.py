@@ -19,8 +19,6 @@ class Conclusion(NamedTuple):
     cures: tuple[str, ...] = ()
 
 
-# The cure for these is an option of ours as well.
-_OUR_OPTIONS = ("dialect-off", "other-model")
 # With these the server may be set up well.
 _MODEL_SLIPS = ("model-damage", "spoiled-call", "empty-turn", "swallowed-call", "call-in-reasoning")
 _NO_PARSER_HELPS = "No server setting is known to cure this: servers parse calls only where the request allows them."
@@ -52,7 +50,7 @@ def _broken(check: Check, broken: list[Trial]) -> Conclusion:
         cures = cures_for(check.server, check.model, markup)
     else:
         cures = [_NO_PARSER_HELPS]
-    if cause in _OUR_OPTIONS:
+    if cause == "dialect-off":
         cures.append(f"For dsml-lift: {diagnosis(cause, example.report).step} Try that here with --set.")
     elif cause in _MODEL_SLIPS:
         cures.insert(0, CAUSES[cause].step)

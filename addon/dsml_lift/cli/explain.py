@@ -89,8 +89,6 @@ def _facts(reading: PasteReading, options: argparse.Namespace) -> dict[str, str]
     facts = {}
     if any(call.origin != "native" for call in reading.report.calls):
         facts["Meanwhile"] = _LIVE
-    if reading.guessed_model:
-        facts["Model"] = f"taken to be {reading.guessed_model}"
     if not options.tools:
         facts["Offered"] = ""
     return facts

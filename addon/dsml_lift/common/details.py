@@ -41,6 +41,8 @@ WAS_MARKUP = "the arguments were markup"
 FILLED_FROM_TWIN = "filled in from the same call in the text"
 HAD_TWIN = "the same call stood in the text"
 TAKEN_OUT = "key {keys} taken out of the value of {key}"
+TOKEN_TAKEN_OFF = "a special token taken off the end of the name"
+ENCODED_TWICE = "the arguments were encoded twice"
 RENUMBERED = "it had the index of another call"
 CLOSERS_TAKEN_OFF = "closing tags taken off the end of {key}"
 

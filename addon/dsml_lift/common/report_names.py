@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-# Other models' markup. markup/dialects.py has a table for each.
-DIALECT_NAMES = ("glm", "qwen", "hermes", "minimax", "minimax-m3", "kimi", "kimi-k3", "gemma")
+# The forms of a call other than DSML. markup/dialects.py has each.
+DIALECT_NAMES = ("glm", "qwen", "hermes", "minimax", "minimax-m3", "kimi", "kimi-k3", "gemma", "json")
 
 
 class Recovery(StrEnum):
@@ -46,6 +46,7 @@ class Recovery(StrEnum):
     ARGUMENTS_UNWRAPPED = "arguments-unwrapped"
     TYPE_CONVERTED = "type-converted"
     NULL_FILLED = "null-filled"
+    NULL_DROPPED = "null-dropped"
     FROM_REASONING = "from-reasoning"
     LOOP_COLLAPSED = "loop-collapsed"
     NATIVE_TWIN = "native-twin"
@@ -54,6 +55,7 @@ class Recovery(StrEnum):
     NATIVE_CLOSERS = "native-closers"
     NATIVE_MARKUP = "native-markup"
     NATIVE_UNWRAPPED = "native-unwrapped"
+    NATIVE_NAME = "native-name"
     NATIVE_INDEX = "native-index"
 
 

@@ -54,7 +54,7 @@ class Settings(BaseModel):
 
     filter: str = _option("", help="Touch only the requests that match this flow filter.")
     models: Annotated[re.Pattern[str], BeforeValidator(_any_case)] = _option(
-        "deepseek", help="Models (a regular expression) that get the repairs which rest on no DSML marker."
+        "deepseek", help="The names of DeepSeek's models, as a regular expression. They are never a closed vendor's."
     )
     shell_names: Annotated[frozenset[str], BeforeValidator(_names)] = _option(
         [], help="More names that mean 'run a shell command'."
@@ -86,7 +86,8 @@ class Settings(BaseModel):
         "auto", help="A WebSocket is not lifted. auto refuses Codex's, so that it uses HTTP; allow lets it through."
     )
     dialects: Annotated[str, AfterValidator(_dialect_choice)] = _option(
-        "off", help=f"Other models' markup to lift: off, auto, or any of {', '.join(DIALECT_NAMES)}, with commas."
+        "auto",
+        help=f"The forms to lift besides DSML: auto for all, off, or any of {', '.join(DIALECT_NAMES)}, with commas.",
     )
     keepalive: float = _option(
         "3", ge=0, allow_inf_nan=False, help="Seconds between harmless events while the client waits; 0 for none."

@@ -7,7 +7,6 @@ from dsml_lift.common.jsontext import INVALID, Json, read_value
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.markup.dialects import chosen
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.turn.request import Request, strings_in
@@ -26,7 +25,18 @@ _FINISH_REASONS: dict[Ending | None, str] = {
 _OPTIONS = ("models", "shell_names", "substring", "unoffered", "no_tools", "native_calls", "dialects", "max_nesting")
 _BEFORE_CALL = re.compile(r"(?=<[^<>/]*invoke)")
 _MOST_TRIES = 20
-_CHOICE_KEYS = ("model", "tool_choice", "function_call", "parallel_tool_calls", "functions", "tools")
+_CHOICE_KEYS = (
+    "model",
+    "response_format",
+    "text",
+    "output_config",
+    "format",
+    "tool_choice",
+    "function_call",
+    "parallel_tool_calls",
+    "functions",
+    "tools",
+)
 
 
 class NoCase(Exception):
@@ -54,13 +64,8 @@ def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
 
 
 def _deciding_model(request: Request) -> str:
-    """A case has one name for its model, so it gets the one that decided how the turn was read."""
-    settings = request.settings
-    for name in request.model_names:
-        is_trusted = bool(settings.models.search(name))
-        if is_trusted == request.trusts_unmarked and chosen(settings.dialects, [name]) == request.dialects:
-            return name
-    return " ".join(request.model_names)
+    """A case has one name for its model, so it gets all that the turn had."""
+    return " ".join(dict.fromkeys(filter(None, request.model_names)))
 
 
 def _protocol(reply: Exchange, turn: Turn) -> str:
@@ -97,6 +102,8 @@ def _choice(request: Request) -> Json:
     as_sent: Json = {}
     if not request.allows_parallel():
         as_sent["parallel_tool_calls"] = False
+    if request.wants_json:
+        as_sent["response_format"] = {"type": "json_object"}
     as_sent |= _text_request(request)
     allowed = request.allowed_names()
     if allowed == set():

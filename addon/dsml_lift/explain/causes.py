@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import LimitExceeded
-from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
@@ -57,7 +56,7 @@ CAUSES = {
     ),
     "dialect-off": Cause(
         "The server left another model's tool call in the text, and dsml-lift is not set to read it.",
-        "Set dsml_dialects to that dialect's name, or to auto if the model's name shows its family.",
+        "Set dsml_dialects=auto, or add that dialect's name to it.",
     ),
     "other-model": Cause(
         "The server left a call with no DSML marker in the text, and the model's name does not match dsml_models.",
@@ -133,6 +132,10 @@ CAUSES = {
         "The server's parser took a call out of the markup, but not cleanly.",
         "Update the server, or tell the provider.",
     ),
+    "misfit-arguments": Cause(
+        "The model's arguments did not fit the tool's schema, and the server passed them on as they were.",
+        "Nothing. If the server can constrain calls to their schemas, turning that on saves the repair.",
+    ),
     "call-in-reasoning": Cause(
         "The model called a tool without ending its thought, and the server looks for calls only after that.",
         "Update the server, or turn thinking off.",
@@ -177,6 +180,7 @@ _SOUND_RECOVERIES = {
     "key-renamed",
     "type-converted",
     "null-filled",
+    "null-dropped",
 }
 # The most of the history that is read, because the proxy's other streams wait meanwhile.
 _HISTORY_TAGS = 1000
@@ -187,7 +191,6 @@ _EXCEPTION_REPR = re.compile(r"\w+\(")
 
 def diagnosed(report: Report, request: Request) -> Report:
     """The report, with its likely causes."""
-    note_dialects_off(report, request)
     report.causes = likely_causes(request, report)
     return report
 
@@ -331,7 +334,9 @@ def _markup_cause(report: Report) -> str:
     """With nothing amiss in the request or in how the turn ended, the markup tells."""
     lifted = [call for call in report.calls if call.origin == "lifted"]
     if report.calls and not lifted:
-        return "partial-parse"
+        is_parsers = any(name.startswith("native-") for name in report.recoveries)
+        has_markup = report.unrecovered or "stray-tag" in report.recoveries
+        return "partial-parse" if is_parsers or has_markup else "misfit-arguments"
     if not any(_SOUND_RECOVERIES.issuperset(call.recoveries) for call in lifted):
         return "model-damage"
     return "call-in-reasoning" if "from-reasoning" in report.recoveries else "server-parser"

@@ -151,8 +151,6 @@ def _events(report: Report) -> Iterator[str]:
 
 def _fitted_step(cause: str, usual: str, report: Report) -> str:
     """The step that this turn needs."""
-    if cause == "dialect-off":
-        return f"Set dsml_dialects={dialect_of(report)}."
     was_kept_back = report.rescued or any(call.withheld for call in report.calls)
     if cause == "run-on" and was_kept_back:
         return _WITHHELD

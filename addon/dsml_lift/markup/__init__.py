@@ -13,7 +13,7 @@ Models damage what stands between names and values, and seldom the names and val
     cut off   Said of a turn that did not end by itself, as at the limit of tokens.
 
 While a reply streams, `gate` holds it back from the first tag that `prose` and `quoting` can't explain. At the end
-`reader` goes through the whole text. For each block:
+`forms` finds which form the text has. `named_objects` reads calls with no tags, and `reader` the others by blocks:
 
     1. `block` reads it: `tags` finds each tag, `sorting` says what it names, and `values` cuts out what it holds.
     2. `checks` asks whether each call is complete and fits its schema.

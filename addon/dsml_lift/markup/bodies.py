@@ -11,7 +11,7 @@ _GEMMA_PART = re.compile(
     r"""\s*+(?:
         <\|"\|> (?P<raw>(?:(?!<\|"|"\|>|<tool_call\|>).)*+) <\|"\|>  # A token inside a string shows damage.
       | '(?P<single>[^'\\]*+)'
-      | (?P<key>[\w.-]++) (?: : | [ ]*+= )  # A space before the colon may stand for the key's last letter.
+      | (?P<key>[$@#]?[\w.-]++) (?: : | [ ]*+= )  # A space before the colon may stand for the key's last letter.
       | (?P<json>"(?:[^"\\]|\\.)*+" | [-+.\w]++ | [,:])
       | (?P<opens>[{\[(])
       | (?P<closes>[}\])])

@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from dsml_lift.common.jsontext import Json, as_text, read_value
+from dsml_lift.common.jsontext import Json
 from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import DSML, Dialect
+from dsml_lift.markup.envelopes import name_and_arguments
 from dsml_lift.markup.pieces import Encoding, RawArgument, Refusal, RequestFacts, raw_arguments
 from dsml_lift.markup.sorting import COMMAND_KEYS, NAME_KEYS
-from dsml_lift.markup.tags import GROUPS, Tag
+from dsml_lift.markup.tags import Tag
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
 
@@ -158,25 +158,6 @@ class CallParts:
         if opener.is_bare or not value.key:
             return text.strip()
         return text
-
-
-def name_and_arguments(members: Any) -> tuple[str, Json] | None:
-    """Those of a call that is written as one object, or None if it is no such thing."""
-    if not isinstance(members, dict):
-        return None
-    name = as_text(members.get("name")).strip()
-    if not name:
-        return None
-    if len(members) == 1:
-        return name, {}
-    groups = members.keys() & GROUPS
-    if len(groups) != 1:
-        return None
-    arguments = members[groups.pop()]
-    for _ in range(2):  # It may be encoded twice.
-        if isinstance(arguments, str):
-            arguments = read_value(arguments)
-    return (name, arguments) if isinstance(arguments, dict) else None
 
 
 def _without_outer_breaks(value: Value) -> str:

@@ -12,6 +12,7 @@ from dsml_lift.markup.value_edges import Value
 _OFFICIAL_OPENER = re.compile(r' ?(?:invoke name="[^"]+"|parameter name="[^"]+" string="(?:true|false)")>')
 _PLAIN_CALL = re.compile(r'<function=|<invoke name="')
 _PLAIN_KEY = re.compile(r'<parameter(?:=| name=")(?P<key>[\w.:-]++)"?>')
+_DAMAGE_IN_KEY = re.compile(r"""["'“”\\<>]""")
 _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
 
 
@@ -19,6 +20,7 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
     """Raises Refusal."""
     if cut_off and not _has_proper_closers(call):
         raise Refusal(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", call.first)
+    _check_keys(call, request)
     _check_spare_value_tags(call, request)
     _check_no_tag_is_made_of_two(call)
     _check_types_are_stated_alike(call, request)
@@ -28,6 +30,13 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
     _check_tool_is_offered(call, request)
     if call.dialect.is_common_xml or not is_official(call):
         _check_against_schema(call, request)
+
+
+def _check_keys(call: CallParts, request: RequestFacts) -> None:
+    """An agent would ignore a damaged key, and run the call without that value."""
+    for key in filter(None, call.arguments):
+        if _DAMAGE_IN_KEY.search(key) and not request.declares(call.name, key):
+            raise Refusal(Reason.MALFORMED, f"the key {key!r} is damaged", call.first)
 
 
 def _check_against_schema(call: CallParts, request: RequestFacts) -> None:
@@ -108,7 +117,7 @@ def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> Non
 
 def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> None:
     """Only DeepSeek mixes its own forms with another model's. From any other model, they are a part of a value."""
-    if call.dialect.is_deepseek or request.trusts_unmarked:
+    if call.dialect.is_deepseek or request.is_deepseek:
         return
     for tag in call.tags:
         # Dialects share their closers, so only a plain one among special tokens is out of place.
@@ -154,15 +163,25 @@ def _swallowed(key: str, is_in_body: bool, is_between_marked_tags: bool) -> str:
 
 
 def _check_tool_is_offered(call: CallParts, request: RequestFacts) -> None:
-    """An unknown name goes to the agent only if it is sure that DeepSeek wrote it so."""
-    if not request.offers_any:
+    """An unknown name goes to the agent only if it is sure that the model wrote it so."""
+    if not request.offers_any or request.offers(call.name):
         return
-    is_deepseek = call.dialect.is_deepseek and (call.first.is_marked or request.trusts_unmarked)
-    if is_deepseek and not _may_have_damaged_name(call.opener):
-        return
-    if not request.offers(call.name):
-        reason = Reason.MALFORMED if is_deepseek else Reason.UNOFFERED
-        raise Refusal(reason, f"{call.name}: the request does not offer it", call.first)
+    if not _has_sure_name(call, request):
+        raise Refusal(Reason.MALFORMED, f"{call.name}: the request does not offer it", call.first)
+
+
+def _has_sure_name(call: CallParts, request: RequestFacts) -> bool:
+    dialect = call.dialect
+    if dialect.is_deepseek:
+        return not _may_have_damaged_name(call.opener)
+    if not is_official(call):
+        return False
+    if request.resolves(call.name, list(call.arguments.values())):
+        return True
+    if dialect.is_common_xml or not re.fullmatch(WORD, call.name, re.ASCII):
+        return False
+    # Where the name stands in an id, it may be what is left of the id's other parts.
+    return dialect.id_form.format(name=call.name, index="") in call.first.body
 
 
 def _may_have_damaged_name(opener: Tag | None) -> bool:

@@ -35,8 +35,9 @@ class Row(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Dialect:
     name: str
-    # The models that `auto` chooses it for, as a regular expression.
-    models: str = ""
+    # Markup that shows it, and the names of the models that are known to write it, as regular expressions.
+    sign: str = "(?!)"
+    models: str = "(?!)"
     rows: tuple[Row, ...] = ()
     # How its tags begin, so that a stream can be held from there.
     heads: tuple[str, ...] = ()
@@ -67,6 +68,12 @@ class Dialect:
 
 
 _NAME = r"(?P<name>[\w.:-]{1,128})"
+# Such as `$ref`, `@type` and `ids[]`.
+KEY = r"[$@#]?[\w.:-]{1,128}(?:\[\])?"
+_KEY = f"(?P<name>{KEY})"
+_GLM_CALL = r"<tool_call>\s*[\w.:-]+\s*<(?:arg_|/tool_call>)"
+# Qwen's models write both of these forms, in one wrapper.
+_QWEN_OR_HERMES = rf"(?!{_GLM_CALL})</?tool_call>|<function=|<parameter="
 WRAPPER, CALL, VALUE, END, OTHER = Role
 
 
@@ -98,27 +105,32 @@ V3 = Dialect(
         *_pair(_v3("tool calls begin"), _v3("tool calls end"), WRAPPER, "calls"),
         Row(_v3("end of sentence"), END, closes=True),
     ),
-    trace=_v3("tool (?:call begin|sep)"),
+    # In plain ASCII, the first of these is Kimi's.
+    trace=r"(?!<\|tool_call_begin\|>)" + _v3("tool (?:call begin|sep)"),
     is_marked=True,
 )
-_OPT_IN = (
+# It has no tags: see named_objects.py.
+JSON = Dialect("json")
+_TAGGED = (
     Dialect(
         "glm",
+        sign=rf"{_GLM_CALL}|</?arg_(?:key|value)>",
         models="glm",
         rows=(
             *_pair(rf"<tool_call>\s*{_NAME}(?=\s*<)", "</tool_call>", CALL, "tool_call"),
-            *_pair(rf"<arg_key> *{_NAME} *(?:</arg_key>\s*)+<arg_value>", "</arg_value>", VALUE, "arg_value"),
+            *_pair(rf"<arg_key> *{_KEY} *(?:</arg_key>\s*)+<arg_value>", "</arg_value>", VALUE, "arg_value"),
         ),
         trace="</?arg_(?:key|value)>?|<tool_call>",
-        residue=r"(?:tool|call)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:tool|call|arg_)|(?<=\w)tool_call>",
+        residue=r"(?:<tool|call>)\S{0,32}?{tool}(?![\w-])|{tool}\S{0,32}?(?:</?tool|call>|<arg_)|(?<=\w)tool_call>",
         is_marked=True,
     ),
     Dialect(
         "qwen",
+        sign=_QWEN_OR_HERMES,
         models="qwen",
         rows=(
             *_pair(f"<function={_NAME}>", "</function>", CALL, "function"),
-            *_pair(f"<parameter={_NAME}>", "</parameter>", VALUE, "parameter"),
+            *_pair(f"<parameter={_KEY}>", "</parameter>", VALUE, "parameter"),
             *_TOOL_CALL,
         ),
         residue=r"(?<!<)function={tool}|(?<!<function)={tool}>",
@@ -126,16 +138,18 @@ _OPT_IN = (
     ),
     Dialect(
         "hermes",
+        sign=_QWEN_OR_HERMES,
         models="hermes|qwen|qwq",
         rows=_TOOL_CALL,
         residue=r'name\W{1,5}{tool}",\s*"arguments"|(?:[<>]|call)\S{0,16}\s*(?=\{"name": ?"{tool}")',
     ),
     Dialect(
         "minimax",
+        sign="minimax:tool_call",
         models="minimax",
         rows=(
             *_pair(f'<invoke name="{_NAME}">', "</invoke>", CALL, "invoke"),
-            *_pair(f'<parameter name="{_NAME}">', "</parameter>", VALUE, "parameter"),
+            *_pair(f'<parameter name="{_KEY}">', "</parameter>", VALUE, "parameter"),
             *_pair("<minimax:tool_call>", "</minimax:tool_call>", WRAPPER, "minimax:tool_call"),
         ),
         residue=r'name="{tool}">|(?<!<)(?<!</)minimax:tool|<minimax:tool_call(?!>)',
@@ -143,11 +157,12 @@ _OPT_IN = (
     ),
     Dialect(
         "minimax-m3",
+        sign=r"\]minimax\[",
         models="minimax",
         rows=(
             *_pair(f"{_M3}<tool_call>", f"{_M3}</tool_call>", WRAPPER, "tool_call"),
             *_pair(f'{_M3}<invoke name="{_NAME}">', f"{_M3}</invoke>", CALL, "invoke"),
-            *_pair(f"{_M3}<{_NAME}>", f"{_M3}</{_NAME}>", VALUE, ""),
+            *_pair(f"{_M3}<{_KEY}>", f"{_M3}</{_KEY}>", VALUE, ""),
         ),
         heads=("]<]minimax[>[",),
         trace=r"\]?<\]minimax\[?>?\[?|\]minimax\[>?\[?",
@@ -156,6 +171,7 @@ _OPT_IN = (
     ),
     Dialect(
         "kimi",
+        sign=r"<\|tool_calls?_",
         models="kimi|moonshot",
         rows=(
             *_pair(
@@ -175,11 +191,12 @@ _OPT_IN = (
     ),
     Dialect(
         "kimi-k3",
+        sign=r"<\|(?:open|close)\|>",
         models="kimi|moonshot",
         rows=(
             *_pair(_k3("open", rf'call tool="{_NAME}" index="\d+"'), _k3("close", "call"), CALL, "call"),
             *_pair(
-                _k3("open", rf'argument key="{_NAME}" type="(?P<type>string|number|boolean|null|object|array)"'),
+                _k3("open", rf'argument key="{_KEY}" type="(?P<type>string|number|boolean|null|object|array)"'),
                 _k3("close", "argument"),
                 VALUE,
                 "argument",
@@ -196,6 +213,7 @@ _OPT_IN = (
     ),
     Dialect(
         "gemma",
+        sign=r'<\|tool_call>|<tool_call\|>|<\|"\|>',
         models="gemma",
         rows=(
             *_pair(rf"<\|tool_call>\s*call:{_NAME}", r"<tool_call\|>", CALL, "call"),
@@ -203,16 +221,24 @@ _OPT_IN = (
         ),
         heads=("<|tool_call>", "<tool_call|>", '<|"|>'),
         trace=r'<\|tool_call>|<\|"\|>',
-        residue=r"call:{tool}[{(]|{tool}\{\w*[:}]",
+        residue=r"call:{tool}[{(]|{tool}\{(?:\w+:|\})",
         is_marked=True,
         read_body=read_gemma,
     ),
 )
-DIALECTS = {dialect.name: dialect for dialect in _OPT_IN}
+DIALECTS = {dialect.name: dialect for dialect in (*_TAGGED, JSON)}
 
 
-def chosen(choice: str, models: list[str]) -> tuple[Dialect, ...]:
-    """The dialects that this value of dsml_dialects turns on for a model with any of these names."""
-    if choice == "auto":
-        return tuple(each for each in _OPT_IN if any(re.search(each.models, name, re.IGNORECASE) for name in models))
-    return tuple(each for each in _OPT_IN if each.name in choice.split(","))
+def turned_on(choice: str) -> tuple[Dialect, ...]:
+    """By this value of dsml_dialects."""
+    return tuple(each for each in DIALECTS.values() if choice == "auto" or each.name in choice.split(","))
+
+
+def known_for(models: list[str]) -> set[Dialect]:
+    return {each for each in _TAGGED if any(re.search(each.models, name, re.IGNORECASE) for name in models)}
+
+
+def shown_first(text: str) -> set[Dialect]:
+    """The dialect whose markup comes first. Any later one's may be a value of its call."""
+    signs = {each: found.start() for each in _TAGGED if (found := re.search(each.sign, text))}
+    return {each for each, start in signs.items() if start == min(signs.values())}

@@ -1,6 +1,6 @@
 """Reads text that stands in a block where no key has opened a value.
 
-It may be a body (all arguments as one object), a tool's name before its body, JSON with a name and arguments, or a
+It may be a body (all arguments as one object), a tool's name before its body, an envelope, or a
 value with no key. Any other text ends the block or refuses the call. The *holder* is the tag that the text follows.
 """
 
@@ -10,12 +10,13 @@ from typing import Any
 from dsml_lift.common.jsontext import INVALID
 from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.block_parts import BlockParts
-from dsml_lift.markup.call_parts import CallParts, name_and_arguments
+from dsml_lift.markup.call_parts import CallParts
 from dsml_lift.markup.dialects import DSML, Dialect, Role
+from dsml_lift.markup.envelopes import ENVELOPE_KEYS, listed, name_and_arguments
 from dsml_lift.markup.pieces import Refusal, RequestFacts, raw_arguments
 from dsml_lift.markup.prose import REST_OF_TAG
 from dsml_lift.markup.sorting import NAMELESS_COMMAND
-from dsml_lift.markup.tags import GROUPS, WORD, Tag, Tags
+from dsml_lift.markup.tags import WORD, Tag, Tags
 from dsml_lift.markup.value_edges import Value
 from dsml_lift.markup.values import Values
 
@@ -38,7 +39,6 @@ _HALF_A_TAG = re.compile(
     """,
     re.VERBOSE,
 )
-_KEYS_OF_JSON_CALL = {"name", "id", "type", *GROUPS}
 # A last line that is shorter than this may be a tag that was cut off.
 _LONGEST_TAG = 200
 
@@ -117,7 +117,7 @@ class LooseText:
         dialect = self._dialect_of_json_calls(holder)
         # Until the JSON is read, this shows a refusal where the call starts.
         parts.open_call = CallParts(holder, position, position, dialect=dialect)
-        for number, members in enumerate(_listed(self._take_body(position, dialect, holder))):
+        for number, members in enumerate(listed(self._take_body(position, dialect, holder))):
             call = _json_call(members, holder, dialect, parts.end)
             if number == 0:
                 call.start = position
@@ -132,7 +132,7 @@ class LooseText:
         """Of the other models only Hermes writes calls so, and it shares its tags with others."""
         if holder.dialect is DSML:
             return DSML
-        return next((each for each in self._request.dialects if each.name == "hermes"), DSML)
+        return next((each for each in self._tags.dialects if each.name == "hermes"), DSML)
 
     def _read_value_with_no_key(self, call: CallParts, holder: Tag) -> None:
         is_sure_opener = holder.is_regular and holder.is_opener
@@ -159,19 +159,11 @@ def _is_sure_wrapper(tag: Tag) -> bool:
     return tag.is_whole and tag.is_regular
 
 
-def _listed(body: Any) -> list[Any]:
-    if isinstance(body, list):
-        return body
-    if isinstance(body, dict) and isinstance(body.get("tool_uses"), list):
-        return list(body["tool_uses"])
-    return [body]
-
-
 def _json_call(members: Any, holder: Tag, dialect: Dialect, end: int) -> CallParts:
     named = name_and_arguments(members)
     if not named:
         raise Refusal(Reason.BAD_ARGUMENTS, "the JSON is not a name and its arguments", holder)
-    if dialect is not DSML and members.keys() - _KEYS_OF_JSON_CALL:
+    if dialect is not DSML and members.keys() - ENVELOPE_KEYS:
         raise Refusal(Reason.BAD_ARGUMENTS, "the JSON has more than a name and its arguments", holder)
     name, arguments = named
     call = CallParts(holder, end, end, name=name, dialect=dialect, has_body=True)

@@ -38,8 +38,11 @@ class Mentions:
         return not self._is_model_markup(block, tags, parts)
 
     def _is_model_markup(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts) -> bool:
-        if any(tag.is_marked for tag in tags):
-            return self._request.offers_any or all(tag.dialect.is_deepseek for tag in tags)
+        is_marked = any(tag.is_marked for tag in tags)
+        if not self._request.offers_any:
+            return is_marked and all(tag.dialect.is_deepseek for tag in tags)
+        if is_marked:
+            return True
         is_refused = isinstance(block[-1], Unread)
         if is_refused and self._shows_call_between(block[0].start, block[-1].end):
             return True
@@ -55,7 +58,7 @@ class Mentions:
     def _is_dsml_with_no_marker(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts) -> bool:
         """It must come from a model that writes DSML, start a line, and call an offered tool or be a broken wrapper."""
         request = self._request
-        if not (request.trusts_unmarked and request.offers_any):
+        if not request.trusts_unmarked:
             return False
         if not starts_line(self._text, block[0].start):
             return False

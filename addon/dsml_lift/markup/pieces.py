@@ -6,7 +6,7 @@ it, before `resolve/` fits it to a tool.
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 from dsml_lift.common.jsontext import Json, literal
 from dsml_lift.common.report_names import Reason, Recovery
@@ -22,8 +22,26 @@ class RequestFacts(Protocol):
         """Whether markup with no marker at all may count for this model."""
 
     @property
+    def is_deepseek(self) -> bool: ...
+
+    @property
+    def is_closed_vendors(self) -> bool:
+        """Whether only DeepSeek's own marker counts for this model."""
+
+    @property
     def dialects(self) -> tuple[Dialect, ...]:
-        """The other models' markup that is read for this request."""
+        """Those that the options turn on."""
+
+    @property
+    def model_names(self) -> list[str]: ...
+
+    @property
+    def wants_json(self) -> bool:
+        """Whether the answer itself is to be JSON."""
+
+    @property
+    def possible_names(self) -> frozenset[str]:
+        """The tools' names and perhaps others, found without parsing the request."""
 
     @property
     def offers_any(self) -> bool: ...
@@ -39,6 +57,9 @@ class RequestFacts(Protocol):
     def max_nesting(self) -> int: ...
 
     def offers(self, name: str) -> bool: ...
+
+    def resolves(self, name: str, arguments: list["RawArgument"]) -> bool:
+        """Whether the call means an offered tool, under this name or another."""
 
     def keys_of(self, tool: str) -> set[str]: ...
 
@@ -174,6 +195,21 @@ class Reading:
     passed_over: list[Unread] = field(default_factory=list)
     # Where the model's own turn ends, if it went on past that.
     turn_end: int | None = None
+    # Those whose tags were read besides DSML's.
+    dialects: tuple[Dialect, ...] = ()
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for block in self.blocks for piece in block]
+
+    @property
+    def meant(self) -> list[RawCall | Unread]:
+        """All that was meant as a call."""
+        return [piece for piece in [*self.pieces, *self.passed_over] if is_meant(piece)]
+
+
+def is_meant(piece: Piece) -> TypeGuard[RawCall | Unread]:
+    return isinstance(piece, RawCall) or (isinstance(piece, Unread) and piece.reason.meant_as_call)
 
 
 def without(text: str, pieces: list[Piece]) -> str:

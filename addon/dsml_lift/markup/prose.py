@@ -82,8 +82,8 @@ class Undecided(Exception):
 class ProseWatcher:
     """The caller feeds it all that stands before a tag, then asks about the tag."""
 
-    def __init__(self, request: RequestFacts) -> None:
-        self.tags = tags_for(request.dialects)
+    def __init__(self, request: RequestFacts, dialects: tuple[Dialect, ...]) -> None:
+        self.tags = tags_for(dialects)
         self.quoting = Quoting()
         # A marked tag has stood in a sentence.
         self.has_mention = False
@@ -122,10 +122,14 @@ class ProseWatcher:
         return length
 
     def _may_open_block(self, tag: Tag) -> bool:
+        if tag.is_marked and tag.dialect.is_deepseek:
+            return True
+        if self._request.is_closed_vendors:
+            return False
         if tag.is_marked:
             return True
         if tag.dialect is not DSML:
-            return self._request.offers_any
+            return tag.is_opener or self._request.offers_any
         if tag.has_slash:
             return False
         return tag.is_call_markup or self._request.offers(tag.word)
@@ -182,17 +186,16 @@ def follows_answer(text: str, prose_start: int, position: int) -> bool:
     return not before or _ANSWER.fullmatch(before) is not None
 
 
-def clue_pattern(request: RequestFacts) -> re.Pattern[str]:
+def clue_pattern(request: RequestFacts, dialects: tuple[Dialect, ...]) -> re.Pattern[str]:
     """A *clue* in prose is the end of the turn (the group `turn_end`), or else the residue of a dialect's call."""
     any_tool = "|".join(map(re.escape, request.tool_names)) or "(?!)"
     clues = [f"(?P<turn_end>(?x:{_TURN_END.pattern}))"]
-    for number, dialect in enumerate(request.dialects):
+    for dialect in dialects:
         if dialect.residue:
             residue = dialect.residue.replace("{tool}", f"(?:{any_tool})")
-            clues.append(f"(?P<dialect_{number}>{residue})")
+            clues.append(f"(?P<{dialect.name.replace('-', '_')}>{residue})")
     return re.compile("|".join(clues))
 
 
-def dialect_of_clue(clue: re.Match[str], request: RequestFacts) -> Dialect:
-    number = str(clue.lastgroup).removeprefix("dialect_")
-    return request.dialects[int(number)]
+def dialect_of_clue(clue: re.Match[str]) -> str:
+    return str(clue.lastgroup).replace("_", "-")

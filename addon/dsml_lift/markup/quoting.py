@@ -21,6 +21,7 @@ _FENCE = re.compile(
     """,
     re.VERBOSE,
 )
+_LIST_ITEM = re.compile(r" {0,3}(?:[-*+]|\d{1,9}[.)]) {1,4}(?! )")
 _QUOTED_LINE = re.compile(rf" {{0,3}}(?:{_BULLET})?>|(?P<indent> {{4}}| {{0,3}}\t)")
 _INLINE_MARK = re.compile(
     r"""
@@ -52,6 +53,8 @@ class Quoting:
         self._fence_indent = 0
         self._html = ""
         self._ticks = 0
+        # Where the text of each list item that is open starts.
+        self._item_indents: list[int] = []
         # A call has ended in what is open.
         self._holds_end_of_call = False
         # The role of the outermost opener of a quoted block whose closer has not been seen.
@@ -151,8 +154,10 @@ class Quoting:
         return fence["marks"].startswith(self._fence) and len(fence["indent"]) <= self._fence_indent + 3
 
     def _read_start_of_line(self, line: str) -> None:
+        item_indent = self._follow_lists(line)
+        line = line[item_indent:]
         if fence := _FENCE.match(line):
-            self._fence_indent = len(fence["indent"])
+            self._fence_indent = item_indent + len(fence["indent"])
             self._line_starts_fence = True
             # Backticks may yet close on this line, so they are a span until it ends.
             if fence["marks"].startswith("~"):
@@ -165,6 +170,17 @@ class Quoting:
             else:
                 # With no space after it, the `>` may be what is left of a tag.
                 self._line_is_weak = not line.startswith(" ", quoted.end())
+
+    def _follow_lists(self, line: str) -> int:
+        """Returns how much of the line's indent only puts it under a list item."""
+        indent = len(line) - len(line.lstrip(" "))
+        outer = [each for each in self._item_indents if each <= indent]
+        item_indent = max(outer, default=0)
+        if item := _LIST_ITEM.match(line, item_indent):
+            outer.append(item.end())
+        if line.strip():
+            self._item_indents = outer
+        return item_indent
 
     def _read_ticks(self, mark: re.Match[str]) -> None:
         ticks = len(mark["ticks"])
@@ -202,6 +218,13 @@ class Quoting:
             return True
         # Models also open one at the end of a sentence.
         return not self._line_is_quoted and _TRAILING_FENCE.search(line) is not None
+
+
+def quoting_at(before: str) -> Quoting:
+    """How what follows this text is quoted."""
+    quoting = Quoting()
+    quoting.feed(before)
+    return quoting
 
 
 def _only_names_element(mark: re.Match[str]) -> bool:

@@ -10,6 +10,7 @@ from dsml_lift.common.jsontext import INVALID, read_prefix
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.block import MOST_TAGS, BlockParser
 from dsml_lift.markup.cutting import Cutter
+from dsml_lift.markup.dialects import Dialect
 from dsml_lift.markup.mentions import Mentions
 from dsml_lift.markup.pieces import Reading, Refusal, RequestFacts, TurnFacts, Unread, place_of
 from dsml_lift.markup.prose import NEARBY, ProseWatcher, clue_pattern, starts_next_turn
@@ -30,13 +31,13 @@ _LONGEST_CLUE = 128
 _BLOCK_STAND_IN = "<>."
 # As MOST_TAGS, for blocks of one tag or a few.
 _MOST_BLOCKS = 15_000
-_PLAIN_TURN = TurnFacts()
 
 
-def read(text: str, request: RequestFacts, turn: TurnFacts = _PLAIN_TURN) -> Reading:
+def read_tags(text: str, request: RequestFacts, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> Reading:
+    """Reads the tags of DSML and of these dialects."""
     if _is_one_json_value(request.prefix + text, turn.cut_off):
         return Reading()
-    return _TextParser(text, request, turn).read()
+    return _TextParser(text, request, turn, dialects).read()
 
 
 def _is_one_json_value(text: str, cut_off: bool) -> bool:
@@ -50,15 +51,15 @@ def _is_one_json_value(text: str, cut_off: bool) -> bool:
 
 
 class _TextParser:
-    def __init__(self, text: str, request: RequestFacts, turn: TurnFacts) -> None:
+    def __init__(self, text: str, request: RequestFacts, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> None:
         self._text, self._request, self._turn = text, request, turn
-        self._prose = ProseWatcher(request)
+        self._prose = ProseWatcher(request, dialects)
         self._tags = self._prose.tags
-        self._clues = clue_pattern(request)
+        self._clues = clue_pattern(request, dialects)
         self._values = Values(text, self._tags, turn.cut_off, request.max_nesting)
         self._cutter = Cutter(text, self._tags, turn.cut_off, turn.sent)
         self._mentions = Mentions(text, self._tags, self._clues, request, turn.cut_off)
-        self._reading = Reading()
+        self._reading = Reading(dialects=dialects)
         self._whole = WholeTurn(text, request, turn, self._prose.quoting, self._reading)
         self._prose_read_to = 0
         self._tags_read = 0

@@ -29,6 +29,8 @@ _MARKED_HEAD = re.compile(
         # The letters, once or twice, with a bar or junk on at least one side.
         (?=[ ]*+{_JUNK}|DSML[ ]?{_JUNK}) {_SIDE} /?DSML:? {_SIDE} (?:DSML {_SIDE})?
       | [ ]?[{BARS}]{{1,2}} {_ONE_LETTER_WRONG} [{BARS}]{{1,2}}
+        # A closer may keep only a bar.
+      | (?<=</) [{BARS}]{{1,2}} (?=[ ]?(?:parameter|invoke|\w{{0,9}}calls)>)
     )
     # With no bracket, it needs the true bar or a word of the grammar.
   | (?P<bare_marker>
@@ -165,7 +167,7 @@ class Tags:
 
     def __init__(self, others: tuple[Dialect, ...]) -> None:
         dialects = (*others, V3)
-        self._is_dsml_only = not others
+        self.dialects = others
         rows = [(re.compile(row.pattern), row, each) for each in dialects for row in each.rows]
         traces = [(re.compile(each.trace), None, each) for each in dialects if each.trace]
         self._rows: list[tuple[re.Pattern[str], Row | None, Dialect]] = [*rows, *traces]
@@ -196,7 +198,7 @@ class Tags:
 
     def all(self, text: str, position: int = 0, with_plain: bool = False) -> Iterator[Tag]:
         finder = self._any if with_plain else self._marked
-        may_skip = self._is_dsml_only and not with_plain
+        may_skip = not (self.dialects or with_plain)
         while found := in_steps.search(finder, text, _near_marker(text, position) if may_skip else position):
             tag = self.at(text, found.start())
             if tag:

@@ -30,7 +30,7 @@ _REST_OF_CLOSER = re.compile(
 )
 _END_OF_TAG = re.compile(r'>\Z|[A-Za-z"]>[\w.:-]*\Z')
 _LAST_CLOSER = re.compile(r"</(?P<word>[\w:-]++)>\Z")
-_MARKER_WITH_NO_JUNK = re.compile(f"(?:[{BARS}]+DSML)+[{BARS}]+")
+_MARKER_WITH_NO_JUNK = re.compile(f"(?:[{BARS}]+DSML)*[{BARS}]+")
 # In a text that is written to a file or compared with one, the last line break matters.
 _KEY_OF_FILE_TEXT = re.compile("content|text|old|new|before|after|body|code|patch|input|data", re.IGNORECASE)
 # How much of a value's end is searched for the rest of a tag, and how far other closers are compared with its own.
@@ -158,6 +158,9 @@ def _doubt_at_start(value: Value) -> str:
             return "may have a character too many or too few at its start"
     if _REST_OF_OPENER.match(text):
         return "may start with the rest of its tag"
+    is_one_line_below = text.startswith("\n") and len(text.strip().splitlines()) == 1
+    if is_one_line_below and 'name="' in opener.body and not _KEY_OF_FILE_TEXT.search(opener.name):
+        return "may or may not start with a line break"
     return ""
 
 

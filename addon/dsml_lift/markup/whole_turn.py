@@ -84,8 +84,7 @@ class WholeTurn:
     def note_clue(self, clue: re.Match[str]) -> None:
         if clue["turn_end"] is None:
             if not self._has_lost_call:
-                dialect = dialect_of_clue(clue, self._request)
-                self._note_lost_call("a call has lost its tags", clue.start(), clue.end(), dialect.name)
+                self._note_lost_call("a call has lost its tags", clue.start(), clue.end(), dialect_of_clue(clue))
         elif self.has_call or self._turn.beside_native or (clue["token"] and self._text[: clue.start()].strip()):
             self._end_turn(clue.start())
 
@@ -109,7 +108,7 @@ class WholeTurn:
 
     def finish(self) -> None:
         """Refuses the calls that only the finished turn puts in doubt."""
-        pieces = [piece for block in self._reading.blocks for piece in block]
+        pieces = self._reading.pieces
         calls = [piece for piece in pieces if isinstance(piece, RawCall)]
         if self._may_be_in_other_models_call(calls):
             self._refuse_all_calls("DSML may be a value of another model's call")
@@ -136,7 +135,7 @@ class WholeTurn:
         if isinstance(piece, Unread):
             self._has_lost_call = True
             return piece
-        if not (has_marker or self._request.offers(piece.name)):
+        if piece.dialect == DSML.name and not (has_marker or self._request.offers(piece.name)):
             return _unread(piece, Reason.MENTIONED, _OTHER_XML)
         if self._has_lost_call or self._quoting.may_hide_call:
             return _unread(piece, Reason.AFTER_LOST, f"{piece.name}: it follows a call that was lost")
@@ -179,13 +178,13 @@ class WholeTurn:
 
     def _may_be_in_other_models_call(self, calls: list[RawCall]) -> bool:
         has_lost_other_call = self._has_other_dialect and self._has_lost_call
-        if not has_lost_other_call or self._request.trusts_unmarked:
+        if not has_lost_other_call or self._request.is_deepseek:
             return False
         return any(call.dialect == DSML.name and MARKER in call.markup for call in calls)
 
     def _note_lost_call(self, detail: str, start: int, end: int, dialect: str) -> None:
         place = place_of(self._text, start, end)
-        self._reading.passed_over.append(Unread(0, 0, Reason.MALFORMED, detail, place, dialect))
+        self._reading.passed_over.append(Unread(start, end, Reason.MALFORMED, detail, place, dialect))
         self._has_lost_call = True
 
     def _end_turn(self, position: int) -> None:

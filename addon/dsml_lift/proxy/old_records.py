@@ -4,7 +4,6 @@ from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.causes import likely_causes
-from dsml_lift.explain.left_by_options import note_dialects_off
 from dsml_lift.proxy.lift import rewrite
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
@@ -13,24 +12,11 @@ from dsml_lift.turn.request import Request
 def fill_in(report: Report, request: Request, flow: http.HTTPFlow, settings: Settings) -> None:
     if not report.delivery:
         _add_endings_and_places(report, request, flow, settings)
-    if _is_version_1(flow):
-        _add_calls_left_by_options(report, request)
 
 
 def may_hold_unsent_bytes(flow: http.HTTPFlow) -> bool:
     """Version 1 kept, after a broken connection, what the client would have got."""
-    return _is_version_1(flow)
-
-
-def _is_version_1(flow: http.HTTPFlow) -> bool:
     return flow.metadata.get("dsml_version") == 1
-
-
-def _add_calls_left_by_options(report: Report, request: Request) -> None:
-    recorded = report.unrecovered
-    note_dialects_off(report, request)
-    if report.unrecovered != recorded:
-        report.causes = likely_causes(request, report)
 
 
 def _add_endings_and_places(report: Report, request: Request, flow: http.HTTPFlow, settings: Settings) -> None:

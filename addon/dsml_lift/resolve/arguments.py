@@ -58,6 +58,9 @@ def resolve_arguments(arguments: list[RawArgument], schema: Schema, is_shell: bo
             resolved[key] = _typed(key, argument, schema.types(key), changes)
         else:
             resolved[key] = _typed_tree(key, argument.tree, schema.types(key), schema.part(key))
+        if resolved[key] is None and key not in schema.required and not has_type(None, schema.types(key)):
+            del resolved[key]
+            changes.add(Recovery.NULL_DROPPED, f"key {key} left out, as it can't be null")
     return resolved
 
 

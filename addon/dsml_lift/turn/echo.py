@@ -15,6 +15,7 @@ from typing import Any
 from dsml_lift.common import details, in_steps
 from dsml_lift.common.jsontext import Json, as_text, read_value
 from dsml_lift.common.report_names import NotACall, Reason
+from dsml_lift.markup.named_objects import objects_anywhere
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.resolve.calls import ResolvedCall, resolve
@@ -55,6 +56,8 @@ _MOST_WORK = 10_000
 _WORK_PER_TAG = 4
 _SEARCHED_PER_UNIT = 100_000
 _READ_PER_UNIT = 100
+_SEARCHED_FOR_OBJECTS_PER_UNIT = 500
+_WRITTEN_AS_JSON = ("json", "hermes")
 
 
 class Echoes:
@@ -68,12 +71,13 @@ class Echoes:
 
     def refuse_echo(self, raw: RawCall, call: ResolvedCall) -> None:
         """Raises NotACall if the call is an echo, or if that can't be ruled out."""
+        self._refuse_repeated_object(raw, call)
         if not self._texts:
             return
         markup = _plain(raw.markup)
         self._work -= _MOST_SWELLING * self._work_of(raw.markup)
         with_a_part: set[str] = set()
-        for text, stretch in self._places(raw, call):
+        for text, stretch in self._places(raw, call, self._texts):
             copies = self._check(stretch, markup, call)
             if stretch != text and any(self._is_part(each, call) for each in copies):
                 with_a_part.add(text)
@@ -82,12 +86,24 @@ class Echoes:
             self._spend(len(text) // _READ_PER_UNIT)
             self._check(text, markup, call)
 
+    def _refuse_repeated_object(self, raw: RawCall, call: ResolvedCall) -> None:
+        """A name and an object have no word by which markup is known, so each place with the call's own is read."""
+        if raw.dialect not in _WRITTEN_AS_JSON:
+            return
+        texts = [text for text in self._outside if raw.name in text and "{" in text]
+        for _, stretch in self._places(raw, call, texts):
+            readings = _readings(stretch) if raw.name in stretch else ()
+            self._spend(len(stretch) // _SEARCHED_FOR_OBJECTS_PER_UNIT)
+            copies = (copy for reading in readings for copy in objects_anywhere(reading, self._request))
+            if any(self._is_copy(copy, call) for copy in copies):
+                raise NotACall(Reason.ECHOED, details.ECHOED)
+
     def has_part(self, markup: str) -> bool:
         """Whether markup that could not be read stands in the outside text, or has the values of a call there."""
-        if not self._texts:
-            return False
         bare = _bare(markup)
-        readings = (reading for text in self._texts for reading in _readings(text))
+        # Its last word survives any escaping, and rules most texts out.
+        last_word = "".join(_WORD.findall(markup[-_SHORTEST_ECHO:])[-1:])
+        readings = (reading for text in self._outside if last_word in text for reading in _readings(text))
         if len(bare) >= _SHORTEST_ECHO and any(bare in _bare(reading) for reading in readings):
             return True
         return any(self._is_echo(replace(raw, markup=markup)) for raw in self._calls_in(markup) if raw.arguments)
@@ -123,16 +139,20 @@ class Echoes:
             return None
 
     @cached_property
-    def _texts(self) -> list[str]:
-        return list(filter(_may_hold_call, strings_in([*self._request.outside_input(), *self._fetched])))
+    def _outside(self) -> list[str]:
+        return list(strings_in([*self._request.outside_input(), *self._fetched]))
 
-    def _places(self, raw: RawCall, call: ResolvedCall) -> Iterator[tuple[str, str]]:
+    @cached_property
+    def _texts(self) -> list[str]:
+        return list(filter(_may_hold_call, self._outside))
+
+    def _places(self, raw: RawCall, call: ResolvedCall, texts: list[str]) -> Iterator[tuple[str, str]]:
         """Each stretch that has the call's words, after the text that it is in."""
         # The same call holds no more blocks in its values than this one does.
         reach = raw.markup.count("call") + raw.markup.count(_CALL_WORD) + 2
         span, seen = _MOST_SWELLING * len(raw.markup), set()
         for words in _searches(raw, call):
-            for text in self._texts:
+            for text in texts:
                 self._spend(len(text) // _SEARCHED_PER_UNIT)
                 for stretch in _around(words, text, reach, span):
                     self._spend(1)

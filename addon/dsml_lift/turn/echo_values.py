@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from dsml_lift.markup.block import BlockParser
 from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.forms import dialects_of
 from dsml_lift.markup.pieces import RawArgument, RawCall, Refusal, RequestFacts
-from dsml_lift.markup.tags import tags_for
+from dsml_lift.markup.tags import Tags, tags_for
 from dsml_lift.markup.values import Values
 
 _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
@@ -18,7 +19,11 @@ _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
 
 def calls_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
     """A call with no name that can be read has an empty one."""
-    tags = tags_for(request.dialects)
+    for dialects in {(), dialects_of(text, request, request.dialects)}:
+        yield from _tagged_calls(text, tags_for(dialects), request)
+
+
+def _tagged_calls(text: str, tags: Tags, request: RequestFacts) -> Iterator[RawCall]:
     values = Values(text, tags, False, request.max_nesting)
     already_read: set[int] = set()
     for first in tags.all(text, with_plain=True):

@@ -18,7 +18,7 @@ def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
     has_reasoning = bool(first.reasoning.length)
     loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
     # DeepSeek's own ids say whether their turn had reasoning.
-    renames_natives = loses_reasoning and turn.request.trusts_unmarked
+    renames_natives = loses_reasoning and turn.request.is_deepseek
     numbered = [(number, call) for number, call in enumerate(calls) if call.origin == "lifted" or renames_natives]
     if not numbered:
         return

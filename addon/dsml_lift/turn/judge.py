@@ -192,7 +192,7 @@ class _Judge:
 
     def _missing_call(self) -> Problem | None:
         leaks, turn = self._leaks, self._turn
-        if leaks.calls or turn.natives or turn.has_other_output:
+        if leaks.calls or turn.natives:
             return None
         if any(left.reason.meant_as_call or left.reason is Reason.ECHOED for left in leaks.left):
             return None
@@ -205,11 +205,11 @@ class _Judge:
         return problem
 
     def _sign_of_missing_call(self) -> tuple[Problem, Reason, str] | None:
-        if self._turn.promises_call:
+        if self._turn.promises_call and not self._turn.has_other_output:
             return Problem.SWALLOWED_CALL, Reason.SWALLOWED, details.PROMISED
         if self._leaks.has_empty_block:
             return Problem.EMPTY_BLOCK, Reason.INCOMPLETE, details.EMPTY_BLOCK
-        if self._ending is not Ending.STOP:
+        if self._ending is not Ending.STOP or self._turn.has_other_output:
             return None
         text = self._leaks.text()
         if not has_answer(text) and not self._request.ends_in_prefix():

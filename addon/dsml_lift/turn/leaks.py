@@ -5,6 +5,8 @@ from functools import cached_property
 
 from dsml_lift.common import details
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
+from dsml_lift.markup.forms import read
+from dsml_lift.markup.named_objects import may_end_in_object
 from dsml_lift.markup.pieces import (
     NOWHERE,
     MarkupBlock,
@@ -15,15 +17,17 @@ from dsml_lift.markup.pieces import (
     SpareTag,
     TurnFacts,
     Unread,
+    is_meant,
     without,
 )
-from dsml_lift.markup.reader import read
+from dsml_lift.markup.prose import NEARBY
 from dsml_lift.markup.tags import tags_for
+from dsml_lift.markup.unknown_forms import call_in_unknown_form, ends_in_closer
 from dsml_lift.resolve.calls import ResolvedCall, resolve
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.stripping import sure_markup
-from dsml_lift.turn.thoughts import closing_blocks, inline_drafts, is_no_text
+from dsml_lift.turn.thoughts import answer_in, closing_blocks, inline_drafts, is_no_text
 from dsml_lift.turn.turn import Ending, Turn
 
 _TAG = re.compile(r"<[^<>\n]*>")
@@ -63,6 +67,7 @@ class Leaks:
         if is_no_text(self.text()):
             self._lift_from_reasoning(turn.reasoning.read().rstrip().removesuffix("</think>"))
         self.has_empty_block = self._ends_in_empty_block()
+        self._note_unknown_form()
 
     def read_unfinished(self) -> None:
         """Upstream did not finish the turn, so nothing is lifted."""
@@ -100,7 +105,7 @@ class Leaks:
     def _sure_markup(self, piece: Piece) -> list[Piece]:
         """A refused call may have taken some prose in."""
         if isinstance(piece, Unread):
-            return list(sure_markup(self._text, piece, tags_for(self._request.dialects)))
+            return list(sure_markup(self._text, piece, tags_for(self._reading.dialects)))
         return [piece]
 
     @property
@@ -154,7 +159,7 @@ class Leaks:
     def _read_text(self) -> Reading:
         gate, text = self._turn.text, self._text
         shows_markup = gate.has_tag or not gate.is_clear or "DSML" in text
-        if not (shows_markup or self._request.dialects):
+        if not (shows_markup or may_end_in_object(text) or self._request.may_write_dialect):
             return Reading()  # This spares most replies a second reading, and their request its parsing.
         return read(text, self._request, TurnFacts(self._cut_off, bool(self._turn.natives), gate.cleared))
 
@@ -173,6 +178,19 @@ class Leaks:
                 self.dialect = self.dialect or unread.dialect
                 self.markup = self.markup or [unread.place.line]
                 self._unread.append(unread.place.line)
+
+    def _note_unknown_form(self) -> None:
+        is_accounted_for = self.calls or any(
+            left.reason.meant_as_call or left.reason is Reason.ECHOED for left in self.left
+        )
+        if is_accounted_for or self._cut_off or not ends_in_closer(self.text()):
+            return
+        if self._request.is_closed_vendors:
+            return
+        if lost := call_in_unknown_form(answer_in(self.text()), self._request):
+            self.leave(lost.reason, lost.detail, lost.place)
+            self.markup.append(lost.place.line)
+            self._unread.append(self._text[-NEARBY:])
 
     def _mark_drafts(self) -> None:
         ends_turn = not (self._cut_off or self._turn.natives)
@@ -215,11 +233,14 @@ class Leaks:
 
     def _lift_from_reasoning(self, reasoning: str) -> None:
         reading = read(reasoning, self._request)
-        if any(each.reason is Reason.QUOTE_NOT_CLOSED for each in reading.passed_over):
+        if any(isinstance(each, Unread) and each.reason is Reason.QUOTE_NOT_CLOSED for each in reading.meant):
             reading = read(reasoning, self._request, TurnFacts(ignores_quotes=True))  # Thought leaves fences open.
         blocks = reading.blocks
         final = [piece for block in closing_blocks(reasoning, blocks) for piece in block]
         if not final:
+            for off in (each for each in reading.passed_over if each.reason is Reason.DIALECT_OFF):
+                self.leave(off.reason, off.detail, off.place)
+                self.dialect = off.dialect
             if blocks:
                 self.leave(Reason.DRAFT, details.THOUGHT_GOES_ON)
             return
@@ -253,9 +274,4 @@ def _is_mention(piece: Piece) -> bool:
 
 def _is_meant(block: MarkupBlock) -> bool:
     """Whether any of it was meant as a call."""
-    for piece in block:
-        if isinstance(piece, RawCall):
-            return True
-        if isinstance(piece, Unread) and piece.reason.meant_as_call:
-            return True
-    return False
+    return any(map(is_meant, block))

@@ -1,16 +1,17 @@
-"""Repairs the arguments of a native call that the server's own parser damaged."""
+"""Repairs a native call that the server's own parser damaged, or that fails its schema."""
 
 import re
 from dataclasses import replace
 
 from dsml_lift.common import details
-from dsml_lift.common.jsontext import Json, read_value, write_value
+from dsml_lift.common.jsontext import Json, literal, read_value, write_value
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.pieces import RawArgument, RawCall, raw_arguments
-from dsml_lift.markup.reader import read
+from dsml_lift.markup.pieces import RawArgument, RawCall, TurnFacts, raw_arguments
+from dsml_lift.markup.reader import read_tags
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.resolve.arguments import resolve_arguments
+from dsml_lift.resolve.calls import resolve
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.calls import TurnCall
@@ -20,6 +21,7 @@ from dsml_lift.turn.request import Request
 # Closers, whole or in part, up to the end of JSON that was left open.
 _CLOSERS = re.compile(r"(?:<|\\u003[cC]) ?\\?/[^\"<]{0,40}?DSML(?:[^\"]|\\n){0,400}\Z")
 _MOST_TAGS = 64
+_TOKEN = re.compile("</?[|｜]")
 
 
 def mended(call: TurnCall, request: Request) -> TurnCall:
@@ -27,34 +29,47 @@ def mended(call: TurnCall, request: Request) -> TurnCall:
     if call.tool.kind != "function":
         return call
     changes = Changes()
-    payload = _mended_arguments(call.payload, request.tool_like(call.tool), request, changes)
+    named = _without_token(call.tool, request, changes)
+    payload = _mended_arguments(call.payload, request.tool_like(named), request, changes)
     if not changes.recoveries:
         return call
     flaw = flaw_in(call, request, cut_off=True)
     # The tags in a value that runs on belong to another call, so a mend would mix the two.
     if flaw and flaw.reason is Reason.RUN_ON:
         return call
-    return replace(call, payload=payload, changes=changes, origin="mended")
+    return replace(call, tool=named, payload=payload, changes=changes, origin="mended")
+
+
+def _without_token(tool: Tool, request: Request, changes: Changes) -> Tool:
+    name = _TOKEN.split(tool.name, maxsplit=1)[0].strip()
+    if name == tool.name or name not in request.tool_names:
+        return tool
+    changes.add(Recovery.NATIVE_NAME, details.TOKEN_TAKEN_OFF)
+    return Tool(name=name, namespace=tool.namespace)
 
 
 def _mended_arguments(text: str, tool: Tool, request: Request, changes: Changes) -> str:
     if text.lstrip().startswith("<"):
         return _from_markup(text, tool, request, changes)
+    earlier_changes = len(changes.steps)
     members = read_value(text)
+    if isinstance(members, str) and _is_fitting(read_value(members), tool, request):
+        members = read_value(members)
+        changes.add(Recovery.NATIVE_UNWRAPPED, details.ENCODED_TWICE)
     if not isinstance(members, dict):
         members = _closed(text)
         if not members:
             return text
         changes.add(Recovery.NATIVE_LEFT_OPEN, details.JSON_CLOSED)
-    if len(members) == 1 and tool.shape.properties and request.trusts_unmarked:
-        members = _unwrapped(members, tool, changes)
+    members = _resolved(members, tool, request, changes)
     for key, value in list(members.items()):
         tags = stray_tags(value, request) if isinstance(value, str) else []
         if tags:
             members |= _split(key, value, tags, members, tool, request, changes)
     if members:
         members |= _without_last_closers(members, request, changes)
-    return write_value(members) if changes.recoveries else text
+    members = _resolved(members, tool, request, changes)
+    return write_value(members) if changes.steps[earlier_changes:] else text
 
 
 def _closed(text: str) -> Json | None:
@@ -69,7 +84,7 @@ def _closed(text: str) -> Json | None:
 def _arguments_in(body: str, tool: Tool, request: Request) -> list[RawArgument]:
     """The arguments of the tool's invoke with this body, if that is one whole call."""
     markup = f'<{MARKER}invoke name="{tool.full_name}">\n{body}\n</{MARKER}invoke>'
-    match read(markup, request).blocks:
+    match read_tags(markup, request, TurnFacts(), ()).blocks:
         case [[RawCall(start=0) as call, *rest]] if not any(isinstance(piece, RawCall) for piece in rest):
             return call.arguments
     return []
@@ -136,11 +151,23 @@ def _closers_at_end(value: str, request: Request) -> list[Tag]:
     return closers[::-1]
 
 
-def _unwrapped(members: Json, tool: Tool, changes: Changes) -> Json:
-    trial = Changes()
-    arguments = _typed(raw_arguments(members), tool, trial)
-    if Recovery.ARGUMENTS_UNWRAPPED not in trial.recoveries or not tool.shape.fits(arguments):
+def _is_fitting(members: object, tool: Tool, request: Request) -> bool:
+    return isinstance(members, dict) and tool.shape.fits(_resolved(members, tool, request, Changes()))
+
+
+def _resolved(members: Json, tool: Tool, request: Request, changes: Changes) -> Json:
+    """As a lifted call's arguments would be, if they fail the schema and the result fits it."""
+    if tool.shape.fits(members):
         return members
-    changes.recoveries.add(Recovery.NATIVE_UNWRAPPED)
-    changes.steps += trial.steps
-    return arguments
+    try:
+        call = resolve(RawCall(0, 0, tool.full_name, raw_arguments(members)), request.offer, request.settings)
+    except NotACall:
+        return members
+    # In markup, a list's text may be meant as a string. Here the model chose a list.
+    structures = [literal(value) for value in members.values() if isinstance(value, list | dict)]
+    if not tool.shape.fits(call.arguments) or any(value in structures for value in call.arguments.values()):
+        return members
+    for recovery in call.changes.recoveries:
+        changes.recoveries.add(Recovery.NATIVE_UNWRAPPED if recovery is Recovery.ARGUMENTS_UNWRAPPED else recovery)
+    changes.steps += call.changes.steps
+    return call.arguments

@@ -7,6 +7,7 @@ from dsml_lift.common import details
 from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.forms import dialects_of
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.values import Values
 from dsml_lift.resolve.tools import Offer, Tool
@@ -77,7 +78,7 @@ def disable_end(call: TurnCall, sent: int) -> None:
 
 def stray_tags(value: str, request: Request) -> list[Tag]:
     """The marked tags in a value that are neither quoted on their line nor part of a balanced block."""
-    tags = tags_for(request.dialects)
+    tags = tags_for(dialects_of(value, request, request.dialects))
     strays: list[Tag] = []
     # Where each block that is still open starts in `strays`.
     open_at: list[int] = []

@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from pydantic_core import from_json
 
+from dsml_lift.common.braces import Braces
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json
 from dsml_lift.resolve.tools import Tool
@@ -30,7 +31,6 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
-_ESCAPE = re.compile(r"\\.", re.DOTALL)
 
 
 class _State(Enum):
@@ -61,7 +61,8 @@ class NativeCall(Channel):
         self._state = _State.HELD if request.settings.native_calls == "hold" else _State.SHORT
         # What a live call has kept back.
         self._kept = ""
-        self._braces = _Braces()
+        self._braces = Braces()
+        self._counted = 0
 
     def leave_alone(self) -> None:
         self._state, self.cleared = _State.LEFT_ALONE, 0
@@ -113,7 +114,10 @@ class NativeCall(Channel):
     def _is_closed_by(self, text: str) -> bool:
         if self.tool.kind == "freeform" or self._state is _State.HELD:
             return False
-        return text.rstrip().endswith("}") and self._braces.are_closed(self.read(self._braces.counted))
+        if not text.rstrip().endswith("}"):
+            return False
+        uncounted, self._counted = self.read(self._counted), self.length
+        return self._braces.end_in(uncounted) > 0
 
     def _may_go(self) -> bool:
         """A call may depend on the one before it."""
@@ -157,22 +161,3 @@ class NativeCall(Channel):
         self.cleared = self._buffer.tell() - len(self._kept)
         if markup and markup["marker"]:
             self._state = _State.UNSURE
-
-
-class _Braces:
-    """Counts the braces of JSON that arrives in stretches, so that a long value is not parsed at each of its own."""
-
-    def __init__(self) -> None:
-        self.counted = 0
-        self._depth = 0
-        self._is_in_string = False
-
-    def are_closed(self, stretch: str) -> bool:
-        """The stretch must not end inside an escape."""
-        parts = _ESCAPE.sub("", stretch).split('"')
-        outside_strings = "".join(parts[1::2] if self._is_in_string else parts[::2])
-        self.counted += len(stretch)
-        self._depth += outside_strings.count("{") - outside_strings.count("}")
-        if len(parts) % 2 == 0:
-            self._is_in_string = not self._is_in_string
-        return self._depth <= 0 and not self._is_in_string

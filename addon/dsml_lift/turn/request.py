@@ -9,10 +9,10 @@ from typing import Any
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, write_value
 from dsml_lift.common.report_names import NotACall
 from dsml_lift.common.settings import Settings
-from dsml_lift.markup.dialects import Dialect, chosen
+from dsml_lift.markup.dialects import Dialect, known_for, turned_on
 from dsml_lift.markup.pieces import RawArgument, RawCall
 from dsml_lift.resolve.arguments import matching_keys
-from dsml_lift.resolve.calls import resolve
+from dsml_lift.resolve.calls import ResolvedCall, resolve
 from dsml_lift.resolve.tools import Kind, Offer, Tool
 from dsml_lift.turn.calls import TurnCall
 
@@ -24,6 +24,7 @@ _CLOSED_VENDORS = re.compile(
 )
 # A fine-tune may be named after the model that taught it, as in Qwen3-Claude-Opus-Distilled.
 _OPEN_FAMILIES = re.compile("qwen|llama|gemma|glm|kimi|minimax|mistral|nemotron|distill", re.IGNORECASE)
+_NAME_IN_JSON = re.compile(rb'"name"\s*+:\s*+"([\w.-]{1,128})"')
 # With any of these, the server adds each request and reply to a conversation.
 _CONVERSATION_KEYS = ("conversation", "conversation_id", "thread", "thread_id")
 
@@ -167,24 +168,45 @@ class Request(ABC):
         """A reply names its model. Behind a gateway, the name in the request is only an alias."""
         if name and name not in self._replying_models:
             self._replying_models.append(name)
-            vars(self).pop("trusts_unmarked", None)
-            vars(self).pop("dialects", None)
 
-    @cached_property
-    def trusts_unmarked(self) -> bool:
-        return any(map(self.settings.models.search, self.model_names))
+    @property
+    def may_write_dialect(self) -> bool:
+        """By the model's name, which spares parsing the request if the reply gave one."""
+        return bool(known_for(self._replying_models or self.model_names))
+
+    @property
+    def is_deepseek(self) -> bool:
+        return any(map(self.settings.models.search, self._replying_models)) or bool(
+            self.settings.models.search(self.model)
+        )
 
     @property
     def is_closed_vendors(self) -> bool:
         """Such a model writes no markup. But gateways rename models, so DeepSeek's own marker counts all the same."""
-        if self.trusts_unmarked:
-            return False
-        return any(_CLOSED_VENDORS.search(name) and not _OPEN_FAMILIES.search(name) for name in self.model_names)
+        return not self.is_deepseek and any(map(_is_closed_vendors, self.model_names))
+
+    @property
+    def trusts_unmarked(self) -> bool:
+        if self.settings.dialects != "auto":  # It would read the dialects that are turned off.
+            return self.is_deepseek
+        return not self.is_closed_vendors
 
     @cached_property
     def dialects(self) -> tuple[Dialect, ...]:
-        choice = self.settings.dialects
-        return chosen(choice, self.model_names if choice == "auto" else [])
+        return turned_on(self.settings.dialects)
+
+    @cached_property
+    def wants_json(self) -> bool:
+        body = self.body
+        formats = [body.get("response_format"), body.get("output_format")]
+        formats += (as_object(body.get(key)).get("format") for key in ("text", "output_config"))
+        return bool(body.get("format")) or any(
+            as_text(as_object(each).get("type")).startswith("json") for each in formats
+        )
+
+    @cached_property
+    def possible_names(self) -> frozenset[str]:
+        return frozenset(name.decode() for name in set(_NAME_IN_JSON.findall(self.raw)))
 
     @property
     def offers_any(self) -> bool:
@@ -234,12 +256,19 @@ class Request(ABC):
                     return True
         return False
 
+    def resolves(self, name: str, arguments: list[RawArgument]) -> bool:
+        call = self._resolved(name, arguments)
+        return call is not None and call.offered
+
     def fits(self, name: str, arguments: list[RawArgument]) -> bool:
+        call = self._resolved(name, arguments)
+        return call is not None and call.tool.shape.fits(call.arguments)
+
+    def _resolved(self, name: str, arguments: list[RawArgument]) -> ResolvedCall | None:
         try:
-            call = resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
+            return resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
         except NotACall:
-            return False
-        return call.tool.shape.fits(call.arguments)
+            return None
 
     def only_tool_for(self, arguments: list[RawArgument]) -> str:
         names = [tool.full_name for tool in self.offer.tools]
@@ -252,6 +281,10 @@ def earlier_call(name: Any, arguments: Any, kind: Kind = "function") -> TurnCall
     """A call in the history, whose arguments may be text or an object."""
     payload = arguments if isinstance(arguments, str) else write_value(as_object(arguments))
     return TurnCall(Tool(name=name, kind=kind), payload, "native")
+
+
+def _is_closed_vendors(name: str) -> bool:
+    return bool(_CLOSED_VENDORS.search(name)) and not _OPEN_FAMILIES.search(name)
 
 
 def _must_stay_last(message: Json) -> bool:

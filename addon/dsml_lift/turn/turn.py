@@ -71,6 +71,7 @@ class Turn:
         return self.request.is_closed_vendors and not self.text.is_shut
 
     def start_native(self, tool: Tool, call_id: str, extra: Json) -> NativeCall:
+        self.text.stop_watching()
         native = NativeCall(tool, call_id, extra, self.request, self.natives[-1] if self.natives else None)
         if self.is_left_alone or self.request.settings.native_calls == "live" or self.is_closed_vendors:
             native.leave_alone()

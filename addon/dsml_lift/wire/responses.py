@@ -205,7 +205,7 @@ class ResponsesReader(BlockReader):
         message = [_message(self._added_id, verdict.added_text)] if verdict.added_text else []
         thoughts = verdict.added_reasoning
         # DeepSeek refuses reasoning after a message that had none, and the calls' ids let it do without.
-        if thoughts and not verdict.turn.reasoning.length and self.request.trusts_unmarked:
+        if thoughts and not verdict.turn.reasoning.length and self.request.is_deepseek:
             thoughts = []
         texts = [*thoughts, *message]
         if self.streamed:

@@ -1,15 +1,11 @@
-"""Guesses what a paste does not show: which model wrote it, and which tools were offered."""
+"""Guesses which tools were offered, where a paste does not show it."""
 
 import re
 
 from dsml_lift.common.jsontext import Json, as_object, read_value
-from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.explanation import dialect_of, reasons_of
 from dsml_lift.explain.pasted.rerun import Rerun
-from dsml_lift.markup.dialects import DIALECTS
 from dsml_lift.turn.report import Report
-from dsml_lift.wire.any_request import DEFAULT_MODEL
 
 _WORD = re.compile(
     r"""
@@ -21,42 +17,19 @@ _WORD = re.compile(
 )
 
 
-def guess_model(rerun: Rerun, settings: Settings, has_tools: bool) -> str:
-    """DeepSeek, or no name if the markup reads at least as well as another model's."""
-    other = completed(rerun, "", settings, has_tools).report(_with_every_dialect(settings))
-    if dialect_of(other) not in DIALECTS or Recovery.LOST_MARKER in other.recoveries:
-        return DEFAULT_MODEL
-    if other.calls:
-        return ""
-    as_deepseek = completed(rerun, DEFAULT_MODEL, settings, has_tools).report(settings)
-    return DEFAULT_MODEL if as_deepseek.calls else ""
-
-
-def completed(rerun: Rerun, model: str, settings: Settings, has_tools: bool) -> Rerun:
-    """As written by this model, and with guessed tools if the user gave none."""
-    rerun = rerun.written_by(model)
-    return rerun if has_tools else _with_guessed_tools(rerun, settings)
-
-
-def _with_guessed_tools(rerun: Rerun, settings: Settings) -> Rerun:
+def with_guessed_tools(rerun: Rerun, settings: Settings) -> Rerun:
     """With no word of what was offered, the likeliest is what the model called."""
-    if not settings.models.search(rerun.request["model"]):
-        settings = _with_every_dialect(settings)
     report = rerun.report(settings)
     if not report.calls:
-        # Markup with no marker counts only if it calls an offered tool, and any word may be that tool's name.
+        # Markup with no marker counts only if tools are offered, and any word may be a tool's name.
         generous = rerun.offering(_a_tool_for_each_word(report))
-        wider = generous.report(settings)
-        if dialect_of(wider) in DIALECTS or Reason.OTHER_MODEL in reasons_of(wider):
+        with_any_tool = generous.report(settings)
+        if with_any_tool.calls:
+            report = with_any_tool
+        elif with_any_tool.unrecovered and report.outcome == "clean":
             return generous
-        if report.outcome == "clean":
-            report = wider
     # Some tool was offered, or the lack of one would be named as the cause.
     return rerun.offering(_tools_called(report) or [{"name": "?"}])
-
-
-def _with_every_dialect(settings: Settings) -> Settings:
-    return settings.model_copy(update={"dialects": ",".join(DIALECTS)})
 
 
 def _a_tool_for_each_word(report: Report) -> list[Json]:

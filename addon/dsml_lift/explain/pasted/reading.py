@@ -8,7 +8,7 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.explanation import reasons_of
 from dsml_lift.explain.pasted.body import Body
-from dsml_lift.explain.pasted.guesses import completed, guess_model
+from dsml_lift.explain.pasted.guesses import with_guessed_tools
 from dsml_lift.explain.pasted.paste import Paste
 from dsml_lift.explain.pasted.rerun import Rerun
 from dsml_lift.turn.report import Report
@@ -36,18 +36,14 @@ class PasteReading:
     report: Report
     request: Request
     notes: list[str]
-    # Empty if the model was named, or could not be guessed.
-    guessed_model: str
 
 
 def reading_of(paste: Paste, given: Given, settings: Settings) -> PasteReading:
     """Raises ValueError if the paste holds no turn."""
     rerun = Rerun(paste.content, given.request, given.finish_reason or "stop")
-    has_tools = bool(given.request)
-    named = _named_model(paste, given)
-    guessed = "" if named else guess_model(rerun, settings, has_tools)
-    report, request = completed(rerun, named or guessed, settings, has_tools).run(settings)
-    return PasteReading(report, request, [*paste.notes, *_doubts(paste, given, report)], guessed)
+    rerun = rerun.written_by(_named_model(paste, given))
+    report, request = (rerun if given.request else with_guessed_tools(rerun, settings)).run(settings)
+    return PasteReading(report, request, [*paste.notes, *_doubts(paste, given, report)])
 
 
 def _named_model(paste: Paste, given: Given) -> str:
