@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 CATALOGUE = "https://models.dev/api.json"
-HOSTS_FILE = Path(__file__).parent / "dsml_lift" / "run" / "model_hosts.txt"
+HOSTS_FILE = Path(__file__).parent / "dsml_lift" / "commands" / "run" / "model_hosts.txt"
 _HEAD = """\
 # Providers of DeepSeek's models, from the catalogue of models.dev (MIT licence, copyright models.dev).
 # Each stands for its subdomains too, and * for a region or account. Written by addon/update_hosts.py.

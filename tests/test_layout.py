@@ -56,3 +56,8 @@ def test_each_module_says_what_it_owns():
 
 def test_each_dialect_that_can_be_chosen_has_a_table():
     assert tuple(DIALECTS) == DIALECT_NAMES
+
+
+def test_no_two_modules_share_a_name():
+    names = Counter(path.stem for path in MODULES if path.stem not in ("__init__", "command"))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -2,6 +2,6 @@
 
 import sys
 
-from dsml_lift.cli.main import main
+from dsml_lift.commands.main import main
 
 sys.exit(main())

@@ -99,7 +99,7 @@ def test_a_call_that_is_spoiled_four_times_cannot_run_and_the_agent_goes_on(run,
     assert (words, model.turns, len(model.requests)) == (["two"], 3, 6)
 
 
-@every_program
+@pytest.mark.parametrize(("agent", "protocol"), [*SETUPS, (qwen, "chat"), (kilo, "chat")])
 def test_a_call_that_is_spoiled_behind_one_that_has_gone_out_cannot_run(run, agent):
     both = native(agent, "echo one >> proof.txt", runs_on(SHELLS[agent][0]))
     model, words = run(agent, both, step(agent, "two"))

@@ -8,7 +8,7 @@ from itertools import pairwise
 from statistics import median
 from threading import Event
 
-from dsml_lift.markup.block import MOST_TAGS
+from dsml_lift.markup.one_block.block import MOST_TAGS
 from tests.bench.in_process import median_pair
 from tests.bench.workloads import STREAM_ONLY, clean_stream, large_request
 from tests.support.cases import LEAK, LS, PATHS, block, dsml, request_for, tool, turn

@@ -7,8 +7,8 @@ from io import StringIO
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from dsml_lift.check.probes import PROBES, SUMMARY
-from dsml_lift.cli.main import main
+from dsml_lift.commands.check.probes import PROBES, SUMMARY
+from dsml_lift.commands.main import main
 from dsml_lift.wire.protocols import protocol_at
 from tests.support.cases import MODEL, turn
 from tests.support.upstream import Answer, answer_for

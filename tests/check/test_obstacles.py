@@ -11,9 +11,9 @@ from base64 import b64encode
 
 import pytest
 
-from dsml_lift.check.endpoint import endpoint_at
-from dsml_lift.check.sending import Answer as Received
-from dsml_lift.check.servers import cures_for, server_shown_by
+from dsml_lift.commands.check.endpoint import endpoint_at
+from dsml_lift.commands.check.posting import Answer as Received
+from dsml_lift.commands.check.servers import cures_for, server_shown_by
 from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, check, checked, model, refusal, results
 from tests.support.cases import LEAK, MODEL, block, turn
 from tests.support.proxy import dsml_lift, free_port, offline, saved_flows

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from dsml_lift.check.probes import LONG_VALUE, PROBES
-from dsml_lift.check.requests import body_of
+from dsml_lift.commands.check.probes import LONG_VALUE, PROBES
+from dsml_lift.commands.check.requests import body_of
 from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, TEXT, check, checked, model, native, refusal, results
 from tests.support.cases import LEAK, LS, MODEL, block, dsml, turn
 from tests.support.dialects import WRITTEN

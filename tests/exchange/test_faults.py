@@ -125,9 +125,9 @@ def test_past_the_limit_on_nesting_the_call_is_refused(any_protocol):
 
 @pytest.mark.parametrize("between", ["", "\n...\n"], ids=["tags", "blocks"])
 def test_a_flood_of_markup_is_refused_whole(monkeypatch, any_protocol, between):
-    monkeypatch.setattr("dsml_lift.markup.block.MOST_TAGS", 30)
-    monkeypatch.setattr("dsml_lift.markup.reader.MOST_TAGS", 30)
-    monkeypatch.setattr("dsml_lift.markup.reader._MOST_BLOCKS", 3)
+    monkeypatch.setattr("dsml_lift.markup.one_block.block.MOST_TAGS", 30)
+    monkeypatch.setattr("dsml_lift.markup.whole_text.reader.MOST_TAGS", 30)
+    monkeypatch.setattr("dsml_lift.markup.whole_text.reader._MOST_BLOCKS", 3)
     calls = [block("bash", command=f"echo {number}") for number in range(6)]
     most = 3 if between else 5
     assert len(run(turn(between.join(calls[:most])), any_protocol)[0].calls) == most

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from dsml_lift.commands.launch.totals import Totals
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.explanation import explain
-from dsml_lift.launch.totals import Totals
 from tests.support.cases import LEAK, block, dsml, turn
 from tests.support.inprocess import start
 from tests.support.replies import stream_for

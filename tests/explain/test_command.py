@@ -10,7 +10,7 @@ import textwrap
 
 import pytest
 
-from dsml_lift.cli.main import main
+from dsml_lift.commands.main import main
 from tests.support.cases import (
     BASH,
     CASES,
@@ -300,7 +300,7 @@ def test_the_installed_command_reads_a_file_or_standard_input_and_prints_no_cont
 
 
 def test_explain_does_not_wait_for_mitmproxy_to_load():
-    code = "import sys; from dsml_lift.cli.main import main; main(); sys.exit('mitmproxy' in sys.modules)"
+    code = "import sys; from dsml_lift.commands.main import main; main(); sys.exit('mitmproxy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, "explain"], input=b"Hello.", check=True, capture_output=True)
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from dsml_lift.launch.outer_proxy import proxy_for
+from dsml_lift.commands.launch.outer_proxy import proxy_for
 from tests.support.cases import LEAK, LS, PATHS, request_for, turn
 from tests.support.proxy import BIN, CONFDIR, ROOT, dsml_lift, free_port, mitmdump, post, running
 from tests.support.reading import read

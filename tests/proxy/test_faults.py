@@ -151,9 +151,9 @@ def test_stream_large_bodies(upstream):
 
 def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
     layers = [
-        "markup.gate:Gate.feed",
+        "markup.streaming.gate:Gate.feed",
         "markup.tags:Tags.at",
-        "markup.block:BlockParser.read",
+        "markup.one_block.block:BlockParser.read",
         "resolve.schema:Schema.types",
         "turn.echo:Echoes.refuse_echo",
         "turn.judge:_Judge.finished",
@@ -161,7 +161,7 @@ def test_a_fault_in_any_layer_passes_the_reply_on_and_says_so_once(upstream):
         "wire.delta_matcher:Shape.of",
         "wire.delta_matcher:DeltaMatcher.text_in",
         "wire.outbox:Outbox.drain",
-        "wire.reader:Reader.read",
+        "wire.codec:Codec.read",
         "proxy.live:LiveReply.__init__",
     ]
     with mitmdump(upstream.url, scripts=[ADDONS / "breaks.py", SCRIPT]) as proxy:

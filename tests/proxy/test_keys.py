@@ -12,7 +12,7 @@ import pytest
 from mitmproxy import http
 from mitmproxy.test import tflow
 
-from dsml_lift.proxy.credentials import masked, masked_line
+from dsml_lift.proxy.masking import masked, masked_line
 from tests.proxy.keys import HEADERS, SECRET, assert_private
 from tests.support.cases import LEAK, LS, PATHS, request_for
 from tests.support.proxy import (

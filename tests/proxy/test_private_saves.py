@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from dsml_lift.proxy.credentials import masked_url
+from dsml_lift.proxy.masking import masked_url
 from tests.support.cases import LEAK, LS, PATHS, request_for
 from tests.support.proxy import FLOWS, KEY, mitmdump, offline, post, saved_flows, wait_until
 from tests.support.reading import read

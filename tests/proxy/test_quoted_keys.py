@@ -11,8 +11,8 @@ from mitmproxy.test import tflow
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import record
-from dsml_lift.proxy.credentials import masked
 from dsml_lift.proxy.inspection import examine
+from dsml_lift.proxy.masking import masked
 from tests.support.cases import LEAK, PATHS, block, request_for, turn
 from tests.support.proxy import mitmdump, post, saved_flows, wait_until
 from tests.support.replies import sse, stream_for

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from dsml_lift.common.settings import parse_settings
-from dsml_lift.explain.arguments import laid_out
+from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.proxy import record, view
-from dsml_lift.proxy.lift import lift
+from dsml_lift.proxy.finished_flows import lift
 from dsml_lift.proxy.model_flow import protocol_of
 from tests.support.proxy import dsml_lift, offline, saved_flows
 from tests.support.reading import read

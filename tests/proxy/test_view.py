@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.arguments import laid_out
+from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.proxy import view
 from flows.build import make_flow
 from tests.support.cases import LEAK, PATHS, block, dsml, request_for, turn

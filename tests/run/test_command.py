@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.launch.addresses import Host
-from dsml_lift.launch.outer_proxy import OuterProxy
-from dsml_lift.run.environment import certificate_variables, proxy_variables
-from dsml_lift.run.hosts import known_hosts
-from dsml_lift.run.routes import Routes
+from dsml_lift.commands.launch.addresses import Host
+from dsml_lift.commands.launch.outer_proxy import OuterProxy
+from dsml_lift.commands.run.environment import certificate_variables, proxy_variables
+from dsml_lift.commands.run.hosts import known_hosts
+from dsml_lift.commands.run.routes import Routes
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, request_for, turn
 from tests.support.effort import rounds
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until

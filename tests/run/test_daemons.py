@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.launch.outer_proxy import CannotChain
-from dsml_lift.run.agent_settings import AgentCommand
-from dsml_lift.run.settings_files import Surroundings
+from dsml_lift.commands.launch.outer_proxy import CannotChain
+from dsml_lift.commands.run.agent_settings import AgentCommand
+from dsml_lift.commands.run.settings_files import Surroundings
 
 
 def needed(words, **variables):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from dsml_lift.serve.metrics import MOST_MODELS
+from dsml_lift.commands.serve.metrics import MOST_MODELS
 from tests.support.cases import LEAK, LS, MODEL, PATHS, request_for, turn
 from tests.support.proxy import (
     BIN,

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from dsml_lift.check.probes import SUMMARY
+from dsml_lift.commands.check.probes import SUMMARY
 from tests.check.server import checked, results
 from tests.servers import programs
 from tests.servers.scripts import ROUTES, SCRIPTS

@@ -16,9 +16,9 @@ from pkgutil import resolve_name
 PROGRAMS = {
     "mitmdump": "mitmproxy.tools.main:mitmdump",
     "mitmweb": "mitmproxy.tools.main:mitmweb",
-    "dsml-lift": "dsml_lift.cli.main:main",
+    "dsml-lift": "dsml_lift.commands.main:main",
 }
-_PROXY_OF_RUN = [sys.executable, "-P", "-m", "dsml_lift.launch.start"]
+_PROXY_OF_RUN = [sys.executable, "-P", "-m", "dsml_lift.commands.launch.start"]
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
@@ -29,8 +29,8 @@ _forks.set_forkserver_preload(
         "mitmproxy.tools.dump",
         "mitmproxy.tools.web.master",
         "dsml_lift.proxy.addon",
-        "dsml_lift.run.supervised",
-        *(f"dsml_lift.cli.{name}" for name in ("main", "explain", "report", "run", "serve")),
+        "dsml_lift.commands.run.supervised",
+        *(f"dsml_lift.commands.{name}" for name in ("main", "explain", "report", "run", "serve")),
     ]
 )
 
@@ -106,7 +106,7 @@ def _be_the_proxy(arguments, environment):
     gc.enable()
     _take_on(environment | {"PYTHONUNBUFFERED": "1"})
     try:
-        os._exit(resolve_name("dsml_lift.launch.start:launch")(None, arguments))
+        os._exit(resolve_name("dsml_lift.commands.launch.start:launch")(None, arguments))
     except Exception:
         traceback.print_exc()
     finally:

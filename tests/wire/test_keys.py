@@ -2,7 +2,7 @@
 
 import pytest
 
-from dsml_lift.wire.keys import owner_of
+from dsml_lift.wire.credentials import owner_of
 from dsml_lift.wire.signing import is_signed, signs_header
 
 URL = "https://provider.invalid/v1/responses"

@@ -13,9 +13,9 @@ from dsml_lift.turn.judge import judge
 from dsml_lift.turn.report import AttemptReport
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.packing import is_packed, unpack
-from dsml_lift.wire.reader import Reader
 from dsml_lift.wire.reply import Reply, Unreadable
 
 _BUSY = (429, 503)
@@ -28,9 +28,9 @@ _SECONDS = re.compile(r"\d+(?:\.\d+)?")
 class Attempt:
     """Its methods return the bytes that the client may have now. A later attempt holds all of its own."""
 
-    def __init__(self, reader: Reader, first: "Attempt | None" = None, has_note: bool = False) -> None:
-        self.reader = reader
-        self.reply = Reply(reader, holds_all=first is not None)
+    def __init__(self, codec: Codec, first: "Attempt | None" = None, has_note: bool = False) -> None:
+        self.codec = codec
+        self.reply = Reply(codec, holds_all=first is not None)
         # 0 until the headers are in.
         self.status = 0
         self.headers: Mapping[str, str] = {}
@@ -46,7 +46,7 @@ class Attempt:
         self._coding = ""
         self._first = first
         self._has_note = has_note
-        self._max_record = self._room = int(reader.request.settings.max_record)
+        self._max_record = self._room = int(codec.request.settings.max_record)
 
     @property
     def is_packed(self) -> bool:
@@ -56,12 +56,12 @@ class Attempt:
     def is_stream(self) -> bool:
         """By its headers, or by what has come of its body."""
         is_labelled = is_stream(self.headers.get("content-type", ""))
-        return is_labelled or (self.reader.framer.is_decided and self.reader.streamed)
+        return is_labelled or (self.codec.framer.is_decided and self.codec.streamed)
 
     @property
     def is_replaceable(self) -> bool:
         """Whether a later attempt goes out whole in its place, since the client has had none of it."""
-        return self.status != 200 or not self.reader.streamed
+        return self.status != 200 or not self.codec.streamed
 
     @property
     def is_busy(self) -> bool:
@@ -104,7 +104,7 @@ class Attempt:
         return self.reply.stop(fault) + (bytes(self.packed) if self._coding else b"")
 
     def judge(self) -> None:
-        turns = [turn for turn in self.reader.turns.values() if self.status in (0, 200) or turn.parser_failed]
+        turns = [turn for turn in self.codec.turns.values() if self.status in (0, 200) or turn.parser_failed]
         if not self.reply.fault:
             self.verdicts = [judge(turn, self._first_turn() or turn) for turn in turns]
         if self._first and len(self.verdicts) == 1:
@@ -124,7 +124,7 @@ class Attempt:
         return min(max(seconds, 0), _LONGEST_WAIT)
 
     def report(self) -> AttemptReport:
-        tokens = self.reader.tokens
+        tokens = self.codec.tokens
         return AttemptReport(
             has_note=self._has_note,
             problem=self.problem,

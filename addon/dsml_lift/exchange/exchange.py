@@ -62,7 +62,7 @@ class Exchange:
         self._can_ask = can_ask
         self._clock = clock
         self._phase = _Phase.READING
-        self._first = self._attempt = Attempt(protocol.reader(request))
+        self._first = self._attempt = Attempt(protocol.codec(request))
         self._attempts = [self._first]
         self._actions: list[Action] = []
         self._outlet = Outlet(self._first, request.settings, self._actions)
@@ -108,7 +108,7 @@ class Exchange:
     @property
     def turns(self) -> dict[int, Turn]:
         """The first attempt's, by choice."""
-        return self._first.reader.turns
+        return self._first.codec.turns
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -268,15 +268,15 @@ class Exchange:
 
     def _deliver_first(self) -> None:
         first = self._first
-        self._hand_over(first, first.verdicts, first.reply.deliver(first.verdicts, first.reader))
+        self._hand_over(first, first.verdicts, first.reply.deliver(first.verdicts, first.codec))
 
     def _deliver_later(self, later: Attempt) -> None:
         first = self._first
         if not first.is_replaceable:
             verdicts = [spliced(first.verdicts[0], later.verdicts[0])]
-            self._hand_over(later, verdicts, first.reply.deliver(verdicts, later.reader))
+            self._hand_over(later, verdicts, first.reply.deliver(verdicts, later.codec))
             return
-        body = later.reply.deliver(later.verdicts, later.reader)
+        body = later.reply.deliver(later.verdicts, later.codec)
         if later.reply.fault:
             later.failure = f"its reply could not be written: {worded(later.reply.fault)}"
             self._deliver_first()
@@ -296,7 +296,7 @@ class Exchange:
     # The rest.
 
     def _ask(self) -> None:
-        self._attempt = Attempt(self.protocol.reader(self.request), self._first, self._next.has_note)
+        self._attempt = Attempt(self.protocol.codec(self.request), self._first, self._next.has_note)
         self._attempts.append(self._attempt)
         self._phase, self._heard_at = _Phase.READING, self._clock()
         self._actions.append(self._next.ask)

@@ -6,8 +6,8 @@ from unicodedata import east_asian_width
 
 from dsml_lift.common.printable import one_line, printable
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.arguments import laid_out
 from dsml_lift.explain.attempts import AttemptSummary
+from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
 from dsml_lift.explain.old_records import retry_clause

@@ -14,7 +14,7 @@ from dsml_lift.exchange.preparing import prepare
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.turn.report import Outcome
-from dsml_lift.wire.keys import digest
+from dsml_lift.wire.credentials import digest
 from dsml_lift.wire.protocols import PROTOCOLS
 
 # The gateway decodes what it feeds, and the length may change.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from dsml_lift.markup.bodies import read_gemma, read_json
+from dsml_lift.markup.object_bodies import read_gemma, read_json
 
 
 class Role(Enum):

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from dsml_lift.common import in_steps
 from dsml_lift.markup.dialects import DSML, V3, Dialect, Role, Row
 
 MARKER = "｜DSML｜"
@@ -199,7 +198,7 @@ class Tags:
     def all(self, text: str, position: int = 0, with_plain: bool = False) -> Iterator[Tag]:
         finder = self._any if with_plain else self._marked
         may_skip = not (self.dialects or with_plain)
-        while found := in_steps.search(finder, text, _near_marker(text, position) if may_skip else position):
+        while found := finder.search(text, _near_marker(text, position) if may_skip else position):
             tag = self.at(text, found.start())
             if tag:
                 position = tag.end

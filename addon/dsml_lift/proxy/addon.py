@@ -15,9 +15,9 @@ from dsml_lift.exchange.preparing import prepare
 from dsml_lift.proxy import options, record, tap, view
 from dsml_lift.proxy.bodies import set_content
 from dsml_lift.proxy.commands import Commands
+from dsml_lift.proxy.finished_flows import lift
 from dsml_lift.proxy.flow_log import contained, place, warn
 from dsml_lift.proxy.jobs import Job
-from dsml_lift.proxy.lift import lift
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
 from dsml_lift.proxy.model_flow import has_client, has_long_request, model_request, protocol_of, user_agent

@@ -18,8 +18,8 @@ from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.case import NoCase, as_case
 from dsml_lift.proxy import record, view
+from dsml_lift.proxy.finished_flows import lift, rewrite
 from dsml_lift.proxy.flow_log import place
-from dsml_lift.proxy.lift import lift, rewrite
 from dsml_lift.proxy.model_flow import CannotLift, has_turn
 
 logger = logging.getLogger(__name__)

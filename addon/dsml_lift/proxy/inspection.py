@@ -9,7 +9,7 @@ from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
-from dsml_lift.proxy.lift import rewrite
+from dsml_lift.proxy.finished_flows import rewrite
 from dsml_lift.proxy.model_flow import new_exchange
 from dsml_lift.turn.report import Report, TurnReport
 from dsml_lift.turn.request import Request

@@ -1,14 +1,10 @@
 """Runs slow work as a job in a thread, because every stream waits for whatever runs on mitmproxy's one event loop."""
 
 import asyncio
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread
 from typing import Any
-
-# After each system call the loop waits this many seconds for a busy thread. Python's own 0.005 starves it.
-_SWITCH_INTERVAL = 0.0002
 
 
 class Job:
@@ -17,7 +13,6 @@ class Job:
     def __init__(self, work: Callable[[], Any]) -> None:
         self.future: Future[Any] = Future()
         self.future.set_running_or_notify_cancel()
-        sys.setswitchinterval(_SWITCH_INTERVAL)
         Thread(target=self._run, args=(work,), name="dsml-lift", daemon=True).start()
 
     async def wait(self) -> None:

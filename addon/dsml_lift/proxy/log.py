@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from mitmproxy import ctx
 from mitmproxy.flow import Flow
 
-from dsml_lift.proxy import credentials
+from dsml_lift.proxy import masking
 from dsml_lift.proxy.patches import Patches
 
 # These quote requests. Server replay writes to the root. mitmweb's is left out: its link needs its token.
@@ -39,11 +39,11 @@ class Log:
 
 def _masked_for_printing(flow: Flow) -> AbstractContextManager[None]:
     """Searching a long body holds up other streams, so one that is not printed is left out."""
-    return credentials.masked([flow], with_bodies=ctx.options.flow_detail >= _DETAIL_OF_BODIES)
+    return masking.masked([flow], with_bodies=ctx.options.flow_detail >= _DETAIL_OF_BODIES)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = credentials.masked_line(record.getMessage()), None
+    record.msg, record.args = masking.masked_line(record.getMessage()), None
     return True
 
 

@@ -4,7 +4,7 @@ from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.causes import likely_causes
-from dsml_lift.proxy.lift import rewrite
+from dsml_lift.proxy.finished_flows import rewrite
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
 

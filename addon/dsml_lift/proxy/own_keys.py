@@ -8,16 +8,16 @@ from contextlib import suppress
 
 from mitmproxy import http
 
-from dsml_lift.common.jsontext import write_long
+from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.turn.report import Report
-from dsml_lift.wire import keys
+from dsml_lift.wire import credentials
 
 _SIGN = re.compile(rb"[^\w-]")
 
 
 class OwnKeys:
     def __init__(self, request: http.Request) -> None:
-        found = {key for key in _keys_of(request) if len(key) >= keys.SHORTEST_KEY}
+        found = {key for key in _keys_of(request) if len(key) >= credentials.SHORTEST_KEY}
         # The longest first, since one may hold another.
         self._patterns = [_however_escaped(key) for key in sorted(found, key=len, reverse=True)]
 
@@ -26,7 +26,7 @@ class OwnKeys:
 
     def masked(self, data: bytes) -> bytes:
         for pattern in self._patterns:
-            data = pattern.sub(keys.MASKED_KEY.encode(), data)
+            data = pattern.sub(credentials.MASKED_KEY.encode(), data)
         return data
 
     def masked_text(self, text: str) -> str:
@@ -34,18 +34,18 @@ class OwnKeys:
 
     def masked_report(self, report: Report) -> Report:
         """For making a line of it, which could cut a key so that it is no longer found."""
-        written = write_long(report.model_dump())
+        written = write_bytes(report.model_dump())
         safe = self.masked(written)
         return report if safe == written else Report.model_validate(json.loads(safe))
 
 
 def _keys_of(request: http.Request) -> Iterator[str]:
-    yield from keys.BARE_KEY.findall(request.path)
+    yield from credentials.BARE_KEY.findall(request.path)
     yield from request.cookies.values()
     for name, value in (*request.headers.items(multi=True), *request.query.items(multi=True)):
-        yield from keys.BARE_KEY.findall(value)
+        yield from credentials.BARE_KEY.findall(value)
         scheme, _, key = value.rpartition(" ")
-        if keys.is_credential(name, value):
+        if credentials.is_credential(name, value):
             yield key
         if scheme.lower() == "basic":
             with suppress(ValueError):

@@ -13,7 +13,7 @@ from typing import Any
 from mitmproxy import http
 from xxhash import xxh3_64_hexdigest
 
-from dsml_lift.common.jsontext import Json, as_object, as_text, read_object, write_long
+from dsml_lift.common.jsontext import Json, as_object, as_text, read_object, write_bytes
 from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline, summary
@@ -106,7 +106,7 @@ def store(flow: http.HTTPFlow, report: Report, original: bytes | None = None, st
         return
     flow.metadata |= _searchable(report)
     flow.metadata["dsml_version"] = VERSION
-    flow.metadata["dsml_report"] = _pack(write_long(report.model_dump()))
+    flow.metadata["dsml_report"] = _pack(write_bytes(report.model_dump()))
     if original is not None:
         flow.metadata["dsml_original"] = _pack(original)
     if status is not None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from mitmproxy import ctx, http
 
-from dsml_lift.proxy import credentials
+from dsml_lift.proxy import masking
 from dsml_lift.proxy.flow_log import warn
 from dsml_lift.proxy.patches import Patches
 
@@ -19,10 +19,10 @@ class ClientReplay:
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         is_being_replayed = flow.is_replay == "request" and flow.live
-        if not (is_being_replayed and credentials.is_masked(flow.request)):
+        if not (is_being_replayed and masking.is_masked(flow.request)):
             return
-        credentials.drop_masked_fields(flow.request)
-        if credentials.is_masked(flow.request):
+        masking.drop_masked_fields(flow.request)
+        if masking.is_masked(flow.request):
             warn(flow, _MASKED.format("not sent"))
             flow.kill()
         else:
@@ -62,5 +62,5 @@ def _find_saved(find: _Finder, flow: http.HTTPFlow) -> http.HTTPFlow | None:
     """The saved request may have a mask where this one has its key."""
     if saved := find(flow):
         return saved
-    with credentials.masked([flow]):
+    with masking.masked([flow]):
         return find(flow)

@@ -19,7 +19,7 @@ from mitmproxy.flow import Flow
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
-from dsml_lift.proxy import credentials
+from dsml_lift.proxy import masking
 from dsml_lift.proxy.patches import Patches
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ class Saving:
         self._patches.undo_unless_exiting()
 
     def _masked(self, flows: Sequence[Flow]) -> AbstractContextManager[None]:
-        return nullcontext() if self._settings().keep_credentials else credentials.masked(flows)
+        return nullcontext() if self._settings().keep_credentials else masking.masked(flows)
 
     def _masked_arguments(self, *arguments: Any) -> AbstractContextManager[None]:
         """A command takes one flow or a sequence of them."""

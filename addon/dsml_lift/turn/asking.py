@@ -3,8 +3,8 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from dsml_lift.common import details
 from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.turn import details
 from dsml_lift.turn.repeats import is_same_call, repeated_call
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import Request

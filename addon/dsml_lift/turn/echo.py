@@ -12,13 +12,13 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from dsml_lift.common import details, in_steps
 from dsml_lift.common.jsontext import Json, as_text, read_value
 from dsml_lift.common.report_names import NotACall, Reason
-from dsml_lift.markup.named_objects import objects_anywhere
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import tags_for
-from dsml_lift.resolve.calls import ResolvedCall, resolve
+from dsml_lift.markup.whole_text.named_objects import objects_anywhere
+from dsml_lift.resolve.resolving import ResolvedCall, resolve
+from dsml_lift.turn import details
 from dsml_lift.turn.echo_values import calls_anywhere
 from dsml_lift.turn.request import Request, strings_in
 
@@ -166,7 +166,7 @@ class Echoes:
             raise NotACall(Reason.UNCHECKED, details.ECHO_UNCHECKED)
 
     def _work_of(self, text: str) -> int:
-        heads = in_steps.find_all(tags_for(self._request.dialects).head, text)
+        heads = tags_for(self._request.dialects).head.finditer(text)
         return sum(_WORK_PER_TAG for _ in heads)
 
     def _calls_in(self, text: str) -> list[RawCall]:

@@ -6,13 +6,13 @@ Nothing here runs, so it takes what the reader would refuse: quoted, nested, nam
 import re
 from collections.abc import Iterator
 
-from dsml_lift.markup.block import BlockParser
-from dsml_lift.markup.block_parts import BlockParts
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.forms import dialects_of
+from dsml_lift.markup.one_block.block import BlockParser
+from dsml_lift.markup.one_block.block_parts import BlockParts
+from dsml_lift.markup.one_block.values import Values
 from dsml_lift.markup.pieces import RawArgument, RawCall, Refusal, RequestFacts
 from dsml_lift.markup.tags import Tags, tags_for
-from dsml_lift.markup.values import Values
+from dsml_lift.markup.whole_text.forms import dialects_of
 
 _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
 

@@ -1,7 +1,7 @@
 """Takes leaked markup out of a request's earlier assistant messages, so that the model stops imitating it."""
 
-from dsml_lift.markup.forms import read
 from dsml_lift.markup.pieces import Piece, Unread, without
+from dsml_lift.markup.whole_text.forms import read
 from dsml_lift.turn.request import Request
 
 

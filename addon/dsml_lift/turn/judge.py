@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
-from dsml_lift.common import details
 from dsml_lift.common.report_names import Problem, Reason, Recovery
-from dsml_lift.resolve.calls import ResolvedCall
+from dsml_lift.resolve.resolving import ResolvedCall
+from dsml_lift.turn import details
 from dsml_lift.turn.agents import forbids_calls, no_tools_mode, wants_only_text
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.ids import give_ids
@@ -16,7 +16,7 @@ from dsml_lift.turn.native import disable, disable_end, flaw_in
 from dsml_lift.turn.native_gate import NativeCall
 from dsml_lift.turn.thoughts import answer_in, has_answer
 from dsml_lift.turn.turn import Ending, Turn
-from dsml_lift.turn.twins import merge_twins
+from dsml_lift.turn.twins import MOST_PAIRS, merge_twins
 from dsml_lift.turn.verdict import Verdict
 
 _MOST_REPEATS = 3
@@ -68,6 +68,8 @@ class _Judge:
             self._natives = list(map(self._mended, self._natives, self._turn.natives))
         is_unwanted = self._has_unwanted_call()
         is_stripped = self._strip()
+        if len(self._natives) * len(leaks.calls) > MOST_PAIRS:
+            leaks.take_back(Reason.UNCHECKED, details.TOO_MANY_PAIRS)
         self._doubt_examples()
         self._lifted = merge_twins(self._natives, leaks.calls, self._request, self._sent_natives)
         self._check_natives()

@@ -3,10 +3,7 @@
 import re
 from functools import cached_property
 
-from dsml_lift.common import details
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
-from dsml_lift.markup.forms import read
-from dsml_lift.markup.named_objects import may_end_in_object
 from dsml_lift.markup.pieces import (
     NOWHERE,
     MarkupBlock,
@@ -20,10 +17,13 @@ from dsml_lift.markup.pieces import (
     is_meant,
     without,
 )
-from dsml_lift.markup.prose import NEARBY
+from dsml_lift.markup.streaming.prose import NEARBY
 from dsml_lift.markup.tags import tags_for
-from dsml_lift.markup.unknown_forms import call_in_unknown_form, ends_in_closer
-from dsml_lift.resolve.calls import ResolvedCall, resolve
+from dsml_lift.markup.whole_text.forms import read
+from dsml_lift.markup.whole_text.named_objects import may_end_in_object
+from dsml_lift.markup.whole_text.unknown_forms import call_in_unknown_form, ends_in_closer
+from dsml_lift.resolve.resolving import ResolvedCall, resolve
+from dsml_lift.turn import details
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.stripping import sure_markup

@@ -3,17 +3,17 @@
 import re
 from dataclasses import replace
 
-from dsml_lift.common import details
 from dsml_lift.common.jsontext import Json, literal, read_value, write_value
 from dsml_lift.common.report_names import NotACall, Reason, Recovery
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import RawArgument, RawCall, TurnFacts, raw_arguments
-from dsml_lift.markup.reader import read_tags
 from dsml_lift.markup.tags import MARKER, Tag
+from dsml_lift.markup.whole_text.reader import read_tags
 from dsml_lift.resolve.arguments import resolve_arguments
-from dsml_lift.resolve.calls import resolve
 from dsml_lift.resolve.changes import Changes
+from dsml_lift.resolve.resolving import resolve
 from dsml_lift.resolve.tools import Tool
+from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.native import flaw_in, is_shown_in_request, stray_tags
 from dsml_lift.turn.request import Request

@@ -3,14 +3,14 @@
 import re
 from typing import NamedTuple
 
-from dsml_lift.common import details
 from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.forms import dialects_of
+from dsml_lift.markup.one_block.values import Values
 from dsml_lift.markup.tags import Tag, tags_for
-from dsml_lift.markup.values import Values
+from dsml_lift.markup.whole_text.forms import dialects_of
 from dsml_lift.resolve.tools import Offer, Tool
+from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.live_ends import ended_broken
 from dsml_lift.turn.request import Request, strings_in

@@ -12,7 +12,7 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.markup.dialects import Dialect, known_for, turned_on
 from dsml_lift.markup.pieces import RawArgument, RawCall
 from dsml_lift.resolve.arguments import matching_keys
-from dsml_lift.resolve.calls import ResolvedCall, resolve
+from dsml_lift.resolve.resolving import ResolvedCall, resolve
 from dsml_lift.resolve.tools import Kind, Offer, Tool
 from dsml_lift.turn.calls import TurnCall
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.pieces import SpareTag, Unread
-from dsml_lift.markup.prose import BLANK_LINE
+from dsml_lift.markup.streaming.prose import BLANK_LINE
 from dsml_lift.markup.tags import Tag, Tags, starts_line
 
 

@@ -2,7 +2,6 @@
 
 import re
 
-from dsml_lift.common import in_steps
 from dsml_lift.markup.pieces import MarkupBlock
 
 # The tags around a thought: the usual ones, MiniMax M3's, Gemma's and Kimi K3's.
@@ -29,7 +28,7 @@ def inline_drafts(text: str, blocks: list[MarkupBlock], ends_turn: bool) -> list
     """The drafts among the blocks of a text, where a server with no reasoning parser left the thought in it."""
     starts = [0] + [block[-1].end for block in blocks]
     ends = [block[0].start for block in blocks] + [len(text)]
-    tags = (in_steps.search(_THOUGHT_TAG, text, start, end) for start, end in zip(starts, ends, strict=True))
+    tags = (_THOUGHT_TAG.search(text, start, end) for start, end in zip(starts, ends, strict=True))
     tag = next(filter(None, tags), None)
     # The opener is often in the prompt, so a closer alone shows that the text began as thought.
     if tag and tag["closer"]:
@@ -47,7 +46,7 @@ def inline_drafts(text: str, blocks: list[MarkupBlock], ends_turn: bool) -> list
 
 def answer_in(text: str) -> str:
     """The text less the thought that a server with no reasoning parser left in it."""
-    closer = next((tag for tag in in_steps.find_all(_THOUGHT_TAG, text) if tag["closer"]), None)
+    closer = next((tag for tag in _THOUGHT_TAG.finditer(text) if tag["closer"]), None)
     if closer:
         return text[closer.end() :]
     return "" if _THOUGHT_START.match(text) else text

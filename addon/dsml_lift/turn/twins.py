@@ -1,16 +1,27 @@
 """A call that came both as text and as a native call is sent once. The two are twins."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
-from dsml_lift.common import details
 from dsml_lift.common.jsontext import INVALID, Json, as_object, read_value
 from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.pieces import RawCall, raw_arguments
-from dsml_lift.resolve.calls import ResolvedCall, resolve
+from dsml_lift.resolve.resolving import ResolvedCall, resolve
 from dsml_lift.resolve.tools import spelling
+from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request
-from dsml_lift.turn.twin_index import Candidate, pair
+
+# Each lifted call is compared with each native one. Past this, a turn's lifted calls are refused.
+MOST_PAIRS = 250_000
+
+
+class _Native(NamedTuple):
+    call: TurnCall
+    name: str
+    # None if they are not JSON.
+    arguments: Json | None
+    may_change: bool
 
 
 def merge_twins(natives: list[TurnCall], lifted: list[ResolvedCall], request: Request, sent: int) -> list[ResolvedCall]:
@@ -18,27 +29,56 @@ def merge_twins(natives: list[TurnCall], lifted: list[ResolvedCall], request: Re
 
     Returns the lifted calls that have none.
     """
-    if not (natives and lifted):
+    if not lifted:
         return lifted
-    candidates = [_native_candidate(each, request, number >= sent) for number, each in enumerate(natives)]
-    twins = pair(candidates, list(map(_candidate, lifted)))
-    for number, twin in twins.items():
-        native = natives[twin.native]
-        native.origin = "mended"
-        if twin.native >= sent and not twin.has_all:
-            native.payload = lifted[number].payload
-            native.changes.add(Recovery.NATIVE_TWIN, details.FILLED_FROM_TWIN)
-        else:
-            native.changes.add(Recovery.NATIVE_TWIN, details.HAD_TWIN)
-    return [call for number, call in enumerate(lifted) if number not in twins]
+    free = [
+        _Native(call, spelling(call.tool.full_name), _resolved(call, request), number >= sent)
+        for number, call in enumerate(natives)
+    ]
+    # Equal calls pair first, so that a fuller one does not take another's twin.
+    for is_twin in (_is_equal, _overlaps):
+        unpaired = []
+        for call in lifted:
+            name = spelling(call.tool.full_name)
+            place = next((at for at, each in enumerate(free) if each.name == name and is_twin(each, call)), None)
+            if place is None:
+                unpaired.append(call)
+            else:
+                _merge(free.pop(place), call)
+        lifted = unpaired
+    return lifted
 
 
-def _candidate(call: ResolvedCall) -> Candidate:
-    return Candidate(spelling(call.tool.full_name), call.written, call.payload)
+def _is_equal(native: _Native, lifted: ResolvedCall) -> bool:
+    return native.arguments == lifted.written
 
 
-def _native_candidate(native: TurnCall, request: Request, may_change: bool) -> Candidate:
-    return Candidate(spelling(native.tool.full_name), _resolved(native, request), native.payload, may_change)
+def _has_all(native: _Native, lifted: ResolvedCall) -> bool:
+    return native.arguments is not None and lifted.written.items() <= native.arguments.items()
+
+
+def _overlaps(native: _Native, lifted: ResolvedCall) -> bool:
+    if _has_all(native, lifted):
+        return True
+    if native.arguments is None:
+        return native.may_change and _squashed(lifted.payload).startswith(_squashed(native.call.payload))
+    if not (native.arguments or native.may_change):  # It can't be filled in and is of no use, so both go out.
+        return False
+    return native.arguments.items() <= lifted.written.items()
+
+
+def _merge(native: _Native, lifted: ResolvedCall) -> None:
+    call = native.call
+    call.origin = "mended"
+    if native.may_change and not _has_all(native, lifted):
+        call.payload = lifted.payload
+        call.changes.add(Recovery.NATIVE_TWIN, details.FILLED_FROM_TWIN)
+    else:
+        call.changes.add(Recovery.NATIVE_TWIN, details.HAD_TWIN)
+
+
+def _squashed(text: str) -> str:
+    return "".join(text.split())
 
 
 def _resolved(native: TurnCall, request: Request) -> Json | None:

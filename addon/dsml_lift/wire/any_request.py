@@ -28,14 +28,14 @@ def request_of(body: Json, settings: Settings) -> Request:
 
 
 def body_for(protocol: str, body: Json) -> bytes:
-    """The request, with tools that this protocol's reader understands."""
+    """The request, with tools that this protocol's codec understands."""
     tools = [_tool_for(protocol, tool, number) for number, tool in enumerate(objects_in(body.get("tools")), 1)]
     items = {"input": body.get("input", body.get("messages"))} if protocol == "responses" else {}
     return write_bytes(body | items | {"tools": tools})
 
 
 def _protocol_of(body: Json) -> str:
-    """The one whose reader loses nothing of this request."""
+    """The one whose codec loses nothing of this request."""
     messages = objects_in(body.get("messages"))
     if "input" in body or any("type" in item and "role" not in item for item in messages):
         return "responses"

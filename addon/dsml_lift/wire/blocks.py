@@ -7,11 +7,11 @@ from dsml_lift.common.jsontext import Json
 from dsml_lift.turn.native_gate import NativeCall
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Turn
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.entries import Block, Entry, Path, dig
-from dsml_lift.wire.reader import Reader
 
 
-class BlockReader(Reader):
+class BlockCodec(Codec):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.blocks: list[Block] = []

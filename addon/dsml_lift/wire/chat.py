@@ -12,10 +12,10 @@ from dsml_lift.turn.native_gate import NativeCall
 from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.endings import ending_of, says_tool_use
 from dsml_lift.wire.entries import Entry, Path, Slot, dig
 from dsml_lift.wire.openai_tools import allowed_names, read_tools
-from dsml_lift.wire.reader import Reader
 
 # Fields of a message that hold output which is neither text nor a call.
 _OTHER_OUTPUT = ("refusal", "audio", "images", "annotations", "executed_tools")
@@ -66,7 +66,7 @@ class _Choice:
     finishes: list[tuple[Entry, Json, Path]] = field(default_factory=list)
 
 
-class ChatReader(Reader):
+class ChatCodec(Codec):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._choices: dict[int, _Choice] = {}
@@ -124,14 +124,14 @@ class ChatReader(Reader):
         else:
             self._add_to_message(verdict, (*choice.finishes[0][2], "message"), last)
 
-    def write_usage(self, source: "ChatReader", last: Entry) -> None:
+    def write_usage(self, source: "ChatCodec", last: Entry) -> None:
         if not source.usage:
             return
         self._later_usage = source.usage
         for entry in self._usage_entries:
             entry.set(("usage",), source.usage)
 
-    def replace_error(self, verdict: Verdict, source: "ChatReader", last: Entry) -> None:
+    def replace_error(self, verdict: Verdict, source: "ChatCodec", last: Entry) -> None:
         self._last = self._last or source._last
         choice = self._choices.get(0) or self._add_choice(0)
         finish = self._chunk(0, {}, self._finish_reason(verdict))

@@ -1,18 +1,18 @@
 """Takes the deltas that a matcher can read past the full path, and keeps the two in step. It handles no fault."""
 
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.delta_matcher import DeltaMatcher, Shape
 from dsml_lift.wire.entries import Entry, Span
-from dsml_lift.wire.reader import Reader
 
 # After so many bytes of text, the turn gets them and the limit on prose is checked.
 _MOST_SKIMMED = 2**18
 
 
 class FastPath:
-    def __init__(self, reader: Reader, max_event: int) -> None:
-        self._reader, self._framer, self._outbox = reader, reader.framer, reader.outbox
+    def __init__(self, codec: Codec, max_event: int) -> None:
+        self._codec, self._framer, self._outbox = codec, codec.framer, codec.outbox
         self._max_event = max_event
-        self._max_text = int(min(reader.request.settings.max_prose, reader.request.settings.max_held))
+        self._max_text = int(min(codec.request.settings.max_prose, codec.request.settings.max_held))
         self._shape: Shape | None = None
         self._matcher: DeltaMatcher | None = None
         # The matcher, while nothing is held or half seen: text with no alarm can go out before the turn has it.
@@ -43,9 +43,9 @@ class FastPath:
             self._matcher.catch_up()
 
     def check_size(self) -> None:
-        """Raises LimitExceeded. The reader sees only the text that takes the full path."""
+        """Raises LimitExceeded. The codec sees only the text that takes the full path."""
         if self._matcher:
-            self._reader.check_size(self._matcher.slot.channel)
+            self._codec.check_size(self._matcher.slot.channel)
 
     def resume(self) -> None:
         self._calm = None if self._framer.rest else self._if_calm()
@@ -64,7 +64,7 @@ class FastPath:
         if not (matcher and (text := matcher.text_of(entry.raw))):
             return False
         entry.block, entry.pattern = matcher.block, self._shape
-        self._reader.carry(entry, matcher.slot, matcher.path, text)
+        self._codec.carry(entry, matcher.slot, matcher.path, text)
         return True
 
     def learn(self, delta: Entry, uses_fast_path: bool) -> None:
@@ -95,7 +95,7 @@ class FastPath:
             return freed
         self._queue_kept(matcher)
         self._queue(matcher, event, start, end)
-        self._reader.check_size(channel)
+        self._codec.check_size(channel)
         out: list[bytes] = []
         self._outbox.drain(out)
         self._calm = self._if_calm()

@@ -9,7 +9,7 @@ from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
-from dsml_lift.wire.blocks import BlockReader
+from dsml_lift.wire.blocks import BlockCodec
 from dsml_lift.wire.endings import ending_of, says_tool_use
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
 
@@ -83,7 +83,7 @@ class MessagesRequest(Request):
             self.body["messages"] = [message for message in self.body["messages"] if id(message) not in emptied]
 
 
-class MessagesReader(BlockReader):
+class MessagesCodec(BlockCodec):
     index_key = "index"
 
     def __init__(self, request: Request) -> None:
@@ -147,11 +147,11 @@ class MessagesReader(BlockReader):
             if said != reason:
                 entry.set(("delta", "stop_reason") if self.streamed else ("stop_reason",), reason)
 
-    def write_usage(self, source: "MessagesReader", last: Entry) -> None:
+    def write_usage(self, source: "MessagesCodec", last: Entry) -> None:
         for entry, _ in self._finishes if source.usage else ():
             entry.set(("usage",), source.usage)
 
-    def replace_error(self, verdict: Verdict, source: "MessagesReader", last: Entry) -> None:
+    def replace_error(self, verdict: Verdict, source: "MessagesCodec", last: Entry) -> None:
         last.before += tuple(map(_stop, self.blocks_left_open()))
         finish = {"stop_reason": _stop_reason(verdict), "stop_sequence": None}
         last.before += (*_events(verdict), {"type": "message_delta", "delta": finish, "usage": source.usage})

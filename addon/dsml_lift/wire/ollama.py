@@ -8,10 +8,10 @@ from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.chat import ChatRequest
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.endings import ending_of
 from dsml_lift.wire.entries import Entry, Slot
 from dsml_lift.wire.framing.ndjson import JsonLines
-from dsml_lift.wire.reader import Reader
 
 
 class OllamaRequest(ChatRequest):
@@ -22,7 +22,7 @@ class OllamaRequest(ChatRequest):
         return as_object(body.get("options"))
 
 
-class OllamaReader(Reader):
+class OllamaCodec(Codec):
     usual_framing = JsonLines()
 
     def __init__(self, request: Request) -> None:
@@ -65,10 +65,10 @@ class OllamaReader(Reader):
         elif calls:
             last.before += (self._line({"tool_calls": calls}),)
 
-    def write_usage(self, source: "OllamaReader", last: Entry) -> None:
+    def write_usage(self, source: "OllamaCodec", last: Entry) -> None:
         last.changes += (lambda line: line.update(source.usage),)
 
-    def replace_error(self, verdict: Verdict, source: "OllamaReader", last: Entry) -> None:
+    def replace_error(self, verdict: Verdict, source: "OllamaCodec", last: Entry) -> None:
         self._envelope = self._envelope or source._envelope
         calls = {"tool_calls": _new_calls(verdict)} if verdict.calls else {}
         last.before += (self._line({"content": verdict.added_text} | calls),)

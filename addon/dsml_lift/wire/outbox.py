@@ -2,7 +2,6 @@
 
 from collections import deque
 
-from dsml_lift.common import in_steps
 from dsml_lift.common.jsontext import Json, read_object
 from dsml_lift.wire.entries import Block, Entry, Span, dig
 from dsml_lift.wire.framing import Framer
@@ -36,7 +35,7 @@ class Outbox:
 
     def release(self) -> list[bytes]:
         raw = [entry.raw for entry in self.waiting]
-        in_steps.empty(self.waiting)
+        self.waiting.clear()
         return raw
 
     def rewritten(self) -> bytes:
@@ -46,7 +45,7 @@ class Outbox:
             out += self._encode(entry)
             if entry.is_last:
                 break
-        in_steps.empty(self.waiting)
+        self.waiting.clear()
         return b"".join(out)
 
     def empty_delta(self) -> Json | None:

@@ -7,8 +7,6 @@ from io import BytesIO
 import brotli
 import zstandard
 
-from dsml_lift.common import in_steps
-
 _PIECE = 2**18
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _GZIP_START = b"\x1f\x8b"
@@ -49,7 +47,7 @@ def unpack(packed: bytes, coding: str, limit: int) -> bytes:
 def _inflate(packed: bytes, window: int = _GZIP_OR_ZLIB) -> Iterator[bytes]:
     """Like mitmproxy, it tolerates a missing trailer."""
     inflater = zlib.decompressobj(window)
-    for data in in_steps.stretches(packed):
+    for data in _pieces(packed, _PIECE):
         while data:
             if inflater.eof:
                 if not _GZIP_START.startswith(data[:2]):
@@ -76,9 +74,13 @@ def _brotli(packed: bytes) -> Iterator[bytes]:
         while not decoder.is_finished() and (piece := decoder.process(b"", output_buffer_limit=_PIECE)):
             yield piece
     else:
-        yield from map(decoder.process, in_steps.stretches(packed, _OLD_BROTLI_PIECE))
+        yield from map(decoder.process, _pieces(packed, _OLD_BROTLI_PIECE))
     if packed and not decoder.is_finished():
         raise brotli.error("it is cut off")
+
+
+def _pieces(data: bytes, size: int) -> Iterator[bytes]:
+    return (data[start : start + size] for start in range(0, len(data), size))
 
 
 def _zstd(packed: bytes) -> Iterator[bytes]:

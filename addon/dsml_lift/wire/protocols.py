@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.turn.request import Request
-from dsml_lift.wire.chat import ChatReader, ChatRequest
-from dsml_lift.wire.keys import owner_of
-from dsml_lift.wire.messages import MessagesReader, MessagesRequest
-from dsml_lift.wire.ollama import OllamaReader, OllamaRequest
-from dsml_lift.wire.reader import Reader
-from dsml_lift.wire.responses import ResponsesReader, ResponsesRequest
+from dsml_lift.wire.chat import ChatCodec, ChatRequest
+from dsml_lift.wire.codec import Codec
+from dsml_lift.wire.credentials import owner_of
+from dsml_lift.wire.messages import MessagesCodec, MessagesRequest
+from dsml_lift.wire.ollama import OllamaCodec, OllamaRequest
+from dsml_lift.wire.responses import ResponsesCodec, ResponsesRequest
 from dsml_lift.wire.signing import is_signed
 
 
@@ -20,7 +20,7 @@ class Protocol(NamedTuple):
     # Other APIs end in the same words. A model request has one of these keys.
     keys: tuple[bytes, ...]
     request: type[Request]
-    reader: type[Reader]
+    codec: type[Codec]
     # A server may keep its replies, so that the next request only refers to them.
     may_store: bool = False
 
@@ -33,10 +33,10 @@ class Protocol(NamedTuple):
 PROTOCOLS = {
     each.name: each
     for each in (
-        Protocol("chat", "/chat/completions", (b'"model"', b'"messages"'), ChatRequest, ChatReader),
-        Protocol("responses", "/responses", (b'"model"', b'"input"'), ResponsesRequest, ResponsesReader, True),
-        Protocol("messages", "/messages", (b'"model"',), MessagesRequest, MessagesReader),
-        Protocol("ollama", "/api/chat", (b'"model"',), OllamaRequest, OllamaReader),
+        Protocol("chat", "/chat/completions", (b'"model"', b'"messages"'), ChatRequest, ChatCodec),
+        Protocol("responses", "/responses", (b'"model"', b'"input"'), ResponsesRequest, ResponsesCodec, True),
+        Protocol("messages", "/messages", (b'"model"',), MessagesRequest, MessagesCodec),
+        Protocol("ollama", "/api/chat", (b'"model"',), OllamaRequest, OllamaCodec),
     )
 }
 

@@ -6,9 +6,9 @@ Nothing is changed before `deliver`, so after a fault the events that are held c
 from dsml_lift.common.jsontext import read_object, write_bytes
 from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.verdict import Verdict
+from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.entries import Entry
 from dsml_lift.wire.fast_path import FastPath
-from dsml_lift.wire.reader import Reader
 
 # Up to these sizes, even the worst input is read in tens of milliseconds.
 SHORT_REQUEST = 2**18
@@ -20,8 +20,8 @@ class Unreadable(Exception):
 
 
 class Reply:
-    def __init__(self, reader: Reader, holds_all: bool = False) -> None:
-        self.reader = reader
+    def __init__(self, codec: Codec, holds_all: bool = False) -> None:
+        self.codec = codec
         self.uses_fast_path = not holds_all
         self._holds_all = holds_all
         self.fault: Exception | None = None
@@ -29,9 +29,9 @@ class Reply:
         self.is_complete = False
         # It is unstreamed, and was replaced by an error.
         self.is_error = False
-        self._framer, self._outbox = reader.framer, reader.outbox
-        self._max_event = int(reader.request.settings.max_event)
-        self._fast_path = FastPath(reader, self._max_event)
+        self._framer, self._outbox = codec.framer, codec.outbox
+        self._max_event = int(codec.request.settings.max_event)
+        self._fast_path = FastPath(codec, self._max_event)
         # Framed and not yet read, last first.
         self._unread: list[bytes] = []
         self._is_reading = True
@@ -41,9 +41,9 @@ class Reply:
 
     @property
     def is_short_prose(self) -> bool:
-        if self._framer.rest or len(self.reader.request.raw) > SHORT_REQUEST:
+        if self._framer.rest or len(self.codec.request.raw) > SHORT_REQUEST:
             return False
-        turns = self.reader.turns.values()
+        turns = self.codec.turns.values()
         if any(turn.natives or turn.text.has_tag for turn in turns):
             return False
         return sum(turn.text.length + turn.reasoning.length for turn in turns) <= _SHORT_TEXT
@@ -66,46 +66,46 @@ class Reply:
             return b""
         sent = self._read_events(is_last=True)
         if self._is_reading:
-            self.reader.end(is_broken)
+            self.codec.end(is_broken)
             self._complete()
         return sent
 
-    def deliver(self, verdicts: list[Verdict], source: Reader) -> bytes:
+    def deliver(self, verdicts: list[Verdict], source: Codec) -> bytes:
         """All that is held, changed as the verdicts say. `source` has read the attempt that they come from."""
         if self.fault:
             return b""
         try:
             for verdict in verdicts:
-                self.reader.write(verdict, source)
+                self.codec.write(verdict, source)
             sent = self._outbox.rewritten()
         except Exception as fault:
             return self.stop(fault)
-        self._ends_in_error = self.reader.ends_in_error
-        self.is_error |= self._ends_in_error and not self.reader.streamed
+        self._ends_in_error = self.codec.ends_in_error
+        self.is_error |= self._ends_in_error and not self.codec.streamed
         tail = self._release()
         return sent if self._ends_in_error else sent + tail
 
     def break_off(self, message: str, in_stream: bool) -> bytes:
         """Forget a half-received event, and return the error that should end the reply in its place."""
         self._framer.rest.clear()
-        if self._framer.is_decided and self.reader.streamed:
-            return self._framer.framing.encode(self.reader.error_event(message))
+        if self._framer.is_decided and self.codec.streamed:
+            return self._framer.framing.encode(self.codec.error_event(message))
         if in_stream and not self._framer.is_decided:
-            return self.reader.usual_framing.encode(self.reader.error_event(message))
+            return self.codec.usual_framing.encode(self.codec.error_event(message))
         self.is_error = True
-        return write_bytes(self.reader.error_body(message))
+        return write_bytes(self.codec.error_body(message))
 
     def keep_alive(self, is_changed: bool) -> bytes:
         """An unstreamed reply may get white space only if it `is_changed` anyway."""
         if self._passes_on:
             return b""
         if not self._framer.is_decided:
-            return self.reader.usual_framing.filler if self.reader.request.wants_stream() else b""
-        if not self.reader.streamed:
+            return self.codec.usual_framing.filler if self.codec.request.wants_stream() else b""
+        if not self.codec.streamed:
             # Ollama's stream of one line reads as a whole body, and its clients take no blank line.
-            blank = b" " if self.reader.request.wants_stream() else b"\n"
+            blank = b" " if self.codec.request.wants_stream() else b"\n"
             return blank if is_changed else b""
-        event = self.reader.sign_of_life(self._last_sent)
+        event = self.codec.sign_of_life(self._last_sent)
         return self._framer.framing.encode(event) if event else self._framer.framing.filler
 
     def stop(self, fault: Exception) -> bytes:
@@ -140,7 +140,7 @@ class Reply:
             self._outbox.waiting.append(entry := Entry(self._unread.pop()))
             if not self._fast_path.read(entry):
                 self._read(entry)
-            if self.reader.is_complete:
+            if self.codec.is_complete:
                 self._complete()
                 return
             self._drain(out)
@@ -152,26 +152,26 @@ class Reply:
             self._outbox.drain(out)
 
     def _read(self, entry: Entry) -> None:
-        framing, reader = self._framer.framing, self.reader
+        framing, codec = self._framer.framing, self.codec
         if framing.reports_failure(entry.raw):
-            reader.fail(entry)
+            codec.fail(entry)
         if not (payload := framing.payload(entry.raw)):
             return
         if (data := read_object(payload)) is not None:
-            if reader.read(data, entry) and len(entry.spans) <= 1:
+            if codec.read(data, entry) and len(entry.spans) <= 1:
                 if entry.spans:
                     self._fast_path.learn(entry, self.uses_fast_path)
                 return
         elif payload == b"[DONE]":
-            reader.read_done(entry)
+            codec.read_done(entry)
         elif payload.startswith(b"{") and any(each.spans for each in self._outbox.waiting):
             raise Unreadable("upstream sent an event that is not valid JSON or UTF-8 while text was held")
         else:
-            reader.has_other_output = True
+            codec.has_other_output = True
         self._fast_path.forget()
 
     def _complete(self) -> None:
-        self.reader.settle()
+        self.codec.settle()
         self._fast_path.forget()
         self._is_reading, self.is_complete = False, True
 

@@ -11,7 +11,7 @@ from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
-from dsml_lift.wire.blocks import BlockReader
+from dsml_lift.wire.blocks import BlockCodec
 from dsml_lift.wire.endings import ending_of, worst
 from dsml_lift.wire.entries import Block, Entry, Path, Slot
 from dsml_lift.wire.memory import LIFTED, STORED_AS
@@ -79,7 +79,7 @@ class ResponsesRequest(Request):
         return has_outputs and not any(self.last_calls())
 
 
-class ResponsesReader(BlockReader):
+class ResponsesCodec(BlockCodec):
     index_key = "output_index"
 
     def __init__(self, request: Request) -> None:
@@ -147,12 +147,12 @@ class ResponsesReader(BlockReader):
             last.set((*self._path, "output_text"), verdict.text + verdict.added_text)
         self._remember(verdict)
 
-    def write_usage(self, source: "ResponsesReader", last: Entry) -> None:
+    def write_usage(self, source: "ResponsesCodec", last: Entry) -> None:
         if source.usage:
             last.set((*self._path, "usage"), source.usage)
         self._stand_for(source)
 
-    def replace_error(self, verdict: Verdict, source: "ResponsesReader", last: Entry) -> None:
+    def replace_error(self, verdict: Verdict, source: "ResponsesCodec", last: Entry) -> None:
         self._head = self._head or source._head
         self.reply_id = self._head.get("id")
         self._stand_for(source)
@@ -192,7 +192,7 @@ class ResponsesReader(BlockReader):
     def error_body(self, message: str) -> Json:
         return {"error": {"code": "server_error", "type": "server_error", "message": message, "param": None}}
 
-    def _stand_for(self, source: "ResponsesReader") -> None:
+    def _stand_for(self, source: "ResponsesCodec") -> None:
         """A stream can't change its id, so a request that names this response is sent on to the other."""
         LIFTED.remember_stand_in(self.request, as_text(self.reply_id), as_text(source.reply_id))
         if message := source._last_of_kind.get("message"):

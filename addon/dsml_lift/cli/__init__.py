@@ -1,1 +1,0 @@
-"""The command dsml-lift: a thin layer over mitmproxy."""

@@ -1,0 +1,67 @@
+"""Reads the command line and hands over to a subcommand."""
+
+import argparse
+import io
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+_PASSED_ON = "Further arguments go to mitmproxy, for example -w FILE or --set dsml_history=clean."
+# Each is a folder beside this file, whose command.py has `declare` and `main`.
+_COMMANDS = {
+    "explain": "Say what happened in one reply, why, and what to do.",
+    "check": "Send a server a few short requests, and say whether it leaks.",
+    "serve": "Run a reverse proxy in front of one provider.",
+    "run": "Run an agent behind a proxy of its own, with no change to its settings.",
+    "report": "Summarise the turns in flow or HAR files.",
+    "script": "Print the path of the addon's script, for mitmproxy's -s and config.yaml.",
+}
+
+
+def main() -> int:
+    arguments, agent = sys.argv[1:], list[str]()
+    if arguments[:1] == ["run"] and "--" in arguments:
+        split = arguments.index("--")
+        arguments, agent = arguments[:split], arguments[split + 1 :]
+    name = next((word for word in arguments if word in _COMMANDS), "")
+    # Only the command that is asked for is imported, since mitmproxy takes a second to load.
+    command: Any = import_module(f"dsml_lift.commands.{name}.command") if name else None
+    parser = _parser(name, command)
+    options, rest = parser.parse_known_args(arguments)
+    if name == "serve":
+        return int(command.main(options, rest))
+    if name == "run":
+        if not agent:
+            parser.error("name the agent after --, as in: dsml-lift run -- codex")
+        return int(command.main(options, rest, agent))
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal's encoding has the marker's bars.
+    try:
+        return int(command.main(options))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="dsml-lift", description="Turn leaked DSML markup into real tool calls.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose in _COMMANDS.items():
+        epilog = _PASSED_ON if name in ("serve", "run") else None
+        subparser = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
+        if name == chosen:
+            command.declare(subparser)
+    return parser
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("dsml-lift", version("dsml-lift"))
+        parser.exit()

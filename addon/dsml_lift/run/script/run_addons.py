@@ -1,5 +1,0 @@
-"""The second script of the proxy that `dsml-lift run` starts."""
-
-from dsml_lift.run.supervised import Supervised
-
-addons = [Supervised()]

@@ -1,6 +1,0 @@
-"""The second script of the proxy that `dsml-lift serve` starts."""
-
-from dsml_lift.serve.chaining import CHAINING
-from dsml_lift.serve.counting import SERVED
-
-addons = [SERVED, CHAINING]
