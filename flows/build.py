@@ -14,7 +14,6 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.actions import Pause, SendWhole
 from dsml_lift.exchange.at_once import handled, whole_reply
 from dsml_lift.exchange.events import Tick
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.model_flow import new_exchange
 from tests.support.cases import CASES, LEAK, PATHS, request_for
@@ -73,9 +72,7 @@ def make_asked_again():
     time.sleep(next(action.seconds for action in actions if isinstance(action, Pause)))
     actions += handled(exchange, Tick(), *whole_reply(second))
     flow.response.content = next(action.body for action in actions if isinstance(action, SendWhole))
-    report = diagnosed(exchange.report(), exchange.request)
-    report.delivery = "sent"
-    record.store(flow, report, first)
+    record.store(flow, exchange.report().with_delivery("sent"), first)
     return flow
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from dsml_lift.common.report_names import DIALECT_NAMES, Problem, Reason, Recovery
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.causes import CAUSES
+from dsml_lift.explain.advice import CAUSES
 from dsml_lift.explain.glossary import OUTCOMES
 from dsml_lift.proxy import record
 from tests.support.manual import section
@@ -58,7 +58,11 @@ def test_each_name_is_in_a_group(heading, names):
 
 def test_each_option_is_shown_with_its_default():
     shown = set(re.findall(r"`dsml_(\w+)=(\w*)`", section("reference.md", "Options")))
-    assert {(name, field.default or "") for name, field in Settings.model_fields.items()} <= shown
+    defaults = {name: field.default for name, field in Settings.model_fields.items()}
+    assert {
+        (name, str(default).lower() if default in (True, False) else default or "")
+        for name, default in defaults.items()
+    } <= shown
 
 
 def test_each_key_of_the_flow_record_is_shown():

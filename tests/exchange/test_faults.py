@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.common.faults import LimitExceeded
 from tests.support.cases import block, dsml, turn
 from tests.support.inprocess import run
 from tests.support.reading import read

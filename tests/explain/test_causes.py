@@ -6,10 +6,10 @@ import re
 import pytest
 
 from dsml_lift.common.report_names import Problem, Reason, Recovery
-from dsml_lift.explain import causes
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.explanation import explain
 from dsml_lift.explain.glossary import OUTCOMES, PROBLEMS, REASONS, RECOVERIES
+from dsml_lift.turn import causes
 from dsml_lift.turn.report import Outcome
 from tests.support.cases import CASES, LEAK, LS, block, dsml, protocols_of, tool, turn
 from tests.support.inprocess import run, start
@@ -125,7 +125,8 @@ def test_a_native_call_that_runs_on_is_marked_in_its_value_and_is_not_called_tex
     )
     assert found.happened[0].startswith("The server made a real call")
     assert (found.diagnoses[0].cause, "check what it wrote" in found.diagnoses[0].step) == ("run-on", True)
-    report.calls[0].withheld, report.delivery = True, "sent"
+    kept_back = report.turns[0].model_copy(update={"calls": [report.calls[0].model_copy(update={"withheld": True})]})
+    report = report.model_copy(update={"turns": [kept_back], "delivery": "sent"})
     assert "it did not run" in explain(report).diagnoses[0].step
     assert explain(report).agent_got == "No text, no call that can run and 1 that can't."
 

@@ -133,15 +133,12 @@ def test_a_short_id_names_a_flow_and_the_view_on_a_request_says_where_it_belongs
     assert "Traceback" not in web.shows("on the Response tab")
 
 
-def test_a_limit_that_is_partly_typed_is_never_in_force(web):
+def test_an_option_that_is_true_or_false_is_a_checkbox(web):
     web.page.locator("header nav").get_by_text("Options", exact=True).click()
     web.page.get_by_text("Edit Options").click()
-    field, in_force = web.page.locator("input[name=dsml_max_held]"), []
-    for typed in ("1", "16", "16,000", "16MiB"):
-        with web.page.expect_response(lambda response: response.request.method == "PUT"):
-            field.fill(typed)
-        in_force.append(web.page.evaluate("fetch('options').then(r => r.json())")["dsml_max_held"]["value"])
-    assert in_force == ["8MiB", "8MiB", "8MiB", "16MiB"]
+    with web.page.expect_response(lambda response: response.request.method == "PUT"):
+        web.page.locator("input[name=dsml_substring][type=checkbox]").click()
+    assert web.page.evaluate("fetch('options').then(r => r.json())")["dsml_substring"]["value"] is False
 
 
 def test_no_key_is_downloaded_or_saved(tab, tmp_path):

@@ -27,6 +27,7 @@ def test_yamls_own_types_and_a_size_with_commas_work(start):
     [
         ("dsml-unoffered: text", [], "dsml-unoffered is not an option of dsml-lift. Did you mean dsml_unoffered?"),
         ("", ["--set", "DSML_HISTORY=clean"], "Did you mean dsml_history?"),
+        ("", ["--set", "dsml_substring=maybe"], "dsml_substring='maybe'"),
         ("dsml_max_held: 8,00", [], "dsml_max_held='8,00'"),
         ("dsml_history: [keep, clean]", [], "dsml_history takes one value"),
         ("", ["--set", "dsml_filter=~nothing"], "dsml_filter: "),

@@ -113,7 +113,8 @@ def test_restoring_gives_upstreams_reply_and_leaves_the_users_comment(flows):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("retried", "The turn ends in an error, so that it is retried. This was attempt 1 at its request."),
+        ("retried", "The turn ends in an error, so that it is retried."),
+        ("retried", "Note: This was attempt 1 at its request."),
         ("retried-status", "Agent got: No call, and this error: server error:"),
         ("gave-up", "Its request was retried 3 times in vain"),
         ("stripped", "The markup was stripped"),

@@ -4,7 +4,6 @@ import json
 
 from dsml_lift import Pump
 from dsml_lift.exchange.events import Tick
-from dsml_lift.explain.causes import diagnosed
 from tests.support.cases import options_of, request_for
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
@@ -26,7 +25,7 @@ class OpenPump(Pump):
         return self._exchange.fault
 
     def report(self):
-        return diagnosed(self._exchange.report(), self.request)
+        return self._exchange.report()
 
     def keep_alive(self):
         """What the client gets if upstream now stays silent for a while."""

@@ -1,6 +1,6 @@
 """What must hold for any text at all. The fuzzer and the tests of its findings share it."""
 
-from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.turn.judge import judge
 from dsml_lift.turn.turn import Ending, Turn
 from tests.support.cases import turn

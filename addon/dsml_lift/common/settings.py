@@ -23,7 +23,7 @@ def _whole_size(value: object) -> object:
 Size = Annotated[ByteSize, Field(gt=0), BeforeValidator(_whole_size)]
 
 
-def _option(default: str | list[str], help: str, **constraints: Any) -> Any:
+def _option(default: str | bool | list[str], help: str, **constraints: Any) -> Any:
     """The default is written as a user would write it, and validated like any other value."""
     return Field(default, description=help, **constraints)
 
@@ -59,7 +59,7 @@ class Settings(BaseModel):
     shell_names: Annotated[frozenset[str], BeforeValidator(_names)] = _option(
         [], help="More names that mean 'run a shell command'."
     )
-    substring: bool = _option("true", help="Match a tool by a unique part of its name: true or false.")
+    substring: bool = _option(True, help="Match a tool by a unique part of its name.")
     unoffered: Literal["call", "text"] = _option(
         "call", help="What a call to a tool that was not offered becomes: call or text."
     )
@@ -95,9 +95,7 @@ class Settings(BaseModel):
     deadline: float = _option(
         "3600", gt=0, allow_inf_nan=False, help="Seconds that upstream may stay silent before we stop waiting for it."
     )
-    keep_credentials: bool = _option(
-        "false", help="Leave credentials in saved and exported flows, for client replay: true or false."
-    )
+    keep_credentials: bool = _option(False, help="Leave credentials in saved and exported flows, for client replay.")
     max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
     max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
@@ -107,10 +105,10 @@ class Settings(BaseModel):
 
     def without_size_limits(self) -> "Settings":
         """For a reply that is all in memory already."""
-        return self.model_copy(update=dict.fromkeys(SIZE_LIMITS, sys.maxsize))
+        return self.model_copy(update=dict.fromkeys(_SIZE_LIMITS, sys.maxsize))
 
 
-SIZE_LIMITS = ("max_request", "max_event", "max_held", "max_prose", "max_record")
+_SIZE_LIMITS = ("max_request", "max_event", "max_held", "max_prose", "max_record")
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:
@@ -119,10 +117,3 @@ def parse_settings(values: dict[str, Any]) -> Settings:
     except ValidationError as error:
         problems = (f"dsml_{each['loc'][0]}={each['input']!r}: {each['msg']}" for each in error.errors())
         raise ValueError("; ".join(problems)) from None
-
-
-class LimitExceeded(Exception):
-    """Past a limit, traffic goes on unchanged."""
-
-    def __init__(self, field: str, limit: int) -> None:
-        super().__init__(f"over the limit dsml_{field}={limit}")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import time
 
+from dsml_lift.common.faults import LimitExceeded, Unreadable, worded
 from dsml_lift.common.report_names import Problem
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.asking import checked_later
 from dsml_lift.turn.judge import judge
 from dsml_lift.turn.report import AttemptReport
@@ -16,7 +16,7 @@ from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.packing import is_packed, unpack
-from dsml_lift.wire.reply import Reply, Unreadable
+from dsml_lift.wire.reply import Reply
 
 _BUSY = (429, 503)
 # Seconds.
@@ -159,8 +159,3 @@ class Attempt:
             return self.stop(LimitExceeded("max_record", self._max_record))
         self._coding, self.unpacked = "", body
         return self.reply.feed(body)
-
-
-def worded(fault: Exception) -> str:
-    """An exception that nobody planned for is reported as its repr."""
-    return str(fault) if isinstance(fault, LimitExceeded | Unreadable) else repr(fault)

@@ -7,16 +7,16 @@ from math import inf
 from time import monotonic
 from typing import NamedTuple
 
+from dsml_lift.common.faults import LimitExceeded, worded
 from dsml_lift.common.jsontext import write_bytes
-from dsml_lift.common.report_names import Reason
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.exchange.actions import Action, Ask, Close, Done, Pause, Send, WakeIn, Work
-from dsml_lift.exchange.attempt import Attempt, worded
+from dsml_lift.exchange.attempt import Attempt
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick, Timeout
 from dsml_lift.exchange.outlet import Outlet
 from dsml_lift.turn.asking import later_requests_for, note_for
-from dsml_lift.turn.report import LeftAlone, Report, TurnReport
+from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
+from dsml_lift.turn.settling import settled
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict, spliced
 from dsml_lift.wire.protocols import Protocol
@@ -69,6 +69,7 @@ class Exchange:
         # When upstream last sent something, when the client last got something, and when a pause or lingering ends.
         self._heard_at = self._wrote_at = self._due_at = clock()
         self._delivered: list[Verdict] = []
+        self._report: Report | None = None
         # Why the client's response is not whole.
         self._failure = ""
         # Why we ended the first attempt with an error of our own.
@@ -116,17 +117,11 @@ class Exchange:
         return self._delivered or [Verdict.unchanged(turn) for turn in self.turns.values()]
 
     def report(self) -> Report:
-        """With no likely causes: `explain` adds them."""
-        report = Report(turns=[verdict.report() for verdict in self.verdicts])
-        if self._silence:
-            report.turns = report.turns or [TurnReport(ending="dropped")]
-            report.turns[0].left.append(LeftAlone(reason=Reason.UPSTREAM_FAILED, detail=self._silence))
-            report.turns[0].error = self._silence
-        if self.fault:
-            report.fault = worded(self.fault)
-        if len(self._attempts) > 1 or self._first.problem:
-            report.attempts = [attempt.report() for attempt in self._attempts]
-        return report
+        """It no longer changes once `Done` has been given."""
+        if self._report:
+            return self._report
+        turns = [verdict.report() for verdict in self.verdicts]
+        return settled(self.request, turns, [each.report() for each in self._attempts], self.fault, self._silence)
 
     # Events.
 
@@ -288,9 +283,8 @@ class Exchange:
         if not self.fault:
             self._delivered, source.delivered = verdicts, True
         if self._first.status == 200 or self._first.problem or self._silence:
-            report = self.report()
-            report.delivery = "broken" if self._failure else "sent"
-            self._actions.append(Done(report))
+            self._report = self.report()
+            self._actions.append(Done(self._report.with_delivery("broken" if self._failure else "sent")))
         self._outlet.write(rest)
 
     # The rest.

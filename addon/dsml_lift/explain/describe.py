@@ -10,7 +10,6 @@ from dsml_lift.explain.attempts import AttemptSummary
 from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
-from dsml_lift.explain.old_records import retry_clause
 from dsml_lift.turn.report import CallReport, Report, TurnReport
 from dsml_lift.turn.request import Request
 
@@ -65,7 +64,6 @@ def summary(report: Report) -> str:
     line = headline(report)
     if report.ended_with_error:
         line += ", to be retried"
-    line += retry_clause(report)
     if report.extra_requests:
         result = "gave up after" if report.gave_up else "it took"
         line += f"; {result} {cost_of(report)}"

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from dsml_lift.common.jsontext import read_value
 from dsml_lift.common.report_names import Reason
+from dsml_lift.explain.advice import CAUSES
 from dsml_lift.explain.attempts import AttemptSummary, attempts_of
-from dsml_lift.explain.causes import CAUSES
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.delivery import IN_NATIVE_CALL, agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
-from dsml_lift.explain.old_records import retry_sentences
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
 
@@ -146,7 +145,6 @@ def _events(report: Report) -> Iterator[str]:
         yield f"That cost {cost_of(report)}."
     if report.ended_with_error:
         yield "The turn ends in an error, so that it is retried."
-    yield from retry_sentences(report)
 
 
 def _fitted_step(cause: str, usual: str, report: Report) -> str:

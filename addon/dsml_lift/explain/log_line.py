@@ -3,19 +3,17 @@
 import logging
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.protocols import PROTOCOLS
-from dsml_lift.wire.reply import Unreadable
 
 # A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
 _PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
 _TOO_SHORT_FOR_A_KEY = 5
 
 
-def level_of(report: Report, fault: Exception | None) -> int:
+def level_of(report: Report) -> int:
     """For a turn that was not clean."""
-    if fault and not isinstance(fault, LimitExceeded | Unreadable):
+    if "internal-error" in report.causes:
         return logging.ERROR
     return logging.INFO if report.outcome in ("lifted", "mended", "cleaned", "rescued") else logging.WARNING
 

@@ -7,7 +7,6 @@ from uuid import uuid4
 
 from dsml_lift.common.keywords import settings_from
 from dsml_lift.exchange.at_once import read_text
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.library.shapes import read_messages, read_tools
 from dsml_lift.turn.report import Outcome
@@ -62,7 +61,7 @@ def lift(
     request = request_of(body | {"tool_choice": tool_choice}, settings_from(options))
     # The ids must differ from turn to turn, since DeepSeek refuses one that is used twice.
     exchange = read_text(request, text or "", reasoning or "", finish_reason, uuid4().hex)
-    report = diagnosed(exchange.report(), request)
+    report = exchange.report()
     calls = [call for verdict in exchange.verdicts for call in verdict.calls]
     return Result(
         text=(text or "") if report.fault else report.turns[0].text,

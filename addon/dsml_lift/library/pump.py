@@ -11,7 +11,6 @@ from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, Headers, Tick
 from dsml_lift.exchange.exchange import DEAD_TURN_STATUS, Exchange
 from dsml_lift.exchange.preparing import prepare
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe
 from dsml_lift.turn.report import Outcome
 from dsml_lift.wire.credentials import digest
@@ -139,7 +138,7 @@ class Pump:
     def explanation(self) -> str:
         """After `close`: what happened, for people. It may be reworded."""
         request = self._exchange.request
-        return describe(diagnosed(self._exchange.report(), request), request)
+        return describe(self._exchange.report(), request)
 
     def _handle(self, event: Event) -> bytes:
         sent = []

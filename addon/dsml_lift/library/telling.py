@@ -7,7 +7,6 @@ from inspect import isawaitable
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.explain.describe import describe, summary
 from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.library.httpx_family import HttpRequest
@@ -49,9 +48,8 @@ class Telling:
 
     def _sum_up(self, report: Report, exchange: Exchange) -> str:
         """Log the turn, and word it for the callback. This may take long."""
-        report = diagnosed(report, exchange.request)
         if report.outcome != "clean":
-            logger.log(level_of(report, exchange.fault), "%s [%s]", summary(report), self._place)
+            logger.log(level_of(report), "%s [%s]", summary(report), self._place)
         return "" if self._on_turn is None else describe(report, exchange.request)
 
     @property

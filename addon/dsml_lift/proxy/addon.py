@@ -24,7 +24,6 @@ from dsml_lift.proxy.model_flow import has_client, has_long_request, model_reque
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.request_copy import RequestCopy
 from dsml_lift.proxy.saving import Saving
-from dsml_lift.proxy.typing_guard import TypingGuard
 from dsml_lift.turn.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
@@ -62,7 +61,6 @@ class DsmlLift:
         self.settings = Settings.model_validate({})
         self.addons = [
             Commands(lambda: self.settings),
-            TypingGuard(),
             ClientReplay(),
             ServerReplay(),
             Saving(lambda: self.settings),

@@ -7,7 +7,6 @@ from mitmproxy import http
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.flow_log import announce
@@ -35,8 +34,7 @@ def rewrite(flow: http.HTTPFlow, settings: Settings) -> Rewritten:
 def lift(flow: http.HTTPFlow, settings: Settings) -> None:
     assert flow.response
     exchange, original, status, sent = rewrite(flow, settings)
-    report = diagnosed(exchange.report(), exchange.request)
-    report.delivery = delivery(flow, flow.client_conn.connected)
+    report = exchange.report().with_delivery(delivery(flow, flow.client_conn.connected))
     record.restore(flow)
     replaced_body = replaced_status = None
     if sent != original:
@@ -46,4 +44,4 @@ def lift(flow: http.HTTPFlow, settings: Settings) -> None:
         replaced_status = flow.response.status_code
         record.set_status(flow.response, status)
     record.store(flow, report, replaced_body, replaced_status)
-    announce(flow, report, exchange.fault)
+    announce(flow, report)

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from mitmproxy import http
 
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.explain.describe import summary
 from dsml_lift.explain.log_line import level_of, safe_address
 from dsml_lift.proxy.model_flow import CannotLift
@@ -17,10 +17,10 @@ from dsml_lift.turn.report import Report
 logger = logging.getLogger(__name__)
 
 
-def announce(flow: http.HTTPFlow, report: Report, fault: Exception | None = None) -> None:
+def announce(flow: http.HTTPFlow, report: Report) -> None:
     if report.outcome == "clean":
         return
-    logger.log(level_of(report, fault), "%s [%s]", summary(OwnKeys(flow.request).masked_report(report)), place(flow))
+    logger.log(level_of(report), "%s [%s]", summary(OwnKeys(flow.request).masked_report(report)), place(flow))
 
 
 def warn(flow: http.HTTPFlow, message: str) -> None:

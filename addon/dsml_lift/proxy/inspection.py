@@ -6,7 +6,6 @@ from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.finished_flows import rewrite
@@ -35,15 +34,14 @@ def examine(flow: http.HTTPFlow, settings: Settings) -> Inspection:
         report = _worked_out(flow, settings)
         notes = [] if report.outcome == "clean" else [_NOT_APPLIED]
         return Inspection(report, request, recorded=False, notes=notes)
-    report = record.stored_report(flow)
+    report, notes = old_records.brought_up_to_date(flow, settings)
     if edited := record.edited(flow):
         if "reply" in edited:
             flow = flow.copy()
             record.clear(flow)
         notes = [_EDITED.format(" and the ".join(edited))]
         return Inspection(_worked_out(flow, settings), request, recorded=False, notes=notes)
-    old_records.fill_in(report, request, flow, settings)
-    return Inspection(report, request, recorded=True)
+    return Inspection(report, request, recorded=True, notes=notes)
 
 
 def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None:
@@ -57,10 +55,7 @@ def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None
 
 
 def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:
-    reply = rewrite(flow, settings)[0]
-    report = diagnosed(reply.report(), reply.request)
+    report = rewrite(flow, settings).exchange.report()
     if report.outcome != "clean":
-        report.delivery = "offline"
-    elif flow.error:
-        report.delivery = "broken"
-    return report
+        return report.with_delivery("offline")
+    return report.with_delivery("broken" if flow.error else "")

@@ -12,7 +12,6 @@ from dsml_lift.exchange.actions import Action, Ask, Close, Done, Head, Pause, Se
 from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.proxy import record
 from dsml_lift.proxy.bodies import decoded
 from dsml_lift.proxy.flow_log import announce, contained, log_fault
@@ -221,8 +220,7 @@ class LiveReply:
         if not (self._report and flow.response):
             return None
         with contained(flow):
-            report = diagnosed(self._report, self._exchange.request)
-            report.delivery = delivery(flow, not failure)
+            report = self._report.with_delivery(delivery(flow, not failure))
             draft = copy(flow)
             draft.metadata = dict(flow.metadata)
             draft.request = decoded(flow.request, settings.max_request)
@@ -232,7 +230,7 @@ class LiveReply:
             is_changed = len(original) <= self._max_record and original != draft.response.raw_content
             status = self._first.status if self._first.status not in (0, flow.response.status_code) else None
             record.store(draft, report, original if is_changed else None, status)
-            announce(flow, report, self._exchange.fault)
+            announce(flow, report)
             return draft
         return None
 

@@ -19,20 +19,16 @@ PREFIX = "dsml_"
 
 
 def declare(loader: Loader) -> None:
-    # All are strings: mitmproxy answers a bad int or bool by silently not loading the addon.
     deferred = ctx.options.deferred
     for field, info in Settings.model_fields.items():
-        name, is_list = PREFIX + field, field in LISTS
-        loader.add_option(name, Sequence[str] if is_list else str, info.default, info.description or "")
+        name = PREFIX + field
+        loader.add_option(name, _type_of(field), info.default, info.description or "")
         if (given := deferred.pop(name, None)) is None:
             continue
-        texts = _as_texts(given, info.annotation is bool)
-        if is_list:
-            deferred[name] = texts
-        elif field in COMMA_LISTS or len(texts) == 1:
-            deferred[name] = ",".join(texts)
-        else:
-            _stop_start(f"{name} takes one value, and was given {len(texts)}")
+        try:
+            deferred[name] = _as_option(field, given)
+        except ValueError as error:  # mitmproxy would answer it by silently not loading the addon.
+            _stop_start(str(error))
 
 
 def read(updated: Set[str] = frozenset()) -> Settings:
@@ -62,20 +58,31 @@ def _validated() -> Settings:
     return settings
 
 
-def _as_texts(given: Any, is_flag: bool) -> list[str]:
+def _type_of(field: str) -> Any:
+    """Numbers are text, because mitmproxy has no option for a size or a fraction."""
+    if field in LISTS:
+        return Sequence[str]
+    return bool if Settings.model_fields[field].annotation is bool else str
+
+
+def _as_option(field: str, given: Any) -> object:
     """config.yaml has types of its own, and mitmproxy keeps the values of --set in `val`."""
     values = getattr(given, "val", given)
-    if not isinstance(values, list):
-        values = [values]
-    return [_as_text(value, is_flag) for value in values]
+    texts = list(map(_as_text, values if isinstance(values, list) else [values]))
+    if field in LISTS:
+        return texts
+    if len(texts) > 1 and field not in COMMA_LISTS:
+        raise ValueError(f"{PREFIX}{field} takes one value, and was given {len(texts)}")
+    text = ",".join(texts)
+    if _type_of(field) is bool:
+        return getattr(parse_settings({field: text or "true"}), field)
+    return text
 
 
-def _as_text(value: object, is_flag: bool) -> str:
-    if not isinstance(value, bool):
-        return str(value)
-    if is_flag:
-        return "true" if value else "false"
-    return "on" if value else "off"  # YAML reads these as booleans too.
+def _as_text(value: object) -> str:
+    if isinstance(value, bool):  # YAML reads `on` and `off` as booleans.
+        return "on" if value else "off"
+    return str(value)
 
 
 def _stop_start(problem: str) -> None:

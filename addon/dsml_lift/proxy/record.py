@@ -165,9 +165,13 @@ def clear(flow: http.HTTPFlow) -> None:
             flow.metadata.pop(key, None)
 
 
+def stored_fields(flow: http.HTTPFlow) -> Json | None:
+    return read_object(_unpack(flow, "dsml_report") or b"")
+
+
 def stored_report(flow: http.HTTPFlow) -> Report:
     try:
-        return Report.model_validate(json.loads(_unpack(flow, "dsml_report") or b""))
+        return Report.model_validate(stored_fields(flow))
     except ValueError as error:
         raise UnreadableRecord("its dsml-lift record is damaged") from error
 

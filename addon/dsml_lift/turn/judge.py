@@ -1,6 +1,7 @@
 """Judges a finished turn: which calls and text go out, and whether it is broken enough to ask again."""
 
 import re
+from dataclasses import replace
 from itertools import groupby
 
 from dsml_lift.common.report_names import Problem, Reason, Recovery
@@ -32,9 +33,8 @@ def judge(turn: Turn, first: Turn) -> Verdict:
         return Verdict.unchanged(turn)
     judging = _Judge(turn, turn.ending)
     verdict = judging.unfinished() if turn.ending.is_failure else judging.finished()
-    verdict.failure = _failure(verdict, turn.ending)
     give_ids(verdict.calls, turn, first)
-    return verdict
+    return replace(verdict, failure=_failure(verdict, turn.ending))
 
 
 class _Judge:
@@ -55,10 +55,13 @@ class _Judge:
         if is_swallowed:
             self._leaks.leave(Reason.SWALLOWED, details.PARSER_FAILED)
         verdict = self._verdict(self._turn.text.read())
-        del verdict.calls[verdict.kept_natives :]  # Nothing can be added to a reply that broke off.
-        verdict.sets_finish = verdict.dropped_stray_tags = False
-        verdict.problem = Problem.SWALLOWED_CALL if is_swallowed else None
-        return verdict
+        return replace(
+            verdict,
+            calls=verdict.calls[: verdict.kept_natives],  # Nothing can be added to a reply that broke off.
+            sets_finish=False,
+            dropped_stray_tags=False,
+            problem=Problem.SWALLOWED_CALL if is_swallowed else None,
+        )
 
     def finished(self) -> Verdict:
         leaks = self._leaks
@@ -75,12 +78,10 @@ class _Judge:
         self._check_natives()
         self._drop_parallel_calls()
         problem = self._problem(is_unwanted, is_stripped)
+        if problem and (not self._ending.is_finished or leaks.has_echo()):
+            problem = None
         verdict = self._verdict(leaks.prose() if is_stripped else leaks.text())
-        verdict.stripped = is_stripped
-        verdict.error = self._error()
-        if problem and self._ending.is_finished and not leaks.has_echo():
-            verdict.problem = problem
-        return verdict
+        return replace(verdict, stripped=is_stripped, error=self._error(), problem=problem)
 
     def _verdict(self, text: str) -> Verdict:
         leaks, kept = self._leaks, self._kept_natives()
@@ -222,6 +223,8 @@ class _Judge:
 
     def _error(self) -> str:
         if self._request.settings.dead_turn != "error" or self._natives or self._lifted:
+            return ""
+        if self._turn.has_other_choices:  # They may be good.
             return ""
         reasons = [left.reason for left in self._leaks.left if left.reason.is_about_markup]
         return details.DEAD_TURN_ERROR.format(reason=reasons[0]) if reasons else ""

@@ -1,4 +1,4 @@
-"""What happened in a turn. This is stored in flows: a field may be added with a default, and none may change."""
+"""What happened in a turn. It is stored in flows, so a change to a field needs a step in proxy/old_records.py."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ Origin = Literal["lifted", "native", "mended"]
 Delivery = Literal["", "sent", "broken", "offline"]
 
 
-class CallReport(BaseModel):
+class CallReport(BaseModel, frozen=True):
     name: str
     arguments: str
     id: str
@@ -26,7 +26,7 @@ class CallReport(BaseModel):
     replaced_arguments: str = ""
 
 
-class LeftAlone(BaseModel):
+class LeftAlone(BaseModel, frozen=True):
     reason: Reason
     detail: str
     # The line that holds the offending tag, shortened if it is long, and where the tag stands in it.
@@ -35,7 +35,7 @@ class LeftAlone(BaseModel):
     end: int = 0
 
 
-class TurnReport(BaseModel):
+class TurnReport(BaseModel, frozen=True):
     reasoning: str = ""
     text: str = ""
     markup: list[str] = []
@@ -45,8 +45,6 @@ class TurnReport(BaseModel):
     ended_with_error: bool = False
     # The message of that error, or of the one that ended upstream's silence.
     error: str = ""
-    # Only in records of version 1, where the agent retried: which failed attempt at its request this is, from 1.
-    attempt: int = 0
     # Markup was removed and no call was sent, because the request offered no tools.
     stripped: bool = False
     # How upstream ended the turn: the name of an Ending in lower case, or nothing if that is not known.
@@ -57,7 +55,7 @@ class TurnReport(BaseModel):
     repaired: dict[str, tuple[str, int, int]] = {}
 
 
-class AttemptReport(BaseModel):
+class AttemptReport(BaseModel, frozen=True):
     """One request to upstream, and what came of it."""
 
     # It had a note at the end of its history.
@@ -74,7 +72,7 @@ class AttemptReport(BaseModel):
     turn: TurnReport | None = None
 
 
-class Report(BaseModel):
+class Report(BaseModel, frozen=True):
     """One client request."""
 
     # What the client got. There are several when a chat request asks for several choices.
@@ -87,6 +85,11 @@ class Report(BaseModel):
     # Whether a client got the result: all of it, not all because a connection broke, or none because it was
     # worked out from a saved reply. Nothing if that is not known.
     delivery: Delivery = ""
+    # Asking again did not help, so the first reply went out.
+    gave_up: bool = False
+
+    def with_delivery(self, delivery: Delivery) -> "Report":
+        return self.model_copy(update={"delivery": delivery})
 
     @property
     def calls(self) -> list[CallReport]:
@@ -116,13 +119,6 @@ class Report(BaseModel):
     @property
     def rescued(self) -> bool:
         return any(attempt.delivered for attempt in self.attempts[1:])
-
-    @property
-    def gave_up(self) -> bool:
-        """Asking again did not help, so the first reply went out."""
-        if self.extra_requests:
-            return not self.rescued
-        return any(turn.attempt and not turn.ended_with_error for turn in self.turns)
 
     @property
     def stripped(self) -> bool:

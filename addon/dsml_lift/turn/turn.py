@@ -45,6 +45,7 @@ class Turn:
         self.natives: list[NativeCall] = []
         self.ending: Ending | None = None
         self.reply_id = ""
+        self.has_other_choices = False
         # It has more than text and calls, such as a refusal, an image or a tool that the server ran.
         self.has_other_output = False
         # What such tools returned.

@@ -11,7 +11,7 @@ from dsml_lift.turn.thoughts import answer_in
 from dsml_lift.turn.turn import Turn
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verdict:
     """The turn as it goes out if upstream is not asked again."""
 

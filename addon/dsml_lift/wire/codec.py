@@ -1,6 +1,6 @@
 """What every protocol's codec shares: it feeds events' text to turns, and writes verdicts into the events.
 
-It frames no bytes and judges no turn.
+It says how upstream ended each turn. It frames no bytes, and overrules no verdict.
 """
 
 import re
@@ -11,8 +11,8 @@ from itertools import compress
 from typing import Any, ClassVar
 
 from dsml_lift.common.channel import Channel
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, write_value
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
@@ -175,6 +175,7 @@ class Codec(ABC):
         for index, turn in self.turns.items():
             turn.ending = worst(turn.ending or Ending.DROPPED, self._best_ending)
             turn.reply_id = f"{self.reply_id} {index}"
+            turn.has_other_choices = len(self.turns) > 1
             turn.has_other_output |= self.has_other_output
 
     def write(self, verdict: Verdict, source: "Codec") -> None:
@@ -192,10 +193,9 @@ class Codec(ABC):
             if source is not self:
                 self.replace_error(verdict, source, last)
             return
-        if verdict.error and len(self.turns) == 1:  # Other choices may be good.
+        if verdict.error:
             self._end_in_error(verdict.error, turn, last)
             return
-        verdict.error = ""
         if source is not self:
             self.write_usage(source, last)
         self.write_end(verdict, last)

@@ -3,8 +3,8 @@
 Nothing is changed before `deliver`, so after a fault the events that are held can always go out as they came.
 """
 
+from dsml_lift.common.faults import LimitExceeded, Unreadable
 from dsml_lift.common.jsontext import read_object, write_bytes
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.entries import Entry
@@ -13,10 +13,6 @@ from dsml_lift.wire.fast_path import FastPath
 # Up to these sizes, even the worst input is read in tens of milliseconds.
 SHORT_REQUEST = 2**18
 _SHORT_TEXT = 2**14
-
-
-class Unreadable(Exception):
-    """An event that may have carried a part of the held text."""
 
 
 class Reply:

@@ -8,7 +8,7 @@ from dsml_lift.commands.check.obstacles import Obstacle
 from dsml_lift.commands.check.servers import cures_for
 from dsml_lift.commands.check.session import Check
 from dsml_lift.commands.check.wording import NO_PROOF, OBSTACLES
-from dsml_lift.explain.causes import CAUSES, Cause
+from dsml_lift.explain.advice import CAUSES, Cause
 from dsml_lift.explain.explanation import diagnosis
 
 

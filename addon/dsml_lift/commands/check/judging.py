@@ -12,7 +12,6 @@ from dsml_lift.exchange.actions import Pause
 from dsml_lift.exchange.at_once import handled, whole_reply
 from dsml_lift.exchange.events import HangUp
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.turn.report import CallReport, Report
 
 
@@ -72,7 +71,7 @@ def judged(probe: Probe, streamed: bool, exchange: Exchange, answer: Answer) -> 
         return None
     actions = list(handled(exchange, *whole_reply(answer.body, is_broken=answer.error is not None), HangUp()))
     would_ask_again = any(isinstance(action, Pause) for action in actions)
-    report = diagnosed(exchange.report(), exchange.request)
+    report = exchange.report()
     if report.fault or not report.turns or report.turns[0].ending not in _FINISHED:
         return None
     came_back, detail = _what_came_back(probe, report, would_ask_again)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from dsml_lift.commands.check.endpoint import Endpoint
 from dsml_lift.commands.check.posting import Answer
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import as_object, as_text, read_object
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import LimitExceeded
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.wire.endings import PARSER_FAILED
 

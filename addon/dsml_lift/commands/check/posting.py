@@ -9,7 +9,7 @@ from urllib.error import URLError
 
 from dsml_lift.commands.check.endpoint import Endpoint
 from dsml_lift.commands.launch.addresses import is_this_machine
-from dsml_lift.common.settings import LimitExceeded
+from dsml_lift.common.faults import LimitExceeded
 
 _CHUNK = 2**16
 

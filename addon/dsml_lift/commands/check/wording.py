@@ -2,7 +2,7 @@
 
 from dsml_lift.commands.check.judging import CameBack, Saved, Trial
 from dsml_lift.commands.check.obstacles import Obstacle
-from dsml_lift.explain.causes import Cause
+from dsml_lift.explain.advice import Cause
 
 _CAME_BACK = {
     CameBack.NATIVE_CALL: "a native call",

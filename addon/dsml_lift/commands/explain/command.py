@@ -10,10 +10,11 @@ from dataclasses import asdict
 from dsml_lift.commands.explain.paste import read_paste
 from dsml_lift.commands.explain.reading import Given, PasteReading, reading_of
 from dsml_lift.commands.explain.rerun import request_in
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, read_value
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import LimitExceeded, Settings
+from dsml_lift.common.settings import Settings
 from dsml_lift.explain.describe import describe
 from dsml_lift.explain.explanation import explain, reasons_of
 from dsml_lift.turn.report import CallReport, Report

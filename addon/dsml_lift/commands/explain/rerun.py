@@ -11,7 +11,6 @@ from dsml_lift.common.jsontext import Json, as_object, objects_in
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply, read_text
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.causes import diagnosed
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
 from dsml_lift.wire.any_request import body_for, request_of
@@ -38,11 +37,11 @@ class Rerun:
     def run(self, settings: Settings) -> tuple[Report, Request]:
         if isinstance(self.content, str):
             request = request_of(self.request, settings)
-            return diagnosed(read_text(request, self.content, "", self.finish_reason).report(), request), request
+            return read_text(request, self.content, "", self.finish_reason).report(), request
         protocol = PROTOCOLS[self.content.protocol]
         exchange = Exchange(protocol, protocol.request(body_for(protocol.name, self.request), settings))
         read_reply(exchange, self.content.data)
-        report = diagnosed(exchange.report(), exchange.request)
+        report = exchange.report()
         if not (report.turns or report.fault):
             raise ValueError(f"these {protocol.name} events hold no turn. Copy the reply from its first event on")
         return report, exchange.request
