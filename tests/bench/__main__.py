@@ -8,6 +8,7 @@ from tests.bench.first_command import first_command
 from tests.bench.hostile import crowded, heavy_neighbour, neighbour, neighbour_at_limits
 from tests.bench.in_process import growth, large_argument
 from tests.bench.latency import latency
+from tests.bench.library import lifting, transports
 from tests.bench.through_proxy import balanced, cpu, flat_out, memory, request_size
 
 PARTS = {
@@ -17,6 +18,8 @@ PARTS = {
         flat_out,
         latency,
         first_command,
+        transports,
+        lifting,
         large_argument,
         growth,
         crowded,

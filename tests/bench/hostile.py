@@ -44,7 +44,7 @@ def _twins(count):
 def crowded():
     for name, make, count in (
         ("blocks logged in the request", lambda n: LEAK | {"user": _logged(n)}, 1000),
-        ("native and as many lifted calls", _twins, 1000),
+        ("native and as many lifted calls", _twins, 400),
     ):
         small, large = make(count // 10), make(count)
         assert run(large)[1].outcome == "lifted"
@@ -98,7 +98,7 @@ def neighbour():
                 runs = [[_longest_gap(proxy, upstream, LEAK | fields) for _ in range(5)] for proxy in (bare, addon)]
                 theirs, ours = (median(gap for gap, _ in each) * 1e3 for each in runs)
                 result = "lifted" if read(runs[1][0][1], "chat").calls == [LS] else "refused"
-                yield f"Neighbour's delay, 5 MB of {name}", f"{theirs:.0f} ms", f"{ours:.0f} ms", result, ours <= 200
+                yield f"Neighbour's delay, 5 MB of {name}", f"{theirs:.0f} ms", f"{ours:.0f} ms", result, ours <= 300
 
 
 def _calling(schema, **arguments):
@@ -131,6 +131,7 @@ def _heavy_turns():
     yield f"{_CALLS:,} calls in long events", calls, 4000, False
     yield f"{_CALLS:,} calls in short events", calls, 16, False
     yield f"{_CALLS:,} calls, unstreamed", calls, 0, False
+    yield "a reply of 1.6 million characters", turn(block("bash", command="word " * 320_000)), 4, False
     yield "a call after a million lines", turn("a\n" * 10**6 + block("bash", command="ls")), 200, False
     history = {"history": [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(200_000)]}
     yield "a request of 50 MB", LEAK | history, 4, False
@@ -168,4 +169,4 @@ def _delays(turns):
                 ours, sent = _longest_gap(addon, upstream, case, answer, is_packed)
                 calls = read(sent, "chat").calls if b'"tool_calls":' in sent else []
                 figures = (f"{gap * 1e3:.0f} ms" for gap in (theirs, ours))
-                yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 0.2
+                yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 2

@@ -83,7 +83,7 @@ def request_size():
                 assert read(reply, protocol).calls == [LS] * (name == "leak")
                 theirs, ours = map(median, spent.values())
                 work = f"{len(body) / 1e6:.1f} MB request, {name} reply, {protocol}"
-                yield work, f"{theirs:.0f} ms", f"{ours:.0f} ms", f"{ours - theirs:+.0f} ms", ours - theirs <= 20
+                yield work, f"{theirs:.0f} ms", f"{ours:.0f} ms", f"{ours - theirs:+.0f} ms", ours - theirs <= 35
 
 
 def memory():

@@ -5,7 +5,7 @@ Upstream is read only while the client reads, so a client that has left causes n
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from threading import Lock
 from types import ModuleType
@@ -36,7 +36,7 @@ class Relay:
     ) -> None:
         self._httpx = httpx
         self._request = request
-        self._link = link
+        self._link, link.relay = link, self
         self._sending = Sending(httpx, request, settings)
         self._telling = Telling(request, on_turn)
         # A client may close the reply from another thread or task while the exchange is at work.
@@ -49,6 +49,8 @@ class Relay:
         self._is_paused = False
         self._wake_in = 0.0
         self._ask: Ask | None = None
+        # What `pass_on` or `take_error` has left for `read` to do.
+        self._due: Callable[[], Awaitable[None]] | None = None
         self._is_closed = False
         # The last that upstream's connection raised. The client gets it if its response is not whole.
         self._error: Exception | None = None
@@ -90,6 +92,30 @@ class Relay:
             raise self._error
         return b""
 
+    @property
+    def only_reads(self) -> bool:
+        """Whether all there is to do is to give upstream's next chunks to `pass_on`."""
+        return not (self._unsent or self._is_paused or self._ask or self._is_closed)
+
+    def pass_on(self, chunk: bytes) -> bytes | None:
+        """The bytes for the client, or None if `read` must take over."""
+        if self._is_closed:
+            return None
+        with self._lock:
+            actions = self._exchange.handle(Data(chunk))
+        if len(actions) == 1 and type(actions[0]) is Send:
+            return actions[0].data
+        if not actions:
+            return b""
+        self._due = partial(self._perform, actions)
+        return None
+
+    def take_error(self, error: Exception) -> None:
+        """Upstream's connection raised this."""
+        if self._is_closed:
+            raise error
+        self._due = partial(self._handle, self._event_for(error))
+
     async def close(self) -> None:
         was_open, self._is_closed = not self._is_closed, True
         await self._link.leave_upstream()
@@ -123,6 +149,10 @@ class Relay:
 
     async def _advance(self) -> None:
         """Wait once, for upstream or for the end of a pause."""
+        if self._due:
+            due, self._due = self._due, None
+            await due()
+            return
         event: Event
         try:
             if self._ask:
@@ -133,7 +163,7 @@ class Relay:
                 event = Tick()
             else:
                 chunk = await self._link.receive()
-                event = Data(chunk) if chunk else End()
+                event = End() if chunk is None else Data(chunk)
         except Exception as error:
             if self._is_closed:
                 raise
@@ -169,7 +199,7 @@ class Relay:
                 case Send():
                     self._unsent.append(action.data)
                 case Start(head):
-                    self._response = self._response_with(head, self._link.body_from(self), None)
+                    self._response = self._response_with(head, self._link, None)
                 case SendWhole(head, body):
                     self._response = self._response_with(head, self._httpx.ByteStream(body), len(body))
                 case Pause():

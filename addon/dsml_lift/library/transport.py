@@ -50,7 +50,7 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         if not protocol:
             return transport.handle_request(request)
         request.read()
-        relay = Relay(httpx, request, BlockingLink(httpx, transport), self._settings, self._on_turn)
+        relay = Relay(httpx, request, BlockingLink.of(httpx, transport), self._settings, self._on_turn)
         return run_blocking(relay.respond(protocol))
 
     def close(self) -> None:
@@ -86,7 +86,7 @@ class AsyncTransport(_AnyTransport):  # type: ignore[misc]
         if not protocol:
             return await transport.handle_async_request(request)
         await request.aread()
-        relay = Relay(httpx, request, AsyncLink(httpx, transport), self._settings, self._on_turn)
+        relay = Relay(httpx, request, AsyncLink.of(httpx, transport), self._settings, self._on_turn)
         return await relay.respond(protocol)
 
     async def aclose(self) -> None:
