@@ -61,3 +61,8 @@ def test_each_dialect_that_can_be_chosen_has_a_table():
 def test_no_two_modules_share_a_name():
     names = Counter(path.stem for path in MODULES if path.stem not in ("__init__", "command"))
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_nothing_tunes_the_process_that_it_shares():
+    assert [str(path) for path, name in imports() if name.partition(".")[0] == "gc"] == []
+    assert [str(path) for path, module in MODULES.items() if "setswitchinterval" in ast.dump(module)] == []

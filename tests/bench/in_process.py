@@ -33,7 +33,7 @@ def median_pair(baseline, work):
 def _lift(deltas, protocol="chat"):
     one = Turn(start(turn(), protocol).request)
     for delta in deltas:
-        one.text.feed(delta)
+        one.gate.feed(delta)
     one.ending = Ending.STOP
     return judge(one, one)
 

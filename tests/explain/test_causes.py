@@ -152,20 +152,17 @@ def test_open_invokes_in_the_history_do_not_cancel_a_lift(protocol, size):
 
 
 def test_a_diagnosis_that_fails_changes_no_result(monkeypatch):
-    expected = run(after("<b>Done.</b>"))
+    expected = run(after("It writes `<invoke>`."))
     monkeypatch.setattr(causes, "holds_leak", lambda *_: 1 / 0)
-    assert run(after("<b>Done.</b>")) == expected
+    assert run(after("It writes `<invoke>`.")) == expected
 
 
-@pytest.mark.parametrize(
-    "texts", [["<b>" * 1_700_000], ["<b>" + "`a`\n" * 1_250_000 + "</b>"], ["<b>a</b>" * 30] * 20_000], ids=len
-)
+@pytest.mark.parametrize("texts", [["<invoke>" * 600_000], ["<invoke>" * 30] * 20_000], ids=len)
 def test_diagnosis_reads_little_of_a_5_MB_history(monkeypatch, texts):
     read = []
     monkeypatch.setattr(causes, "holds_leak", lambda text, _: read.append(text))
     assert run(after(*texts))[1].causes == ["server-parser"]
-    assert 0 < "".join(read).count("<") <= 1000
-    assert sum(map(len, read)) <= 100_000
+    assert 0 < sum(map(len, read)) <= 50_000
 
 
 def test_a_leak_is_found_at_the_end_of_a_long_message_and_behind_much_prose():

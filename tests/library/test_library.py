@@ -203,3 +203,15 @@ def test_text_that_yields_no_call_comes_back_whole(text):
 def test_a_bad_argument_is_named(arguments, options, error, words):
     with pytest.raises(error, match=words):
         lift(*arguments, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"dialects": "off"}])
+def test_pump_and_lift_give_one_outcome(options):
+    text = '<tool_call>\n{"name": "bash", "arguments": {"command": "ls"}}\n</tool_call>'
+    case = LEAK | {"content": text, "model": "qwen3"}
+    pump = dsml_lift.Pump("chat", request_for(case, "chat"), **options)
+    for event in stream_for(case, "chat"):
+        pump.feed(event)
+    pump.close()
+    result = lift(case["content"], case["tools"], model="qwen3", **options)
+    assert pump.outcome == result.outcome == ("unrecovered" if options else "lifted")

@@ -35,7 +35,7 @@ class Speaker:
         return run(self.turn(text, **fields), protocol, size, **dict(options))
 
     def sent_so_far(self, text):
-        channel = Turn(start(self.turn(text)).request).text
+        channel = Turn(start(self.turn(text)).request).gate
         for character in text:
             channel.feed(character)
         return channel.read(0, channel.cleared)
@@ -90,7 +90,7 @@ def test_off_lifts_nothing_and_says_so(dialect, choice):
 
 def test_prose_does_not_parse_the_request():
     reply = start(turn(model="qwen3"))
-    Turn(reply.request).text.feed("a <b> c\nread on\n")
+    Turn(reply.request).gate.feed("a <b> c\nread on\n")
     assert "body" not in vars(reply.request)
 
 

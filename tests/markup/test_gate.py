@@ -6,7 +6,7 @@ from tests.support.inprocess import start
 
 
 def passed(text, **fields):
-    gate = Turn(start(turn(**fields)).request).text
+    gate = Turn(start(turn(**fields)).request).gate
     for character in dsml(text):
         gate.feed(character)
     return gate.read(0, gate.cleared)
@@ -40,7 +40,7 @@ def test_no_part_of_a_lifted_call_goes_out_as_text():
     leaks = [case for case in CASES.values() if case["expect"]["calls"] and not case.get("any_text")]
     assert len(leaks) > 200
     for case in leaks:
-        gate = Turn(start(case, protocols_of(case)[0]).request).text
+        gate = Turn(start(case, protocols_of(case)[0]).request).gate
         for character in case["content"]:
             gate.feed(character)
         sent, kept = ("".join(text.split()) for text in (gate.read(0, gate.cleared), case["expect"]["text"]))
@@ -49,5 +49,5 @@ def test_no_part_of_a_lifted_call_goes_out_as_text():
 
 def test_a_clean_reply_never_parses_the_request():
     reply = start(turn())
-    Turn(reply.request).text.feed("Use <b>bold</b> and <div>.")
+    Turn(reply.request).gate.feed("Use <b>bold</b> and <div>.")
     assert "body" not in vars(reply.request)

@@ -33,7 +33,7 @@ every_form = pytest.mark.parametrize("form", FORMS)
 
 
 def sent_so_far(text, **fields):
-    gate = Turn(start(turn(**fields)).request).text
+    gate = Turn(start(turn(**fields)).request).gate
     for character in text:
         gate.feed(character)
     return gate.read(0, gate.cleared)

@@ -14,10 +14,10 @@ _REQUEST = start(turn()).request
 def _finished(text, size, ending=Ending.STOP, request=_REQUEST):
     one = Turn(request)
     for piece in cut(text, size):
-        sent = one.text.cleared
-        one.text.feed(piece)
-        assert one.text.cleared >= sent, "text that was sent is held again"
-    sent = one.text.read(0, one.text.cleared)
+        sent = one.gate.cleared
+        one.gate.feed(piece)
+        assert one.gate.cleared >= sent, "text that was sent is held again"
+    sent = one.gate.read(0, one.gate.cleared)
     one.ending = ending
     verdict = judge(one, one)
     assert verdict.text.startswith(sent) and verdict.prose.startswith(sent), "text that was sent is changed"

@@ -1,7 +1,6 @@
 """Lays a call's arguments out for reading."""
 
 import json
-from textwrap import indent
 from typing import Any
 
 from dsml_lift.common.jsontext import read_value
@@ -22,7 +21,7 @@ def laid_out(arguments: str) -> str:
 
 def _value(value: Any) -> str:
     if isinstance(value, str) and "\n" in value:
-        return "\n" + indent(value, "  | ", lambda _: True).removesuffix("\n")
+        return f"\n{value}".removesuffix("\n").replace("\n", "\n  | ")
     return f" {_as_json(value)}"
 
 

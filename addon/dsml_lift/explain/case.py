@@ -164,7 +164,7 @@ def _turn(turn: Turn, protocol: str) -> Json:
         finish = "tool_calls" if finish == "stop" else finish
     if turn.natives and protocol == "messages":  # Unstreamed, its arguments are an object, and can't be broken.
         fields["streamed_only"] = True
-    return fields | {"content": turn.text.read(), "finish_reason": finish}
+    return fields | {"content": turn.gate.read(), "finish_reason": finish}
 
 
 def _expect(verdict: Verdict, offer: Offer) -> Json:

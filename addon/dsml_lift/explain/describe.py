@@ -1,7 +1,7 @@
 """An explanation as text: in full for the view, `explain` and the library, and in one line for the log."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from textwrap import fill, indent
+from textwrap import fill
 from unicodedata import east_asian_width
 
 from dsml_lift.common.printable import one_line, printable
@@ -189,4 +189,4 @@ def _labelled(label: str, text: str) -> Iterator[str]:
 
 def _quoted(text: str) -> str:
     """Indented, so that nothing a model writes can pass for a heading."""
-    return indent(printable(text).strip("\n"), "    ")
+    return "    " + printable(text).strip("\n").replace("\n", "\n    ")

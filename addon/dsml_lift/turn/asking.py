@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import takewhile
 
 from dsml_lift.common.report_names import Problem, Reason
-from dsml_lift.turn import details
 from dsml_lift.turn.repeats import is_same_call, repeated_call
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.request import Request
@@ -60,7 +59,9 @@ def checked_later(first: Verdict, later: Verdict) -> Verdict:
     repeat = repeated_call(first, later)
     if not repeat:
         return later
-    left = LeftAlone(reason=Reason.REPEATED, detail=f"{repeat.tool.full_name}: {details.REPEATED}")
+    left = LeftAlone(
+        reason=Reason.REPEATED, detail=f"{repeat.tool.full_name}: it has just run, and the first reply did not make it"
+    )
     return replace(later, problem=Problem.REPEATED_CALL, left=[*later.left, left])
 
 
@@ -69,7 +70,7 @@ def _with_confirmed_calls(first: Verdict, later: Verdict) -> Verdict:
     held = first.calls + first.doubted
     confirmed = list(takewhile(lambda call: any(is_same_call(call, each) for each in held), later.calls))
     if not confirmed:
-        return replace(later, failure=details.NOT_CONFIRMED)
+        return replace(later, failure="it did not end in a call that the first reply held")
     if len(confirmed) < len(later.calls):
         return replace(later, calls=confirmed, kept_natives=0)
     return later

@@ -5,9 +5,11 @@ A reason is what was found in the reply. A cause is our guess at what led to it.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.report_names import Reason
+from dsml_lift.turn.echo_search import may_hold_call
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
 from dsml_lift.turn.request import Request
@@ -48,9 +50,10 @@ _SOUND_RECOVERIES = {
     "null-filled",
     "null-dropped",
 }
-# The most of the history that is read, because the proxy's other streams wait meanwhile.
-_HISTORY_TAGS = 1000
-_HISTORY_CHARACTERS = 100_000
+# So many of the last messages are searched. A few of those with markup are read, and a leak stands at the end.
+_SEARCHED = 150
+_READ = 5
+_MESSAGE_END = 10_000
 
 
 def likely_causes(request: Request, report: Report) -> list[str]:
@@ -159,25 +162,11 @@ def _is_flattened(name: str, request: Request) -> bool:
 
 
 def _history_leaks(request: Request) -> bool:
+    ends = (holder[key][-_MESSAGE_END:] for holder, key in reversed(list(request.assistant_texts())[-_SEARCHED:]))
     try:
-        return any(holds_leak(text, request) for text in _recent_texts(request))
+        return any(holds_leak(text, request) for text in islice(filter(may_hold_call, ends), _READ))
     except LimitExceeded:  # Only markup nests that deep.
         return True
-
-
-def _recent_texts(request: Request) -> Iterator[str]:
-    """The last assistant texts that have tags. A leak ends its message, so of a long one the end is given."""
-    tags_left, characters_left = _HISTORY_TAGS, _HISTORY_CHARACTERS
-    for holder, key in reversed(list(request.assistant_texts())):
-        if "<" not in holder[key]:
-            continue
-        pieces = holder[key][-characters_left:].split("<")
-        text = "<".join(pieces[-tags_left - 1 :])
-        yield text
-        tags_left -= text.count("<")
-        characters_left -= len(text)
-        if tags_left <= 0 or characters_left <= 0:
-            return
 
 
 def _markup_cause(report: Report) -> str:

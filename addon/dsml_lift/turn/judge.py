@@ -6,7 +6,6 @@ from itertools import groupby
 
 from dsml_lift.common.report_names import Problem, Reason, Recovery
 from dsml_lift.resolve.resolving import ResolvedCall
-from dsml_lift.turn import details
 from dsml_lift.turn.agents import forbids_calls, no_tools_mode, wants_only_text
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.ids import give_ids
@@ -20,6 +19,8 @@ from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.twins import MOST_PAIRS, merge_twins
 from dsml_lift.turn.verdict import Verdict
 
+# pi and opencode retry only errors that are worded as the server's.
+_DEAD_TURN_ERROR = "server error: dsml-lift: the model wrote a tool call that could not be recovered ({reason})"
 _MOST_REPEATS = 3
 _WORD = re.compile(r"\w")
 # It may close a bold heading.
@@ -53,8 +54,8 @@ class _Judge:
         self._check_natives()
         is_swallowed = self._turn.parser_failed and not self._turn.is_closed_vendors
         if is_swallowed:
-            self._leaks.leave(Reason.SWALLOWED, details.PARSER_FAILED)
-        verdict = self._verdict(self._turn.text.read())
+            self._leaks.leave(Reason.SWALLOWED, "the server says that its parser failed")
+        verdict = self._verdict(self._turn.gate.read())
         return replace(
             verdict,
             calls=verdict.calls[: verdict.kept_natives],  # Nothing can be added to a reply that broke off.
@@ -72,7 +73,7 @@ class _Judge:
         is_unwanted = self._has_unwanted_call()
         is_stripped = self._strip()
         if len(self._natives) * len(leaks.calls) > MOST_PAIRS:
-            leaks.take_back(Reason.UNCHECKED, details.TOO_MANY_PAIRS)
+            leaks.take_back(Reason.UNCHECKED, "there are too many calls to tell which of them the server has made too")
         self._doubt_examples()
         self._lifted = merge_twins(self._natives, leaks.calls, self._request, self._sent_natives)
         self._check_natives()
@@ -115,7 +116,7 @@ class _Judge:
         better = mended(call, self._request)
         if native.shares_index:
             better.origin = "mended"
-            better.changes.add(Recovery.NATIVE_INDEX, details.RENUMBERED)
+            better.changes.add(Recovery.NATIVE_INDEX, "it had the index of another call")
         if better is call or not native.has_gone_out:
             return better
         better.payload = ended_as(call.payload, native.cleared, better.payload)
@@ -137,7 +138,7 @@ class _Judge:
             elif self._has_spoiled_call:
                 disable(call, self._request.offer)
         if self._has_spoiled_call and self._lifted:
-            self._leaks.take_back(Reason.AFTER_LOST, details.AFTER_SPOILED)
+            self._leaks.take_back(Reason.AFTER_LOST, "it follows a call that was spoiled")
             self._lifted = []
 
     def _has_unwanted_call(self) -> bool:
@@ -156,7 +157,7 @@ class _Judge:
         leaks = self._leaks
         if not (leaks.calls or leaks.has_markup_in_text) or no_tools_mode(self._request) != "strip":
             return False
-        leaks.take_back(Reason.NO_TOOLS, details.WANTS_TEXT)
+        leaks.take_back(Reason.NO_TOOLS, "the request wants text, and the reply has none")
         if not (leaks.has_markup_in_text and _WORD.search(answer_in(leaks.prose()))):
             return False
         leaks.left = []
@@ -170,14 +171,14 @@ class _Judge:
         if not merge_twins(copies, leaks.calls, self._request, sent=0):
             return  # The server took each of them for a call too.
         self._doubted = leaks.calls
-        leaks.take_back(Reason.EXAMPLE, details.PROSE_AFTER)
+        leaks.take_back(Reason.EXAMPLE, "prose follows its block")
 
     def _drop_parallel_calls(self) -> None:
         room = 0 if self._natives else 1
         if not self._lifted[room:] or self._request.allows_parallel():
             return
         for call in self._lifted[room:]:
-            self._leaks.leave(Reason.NOT_PARALLEL, f"{call.tool.full_name}: {details.ONE_CALL_ONLY}")
+            self._leaks.leave(Reason.NOT_PARALLEL, f"{call.tool.full_name}: the request allows one call in a turn")
         self._lifted = self._lifted[:room]
 
     def _problem(self, is_unwanted: bool, is_stripped: bool) -> Problem | None:
@@ -209,16 +210,16 @@ class _Judge:
 
     def _sign_of_missing_call(self) -> tuple[Problem, Reason, str] | None:
         if self._turn.promises_call and not self._turn.has_other_output:
-            return Problem.SWALLOWED_CALL, Reason.SWALLOWED, details.PROMISED
+            return Problem.SWALLOWED_CALL, Reason.SWALLOWED, "the finish reason says tool use, and there is no call"
         if self._leaks.has_empty_block:
-            return Problem.EMPTY_BLOCK, Reason.INCOMPLETE, details.EMPTY_BLOCK
+            return Problem.EMPTY_BLOCK, Reason.INCOMPLETE, "the turn ends in tags that hold no call"
         if self._ending is not Ending.STOP or self._turn.has_other_output:
             return None
         text = self._leaks.text()
         if not has_answer(text) and not self._request.ends_in_prefix():
-            return Problem.EMPTY_TURN, Reason.EMPTY, details.EMPTY_TURN
+            return Problem.EMPTY_TURN, Reason.EMPTY, "the reply has no text and no call"
         if _ENDS_IN_COLON.search(text.rstrip()[-4:]):
-            return Problem.ANNOUNCED_CALL, Reason.ANNOUNCED, details.ANNOUNCED
+            return Problem.ANNOUNCED_CALL, Reason.ANNOUNCED, "the text ends in a colon, and no call follows"
         return None
 
     def _error(self) -> str:
@@ -227,7 +228,7 @@ class _Judge:
         if self._turn.has_other_choices:  # They may be good.
             return ""
         reasons = [left.reason for left in self._leaks.left if left.reason.is_about_markup]
-        return details.DEAD_TURN_ERROR.format(reason=reasons[0]) if reasons else ""
+        return _DEAD_TURN_ERROR.format(reason=reasons[0]) if reasons else ""
 
 
 def _failure(verdict: Verdict, ending: Ending) -> str:
@@ -236,8 +237,8 @@ def _failure(verdict: Verdict, ending: Ending) -> str:
     if verdict.calls:
         return ""
     if any(left.reason.meant_as_call for left in verdict.left):
-        return details.REFUSED
-    return "" if has_answer(verdict.text) else details.NO_OUTPUT
+        return "its call was refused"
+    return "" if has_answer(verdict.text) else "it has no text and no call"
 
 
 def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCall]:

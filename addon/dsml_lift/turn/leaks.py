@@ -23,7 +23,6 @@ from dsml_lift.markup.whole_text.forms import read
 from dsml_lift.markup.whole_text.named_objects import may_end_in_object
 from dsml_lift.markup.whole_text.unknown_forms import call_in_unknown_form, ends_in_closer
 from dsml_lift.resolve.resolving import ResolvedCall, resolve
-from dsml_lift.turn import details
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.stripping import sure_markup
@@ -50,7 +49,7 @@ class Leaks:
         self._unread: list[str] = []
         self._lifted: set[int] = set()
         self._is_after_lost = False
-        self._text = turn.text.read()
+        self._text = turn.gate.read()
         self._reading = self._read_text()
         self._blocks = self._reading.blocks
 
@@ -74,7 +73,7 @@ class Leaks:
         meant = list(filter(_is_meant, self._blocks))
         self._note(self._text, meant)
         if meant:
-            self.leave(Reason.UPSTREAM_FAILED, details.UNFINISHED)
+            self.leave(Reason.UPSTREAM_FAILED, "upstream did not finish the turn")
 
     def leave(self, reason: Reason, detail: str, place: Place = NOWHERE) -> None:
         left = LeftAlone(reason=reason, detail=detail, **place._asdict())
@@ -157,7 +156,7 @@ class Leaks:
         return max((piece.start for block in self._blocks for piece in block if isinstance(piece, Unread)), default=-1)
 
     def _read_text(self) -> Reading:
-        gate, text = self._turn.text, self._text
+        gate, text = self._turn.gate, self._text
         shows_markup = gate.has_tag or not gate.is_clear or "DSML" in text
         if not (shows_markup or may_end_in_object(text) or self._request.may_write_dialect):
             return Reading()  # This spares most replies a second reading, and their request its parsing.
@@ -196,7 +195,7 @@ class Leaks:
         ends_turn = not (self._cut_off or self._turn.natives)
         for draft in inline_drafts(self._text, self._blocks, ends_turn):
             if _is_meant(draft):
-                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, details.IN_THOUGHT)]
+                draft[:] = [Unread(draft[0].start, draft[-1].end, Reason.DRAFT, "markup stands in a thought")]
 
     def _lift(self, block: MarkupBlock) -> None:
         for piece in block:
@@ -218,17 +217,17 @@ class Leaks:
     def _admit(self, raw: RawCall) -> ResolvedCall:
         request = self._request
         if not request.body:
-            raise NotACall(Reason.BAD_REQUEST, details.BAD_REQUEST)
+            raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
         if self._is_after_lost:
-            raise NotACall(Reason.AFTER_LOST, details.AFTER_LOST)
+            raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
         call = resolve(raw, request.offer, request.settings)
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
-            raise NotACall(Reason.TOOL_CHOICE, details.NOT_ALLOWED)
+            raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")
         if call.tool.is_hosted:
-            raise NotACall(Reason.HOSTED, details.HOSTED)
+            raise NotACall(Reason.HOSTED, "only the server can run this tool")
         if not call.offered and request.settings.unoffered == "text":
-            raise NotACall(Reason.UNOFFERED, details.UNOFFERED)
+            raise NotACall(Reason.UNOFFERED, "it was not offered, and dsml_unoffered is text")
         return call
 
     def _lift_from_reasoning(self, reasoning: str) -> None:
@@ -242,11 +241,11 @@ class Leaks:
                 self.leave(off.reason, off.detail, off.place)
                 self.dialect = off.dialect
             if blocks:
-                self.leave(Reason.DRAFT, details.THOUGHT_GOES_ON)
+                self.leave(Reason.DRAFT, "markup in the reasoning is followed by more thought")
             return
         self._note(reasoning, [final])
         if self._cut_off or _is_stray(final):
-            self.leave(Reason.INCOMPLETE, details.THOUGHT_CUT_OFF)
+            self.leave(Reason.INCOMPLETE, "the reasoning ends in markup that is cut off or holds no call")
             return
         self._lift(final)
         for call in self.calls:

@@ -13,7 +13,6 @@ from dsml_lift.resolve.arguments import resolve_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.resolving import resolve
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.native import flaw_in, is_shown_in_request, stray_tags
 from dsml_lift.turn.request import Request
@@ -44,7 +43,7 @@ def _without_token(tool: Tool, request: Request, changes: Changes) -> Tool:
     name = _TOKEN.split(tool.name, maxsplit=1)[0].strip()
     if name == tool.name or name not in request.tool_names:
         return tool
-    changes.add(Recovery.NATIVE_NAME, details.TOKEN_TAKEN_OFF)
+    changes.add(Recovery.NATIVE_NAME, "a special token taken off the end of the name")
     return Tool(name=name, namespace=tool.namespace)
 
 
@@ -55,12 +54,12 @@ def _mended_arguments(text: str, tool: Tool, request: Request, changes: Changes)
     members = read_value(text)
     if isinstance(members, str) and _is_fitting(read_value(members), tool, request):
         members = read_value(members)
-        changes.add(Recovery.NATIVE_UNWRAPPED, details.ENCODED_TWICE)
+        changes.add(Recovery.NATIVE_UNWRAPPED, "the arguments were encoded twice")
     if not isinstance(members, dict):
         members = _closed(text)
         if not members:
             return text
-        changes.add(Recovery.NATIVE_LEFT_OPEN, details.JSON_CLOSED)
+        changes.add(Recovery.NATIVE_LEFT_OPEN, "the JSON was closed where a closing tag stood")
     members = _resolved(members, tool, request, changes)
     for key, value in list(members.items()):
         tags = stray_tags(value, request) if isinstance(value, str) else []
@@ -101,7 +100,7 @@ def _from_markup(text: str, tool: Tool, request: Request, changes: Changes) -> s
     arguments = _typed(_arguments_in(text, tool, request), tool, Changes())
     if not arguments or not tool.shape.fits(arguments):
         return text
-    changes.add(Recovery.NATIVE_MARKUP, details.WAS_MARKUP)
+    changes.add(Recovery.NATIVE_MARKUP, "the arguments were markup")
     return write_value(arguments)
 
 
@@ -122,7 +121,7 @@ def _split(
     swallowed = _typed(arguments[1:], tool, Changes())
     if not swallowed or not all(tool.shape.declares(each) and each not in members for each in swallowed):
         return {}
-    changes.add(Recovery.NATIVE_SWALLOWED, details.TAKEN_OUT.format(keys=", ".join(swallowed), key=key))
+    changes.add(Recovery.NATIVE_SWALLOWED, f"key {', '.join(swallowed)} taken out of the value of {key}")
     return {key: arguments[0].text} | swallowed
 
 
@@ -136,7 +135,7 @@ def _without_last_closers(members: Json, request: Request, changes: Changes) -> 
     is_nameless = not closers[0].word and closers[0].role is not Role.END
     if not (is_nameless or closers[0].role is Role.VALUE):
         return {}
-    changes.add(Recovery.NATIVE_CLOSERS, details.CLOSERS_TAKEN_OFF.format(key=key))
+    changes.add(Recovery.NATIVE_CLOSERS, f"closing tags taken off the end of {key}")
     return {key: value[: closers[0].start]}
 
 

@@ -1,25 +1,17 @@
 """Finds what a server's own parser has spoiled in a call, and keeps such a call from running."""
 
 import re
-from typing import NamedTuple
 
 from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
-from dsml_lift.common.report_names import Reason
+from dsml_lift.common.report_names import NotACall, Reason
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.one_block.values import Values
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
 from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.live_ends import ended_broken
 from dsml_lift.turn.request import Request, strings_in
-
-
-class Flaw(NamedTuple):
-    reason: Reason
-    detail: str
-
 
 _MARKUP_IN_NAME = re.compile(r'[<>｜"\n]')
 _MARKUP_IN_KEY = re.compile("[<>｜]")
@@ -34,13 +26,13 @@ _NO_SUCH_TOOL = Tool(name="damaged_call")
 _NOT_RUN = {"not_run": "This call, or one before it, was damaged. Make it again."}
 
 
-def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> Flaw | None:
+def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> NotACall | None:
     if _MARKUP_IN_NAME.search(call.tool.name):
-        return Flaw(Reason.SPOILED, details.MARKUP_IN_NAME)
+        return NotACall(Reason.SPOILED, "its name holds markup")
     arguments = _as_far_as_they_go(call)
     shape = request.tool_like(call.tool).shape
     if any(_MARKUP_IN_KEY.search(key) and not shape.takes(key) for key in as_object(arguments)):
-        return Flaw(Reason.SPOILED, details.MARKUP_IN_KEY)
+        return NotACall(Reason.SPOILED, "a key holds markup")
     absent_keys = shape.properties.keys() - as_object(arguments)
     for value in strings_in(arguments):
         if flaw := _flaw_in_value(value, absent_keys, request):
@@ -119,15 +111,15 @@ def _as_far_as_they_go(call: TurnCall) -> Json | str:
     return call.payload
 
 
-def _flaw_in_value(value: str, absent_keys: set[str], request: Request) -> Flaw | None:
+def _flaw_in_value(value: str, absent_keys: set[str], request: Request) -> NotACall | None:
     """Any other marker is data: people do write parsers, templates and stop tokens."""
     openers = [tag for tag in stray_tags(value, request) if _names_tool(tag, request) or tag.name in absent_keys]
     loose = [tag for tag in openers[-_MOST_OPENERS:] if not _is_in_long_quote(value, tag)]
     if not loose or is_shown_in_request(value, loose, request):
         return None
     if any(_names_tool(tag, request) for tag in loose):
-        return Flaw(Reason.RUN_ON, details.RUNS_ON)
-    return Flaw(Reason.STRAY_MARKER, details.HOLDS_KEY)
+        return NotACall(Reason.RUN_ON, "a value runs on into another call")
+    return NotACall(Reason.STRAY_MARKER, "a value holds the start of another parameter")
 
 
 def _names_tool(tag: Tag, request: Request) -> bool:
@@ -138,12 +130,12 @@ def _is_in_long_quote(value: str, tag: Tag) -> bool:
     return any(value.count(mark, 0, tag.start) % 2 and mark in value[tag.end :] for mark in _LONG_QUOTES)
 
 
-def _flaw_in_json(payload: str) -> Flaw | None:
+def _flaw_in_json(payload: str) -> NotACall | None:
     if not is_strict_json(payload):
-        return Flaw(Reason.SPOILED, details.NOT_JSON)
+        return NotACall(Reason.SPOILED, "its arguments are not valid JSON")
     arguments = read_value(payload)
     if arguments is INVALID:
-        return Flaw(Reason.SPOILED, details.DOUBTFUL_JSON)
+        return NotACall(Reason.SPOILED, "a key has two values, or a number is not finite")
     if not isinstance(arguments, dict | None):
-        return Flaw(Reason.SPOILED, details.NOT_AN_OBJECT)
+        return NotACall(Reason.SPOILED, "its arguments are not a JSON object")
     return None

@@ -40,7 +40,8 @@ class Ending(Enum):
 class Turn:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.text = Gate(request)
+        # The text, of which it holds back what may be a call.
+        self.gate = Gate(request)
         self.reasoning = Channel()
         self.natives: list[NativeCall] = []
         self.ending: Ending | None = None
@@ -59,7 +60,7 @@ class Turn:
         # The setting comes first, because the mode needs the request parsed.
         self.is_left_alone = request.settings.no_tools == "text" and no_tools_mode(request) == "text"
         if self.is_left_alone:
-            self.text.open()
+            self.gate.open()
 
     @property
     def may_be_replaced(self) -> bool:
@@ -69,10 +70,10 @@ class Turn:
     @property
     def is_closed_vendors(self) -> bool:
         """Its name says so, and it has shown no markup that says otherwise."""
-        return self.request.is_closed_vendors and not self.text.is_shut
+        return self.request.is_closed_vendors and not self.gate.is_shut
 
     def start_native(self, tool: Tool, call_id: str, extra: Json) -> NativeCall:
-        self.text.stop_watching()
+        self.gate.stop_watching()
         native = NativeCall(tool, call_id, extra, self.request, self.natives[-1] if self.natives else None)
         if self.is_left_alone or self.request.settings.native_calls == "live" or self.is_closed_vendors:
             native.leave_alone()

@@ -8,7 +8,6 @@ from dsml_lift.common.report_names import NotACall, Recovery
 from dsml_lift.markup.pieces import RawCall, raw_arguments
 from dsml_lift.resolve.resolving import ResolvedCall, resolve
 from dsml_lift.resolve.tools import spelling
-from dsml_lift.turn import details
 from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.request import Request
 
@@ -72,9 +71,9 @@ def _merge(native: _Native, lifted: ResolvedCall) -> None:
     call.origin = "mended"
     if native.may_change and not _has_all(native, lifted):
         call.payload = lifted.payload
-        call.changes.add(Recovery.NATIVE_TWIN, details.FILLED_FROM_TWIN)
+        call.changes.add(Recovery.NATIVE_TWIN, "filled in from the same call in the text")
     else:
-        call.changes.add(Recovery.NATIVE_TWIN, details.HAD_TWIN)
+        call.changes.add(Recovery.NATIVE_TWIN, "the same call stood in the text")
 
 
 def _squashed(text: str) -> str:

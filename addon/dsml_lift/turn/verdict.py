@@ -44,7 +44,7 @@ class Verdict:
 
     @classmethod
     def unchanged(cls, turn: Turn) -> "Verdict":
-        text = turn.text.read()
+        text = turn.gate.read()
         return cls(
             turn, text, text, calls=[native.as_call() for native in turn.natives], kept_natives=len(turn.natives)
         )

@@ -174,7 +174,7 @@ class ChatCodec(Codec):
             return self._chunk(index, {"content": text})
 
         turn = self.turn(index)
-        self._choices[index] = _Choice(index, turn, Slot(turn.text, delta), Slot(turn.reasoning, delta))
+        self._choices[index] = _Choice(index, turn, Slot(turn.gate, delta), Slot(turn.reasoning, delta))
         return self._choices[index]
 
     def _read_message(self, choice: _Choice, message: Json, path: Path, entry: Entry) -> bool:
@@ -325,7 +325,7 @@ def _is_signed(fields: Json) -> bool:
 
 
 def _is_plain_answer(turn: Turn) -> bool:
-    return turn.text.is_clear and not turn.natives and bool(turn.text.read().strip())
+    return turn.gate.is_clear and not turn.natives and bool(turn.gate.read().strip())
 
 
 def _tool_call(call: TurnCall) -> Json:

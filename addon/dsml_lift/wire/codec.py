@@ -181,7 +181,7 @@ class Codec(ABC):
     def write(self, verdict: Verdict, source: "Codec") -> None:
         """Change the events that wait. `source` has read the attempt that the verdict's calls come from."""
         turn = verdict.turn
-        turn.text.replace_held(verdict.text)
+        turn.gate.replace_held(verdict.text)
         for native, call in zip(turn.natives[: verdict.kept_natives], verdict.calls, strict=False):
             if native.has_gone_out:
                 native.replace_held(call.payload)

@@ -178,7 +178,7 @@ class MessagesCodec(BlockCodec):
             slot = block.slots[0] = Slot(turn.start_native(tool, as_text(content.get("id")), {}), delta)
             self.repeat(entry, slot, None, content.get("input"), is_decoded=True)
         elif kind in _DELTAS:
-            slot = block.slots[0] = Slot(turn.text if kind == "text" else turn.reasoning, delta)
+            slot = block.slots[0] = Slot(turn.gate if kind == "text" else turn.reasoning, delta)
             self.carry(entry, slot, (*path, kind), content.get(kind))
         elif kind != "redacted_thinking":
             turn.has_other_output = True

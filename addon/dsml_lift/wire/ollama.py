@@ -96,7 +96,7 @@ class OllamaCodec(Codec):
         turn.has_other_output |= bool(message.get("images"))
         self._envelope = {key: data[key] for key in ("model", "created_at") if key in data}
         if not self._slots:
-            self._slots = {"thinking": Slot(turn.reasoning, self._delta), "content": Slot(turn.text, self._delta)}
+            self._slots = {"thinking": Slot(turn.reasoning, self._delta), "content": Slot(turn.gate, self._delta)}
         for key, slot in self._slots.items():
             self.carry(entry, slot, ("message", key), message.get(key))
         calls = objects_in(message.get("tool_calls"))

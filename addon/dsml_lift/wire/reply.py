@@ -40,9 +40,9 @@ class Reply:
         if self._framer.rest or len(self.codec.request.raw) > SHORT_REQUEST:
             return False
         turns = self.codec.turns.values()
-        if any(turn.natives or turn.text.has_tag for turn in turns):
+        if any(turn.natives or turn.gate.has_tag for turn in turns):
             return False
-        return sum(turn.text.length + turn.reasoning.length for turn in turns) <= _SHORT_TEXT
+        return sum(turn.gate.length + turn.reasoning.length for turn in turns) <= _SHORT_TEXT
 
     def feed(self, chunk: bytes) -> bytes:
         if not self._is_reading:

@@ -142,7 +142,7 @@ class ResponsesCodec(BlockCodec):
             last.extend((*self._path, "output"), added)
         for holder, phase in self._final_answers if verdict.new_calls else []:
             holder.set(phase, "commentary")
-        has_new_text = verdict.turn.text.replacement is not None or bool(verdict.added_text)
+        has_new_text = verdict.turn.gate.replacement is not None or bool(verdict.added_text)
         if self._has_output_text and has_new_text:
             last.set((*self._path, "output_text"), verdict.text + verdict.added_text)
         self._remember(verdict)
@@ -281,7 +281,7 @@ class ResponsesCodec(BlockCodec):
             def delta(text: str) -> Json:
                 return {"type": "response.output_text.delta", **address, "delta": text, "logprobs": []}
 
-            block.slots[part] = Slot(self.turn().text if block.kind == "message" else self.turn().reasoning, delta)
+            block.slots[part] = Slot(self.turn().gate if block.kind == "message" else self.turn().reasoning, delta)
         return block.slots[part]
 
     def _read_item(self, block: Block, item: Json, path: Path, entry: Entry) -> None:
@@ -356,7 +356,7 @@ class ResponsesCodec(BlockCodec):
     def _has_spent_its_tokens(self) -> bool:
         """llama.cpp and Ollama call a response completed even when the limit cut it off."""
         turn = self.turn()
-        if turn.text.is_clear and turn.text.read().strip() and not turn.natives:
+        if turn.gate.is_clear and turn.gate.read().strip() and not turn.natives:
             return False  # Nothing depends on it, and this spares parsing the request.
         used, limit = self.tokens.output, self.request.body.get("max_output_tokens")
         return used is not None and isinstance(limit, int) and 0 < limit <= used
