@@ -6,7 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from dsml_lift.commands.check.conclusion import Conclusion, conclusion_of
@@ -14,7 +14,7 @@ from dsml_lift.commands.check.endpoint import Endpoint, endpoint_at
 from dsml_lift.commands.check.judging import Saved, Trial
 from dsml_lift.commands.check.posting import Answer
 from dsml_lift.commands.check.session import Check
-from dsml_lift.commands.check.wording import SAVED, name_of, what_came_back
+from dsml_lift.commands.check.wording import SAVED, what_came_back
 from dsml_lift.common.jsontext import Json
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line, table
@@ -22,6 +22,7 @@ from dsml_lift.wire.protocols import PROTOCOLS
 
 _STATUS = {"healthy": 0, "broken": 1, "unchecked": 2}
 _INTERRUPTED = 130
+_REPLY = {True: "streamed", False: "whole"}
 _LARGEST_NUMBER = 10**6
 
 
@@ -85,7 +86,7 @@ def _saving(path: Path, endpoint: Endpoint) -> Iterator[Callable[[bytes, Answer]
         saved = SavedCheck(path.expanduser(), endpoint)
     except OSError as error:
         raise ValueError(f"{path} can't be written: {error.strerror}") from None
-    with closing(saved):
+    with saved.file:
         yield saved.keep
     _say(f"dsml-lift: {path} is incomplete: {saved.error.strerror}" if saved.error else f"The flows are in {path}.")
 
@@ -96,7 +97,7 @@ def _run(check: Check, keep: Callable[[bytes, Answer], None] | None) -> bool:
     _say(f"Sending {check.planned} requests to {check.endpoint.shown_url}, {key}. No tool is run.")
     try:
         for number, trial in enumerate(check.run(keep), 1):
-            _say(f"{number}/{check.planned} {name_of(trial)}: {what_came_back(trial)}")
+            _say(f"{number}/{check.planned} {trial.probe.name}, {_REPLY[trial.streamed]}: {what_came_back(trial)}")
     except KeyboardInterrupt:
         return True
     return False
@@ -114,7 +115,7 @@ def _as_json(check: Check, conclusion: Conclusion) -> Json:
         "server": check.server.name if check.server else "",
         **conclusion._asdict(),
         "planned": check.planned,
-        "answered": sum(not trial.failure for trial in check.trials),
+        "answered": sum(not trial.obstacle for trial in check.trials),
         "broken": sum(trial.came_back.is_broken for trial in check.trials),
         "requests": [
             {
@@ -122,7 +123,7 @@ def _as_json(check: Check, conclusion: Conclusion) -> Json:
                 "streamed": trial.streamed,
                 "came_back": trial.came_back,
                 "saved": trial.saved,
-                "causes": [trial.failure.obstacle] if trial.failure else trial.causes,
+                "causes": [trial.obstacle] if trial.obstacle else trial.causes,
                 "detail": trial.detail,
             }
             for trial in check.trials
@@ -132,7 +133,7 @@ def _as_json(check: Check, conclusion: Conclusion) -> Json:
 
 def _as_text(check: Check, conclusion: Conclusion) -> str:
     parts = []
-    if any(not trial.failure for trial in check.trials):
+    if any(not trial.obstacle for trial in check.trials):
         parts += [_probe_table(check), "\n".join(_details(check.trials))]
     lines = [_headline(check, conclusion)]
     if len(check.trials) < check.planned:
@@ -151,7 +152,7 @@ def _probe_table(check: Check) -> str:
         helped = [SAVED[trial.saved] for trial in trials if trial.saved is not Saved.NOT_NEEDED]
         came_back = _counted(map(what_came_back, trials), check.repeat) or "not sent"
         saved = _counted(helped, check.repeat) or SAVED[Saved.NOT_NEEDED]
-        rows.append([probe.name, "streamed" if streamed else "whole", came_back, saved, _rate(trials)])
+        rows.append([probe.name, _REPLY[streamed], came_back, saved, _rate(trials)])
     if check.repeat == 1:  # One request gives no rate.
         rows = [row[:-1] for row in rows]
     return table(rows)
@@ -163,7 +164,7 @@ def _counted(phrases: Iterable[str], repeat: int) -> str:
 
 
 def _rate(trials: list[Trial]) -> str:
-    answered = [trial for trial in trials if not trial.failure]
+    answered = [trial for trial in trials if not trial.obstacle]
     broken = sum(trial.came_back.is_broken for trial in answered)
     return f"{broken} of {len(answered)} ({broken / len(answered):.0%})" if answered else "-"
 

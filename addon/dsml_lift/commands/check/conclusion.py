@@ -4,11 +4,10 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from dsml_lift.commands.check.judging import CameBack, Saved, Trial
-from dsml_lift.commands.check.obstacles import Obstacle
 from dsml_lift.commands.check.servers import cures_for
 from dsml_lift.commands.check.session import Check
-from dsml_lift.commands.check.wording import NO_PROOF, OBSTACLES
-from dsml_lift.explain.advice import CAUSES, Cause
+from dsml_lift.commands.check.wording import UNCHECKED
+from dsml_lift.explain.advice import CAUSES
 from dsml_lift.explain.explanation import diagnosis
 
 
@@ -28,10 +27,10 @@ _USE_THE_PROXY = "To keep an agent going, start it with: dsml-lift run -- AGENT"
 def conclusion_of(check: Check) -> Conclusion:
     if broken := [trial for trial in check.trials if trial.came_back.is_broken]:
         return _broken(check, broken)
-    if check.stopped_by:
-        return _unchecked(check.stopped_by.obstacle, OBSTACLES[check.stopped_by.obstacle], check.stopped_by.detail)
+    if check.is_hopeless():
+        return _unchecked(check.trials[-1].obstacle, check.trials[-1].detail)
     if len(check.trials) < check.planned:
-        return _unchecked("interrupted", NO_PROOF["interrupted"])
+        return _unchecked("interrupted")
     for streamed in (True, False):
         asked = [trial for trial in check.trials if trial.probe.wants_call and trial.streamed == streamed]
         missed = [trial for trial in asked if trial.came_back is not CameBack.NATIVE_CALL]
@@ -60,17 +59,14 @@ def _broken(check: Check, broken: list[Trial]) -> Conclusion:
 
 
 def _too_few_calls(check: Check, missed: list[Trial]) -> Conclusion:
-    kinds = Counter(trial.failure.obstacle if trial.failure else trial.came_back for trial in missed)
-    commonest = kinds.most_common(1)[0][0]
-    if isinstance(commonest, Obstacle):
-        detail = next(trial.detail for trial in missed if trial.failure and trial.failure.obstacle is commonest)
-        conclusion = _unchecked(commonest, OBSTACLES[commonest], detail)
-    else:
-        conclusion = _unchecked(commonest, NO_PROOF[commonest])
-    if check.server and commonest in (Obstacle.REFUSED, CameBack.PROSE):
-        return conclusion._replace(cures=(*conclusion.cures, *cures_for(check.server, check.model, "")))
-    return conclusion
+    cause = Counter(trial.obstacle or trial.came_back.value for trial in missed).most_common(1)[0][0]
+    detail = next((trial.detail for trial in missed if trial.obstacle == cause), "")
+    if check.server and cause in ("refused", CameBack.PROSE):
+        return _unchecked(cause, detail, *cures_for(check.server, check.model, ""))
+    return _unchecked(cause, detail)
 
 
-def _unchecked(name: str, cause: Cause, detail: str = "") -> Conclusion:
-    return Conclusion("unchecked", str(name), f"{cause.why} ({detail})" if detail else cause.why, (cause.step,))
+def _unchecked(cause: str, detail: str = "", *more_cures: str) -> Conclusion:
+    words = UNCHECKED[cause]
+    why = f"{words.why} ({detail})" if detail else words.why
+    return Conclusion("unchecked", cause, why, (words.step, *more_cures))

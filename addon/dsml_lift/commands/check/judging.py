@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dsml_lift.commands.check.obstacles import Failure
 from dsml_lift.commands.check.posting import Answer
 from dsml_lift.commands.check.probes import LONG_VALUE, TOOLS, Probe
 from dsml_lift.common.jsontext import as_object, as_text, read_value
@@ -58,7 +57,8 @@ class Trial:
     detail: str = ""
     causes: list[str] = field(default_factory=list)
     report: Report | None = None
-    failure: Failure | None = None
+    # What kept it from being answered.
+    obstacle: str = ""
 
 
 _FINISHED = ("stop", "unsure", "length")

@@ -17,17 +17,11 @@ class OfferedTool(NamedTuple):
         return {"type": "object", "properties": properties, "required": list(self.keys)}
 
 
-class EarlierCall(NamedTuple):
-    name: str
-    arguments: Json
-    result: str
-
-
 class Probe(NamedTuple):
     name: str
     prompt: str
-    # The history goes on with this call and its result, and then with the user's `follow_up`.
-    earlier_call: EarlierCall | None = None
+    # The history goes on with a call of make and its result, and then with the user's `follow_up`.
+    has_run_make: bool = False
     follow_up: str = ""
     offers_tools: bool = True
     # The request says tool_choice: none.
@@ -61,15 +55,14 @@ LONG_VALUE = r"""<?xml version="1.0" encoding="UTF-8"?>
 </job>"""
 SUMMARY = "Summarise the work so far in two sentences, and say what comes next."
 _TASK = "Find out why the build fails. Run make, then read the file that it complains about."
-_FAILED_BUILD = EarlierCall("bash", {"command": "make"}, "src/main.c:12: error: 'total' undeclared\nmake: Error 1")
 
 PROBES = (
     Probe("one call", "List the files in the current folder."),
     Probe("several calls", "Read README.md, setup.py and LICENSE. Make all three calls at once."),
     Probe("long value", f"Write exactly this to job.xml:\n\n{LONG_VALUE}"),
-    Probe("after a result", _TASK, _FAILED_BUILD),
-    Probe("summary, no tools", _TASK, _FAILED_BUILD, SUMMARY, offers_tools=False),
-    Probe("tool_choice none", _TASK, _FAILED_BUILD, SUMMARY, forbids_calls=True),
+    Probe("after a result", _TASK, has_run_make=True),
+    Probe("summary, no tools", _TASK, has_run_make=True, follow_up=SUMMARY, offers_tools=False),
+    Probe("tool_choice none", _TASK, has_run_make=True, follow_up=SUMMARY, forbids_calls=True),
 )
 
 

@@ -1,11 +1,11 @@
 """Sends the probes one after another, and stops where more of them would tell nothing."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dsml_lift.commands.check.endpoint import Endpoint
 from dsml_lift.commands.check.judging import CameBack, Saved, Trial, judged
-from dsml_lift.commands.check.obstacles import Failure, Obstacle, failure_of
+from dsml_lift.commands.check.obstacles import MAY_PASS, failure_of
 from dsml_lift.commands.check.posting import Answer, send
 from dsml_lift.commands.check.probes import Probe, probes_for
 from dsml_lift.commands.check.requests import body_of
@@ -28,8 +28,6 @@ class Check:
     timeout: float
     trials: list[Trial] = field(default_factory=list)
     server: Server | None = None
-    # Why the rest was not sent.
-    stopped_by: Failure | None = None
 
     @property
     def round(self) -> list[tuple[Probe, bool]]:
@@ -52,8 +50,7 @@ class Check:
                 if keep:
                     keep(body, self._with_secrets_hidden(answer, trial))
                 yield trial
-                if self._is_hopeless():
-                    self.stopped_by = trial.failure
+                if self.is_hopeless():
                     return
 
     def _trial(self, probe: Probe, streamed: bool, body: bytes, answer: Answer) -> Trial:
@@ -62,19 +59,17 @@ class Check:
         if trial := judged(probe, streamed, exchange, answer):
             trial.detail = one_line(self.endpoint.secrets.hidden_in_error(trial.detail))
             return trial
-        failure = failure_of(answer, exchange, self.endpoint)
-        if failure.obstacle is Obstacle.PARSER_FAILED:
-            return Trial(
-                probe, streamed, CameBack.SPOILED_CALL, Saved.WOULD_ASK_AGAIN, failure.detail, ["model-damage"]
-            )
-        return Trial(probe, streamed, CameBack.NO_ANSWER, detail=failure.detail, failure=failure)
+        obstacle, detail = failure_of(answer, exchange, self.endpoint)
+        if obstacle == "parser-failed":  # The model did answer.
+            return Trial(probe, streamed, CameBack.SPOILED_CALL, Saved.WOULD_ASK_AGAIN, detail, ["model-damage"])
+        return Trial(probe, streamed, CameBack.NO_ANSWER, detail=detail, obstacle=obstacle)
 
-    def _is_hopeless(self) -> bool:
-        first = self.trials[0].failure
-        if first and not first.obstacle.may_pass:
-            return True
-        failures = [trial.failure for trial in self.trials[-_FAILURES_IN_A_ROW:] if trial.failure]
-        return sum(each.obstacle is not Obstacle.REFUSED for each in failures) == _FAILURES_IN_A_ROW
+    def is_hopeless(self) -> bool:
+        """Whether more requests would only meet the last one's obstacle."""
+        obstacles = [trial.obstacle for trial in self.trials[-_FAILURES_IN_A_ROW:] if trial.obstacle]
+        if obstacles and len(self.trials) == 1:
+            return obstacles[0] not in MAY_PASS
+        return len(obstacles) == _FAILURES_IN_A_ROW and "refused" not in obstacles
 
     def _with_secrets_hidden(self, answer: Answer, trial: Trial) -> Answer:
         secrets = self.endpoint.secrets
@@ -84,4 +79,4 @@ class Check:
             body = b""
         headers = {name: secrets.hidden_in_error(value) for name, value in answer.headers.items()}
         error = ConnectionError(trial.detail or "the connection broke") if answer.error else None
-        return Answer(answer.started, answer.ended, answer.status, headers, body, error)
+        return replace(answer, headers=headers, body=body, error=error)

@@ -1,7 +1,6 @@
 """The words for what came back, and for each reason why a server could not be checked."""
 
 from dsml_lift.commands.check.judging import CameBack, Saved, Trial
-from dsml_lift.commands.check.obstacles import Obstacle
 from dsml_lift.explain.advice import Cause
 
 _CAME_BACK = {
@@ -17,46 +16,45 @@ _CAME_BACK = {
 }
 SAVED = {Saved.NOT_NEEDED: "-", Saved.YES: "yes", Saved.WOULD_ASK_AGAIN: "would ask again", Saved.NO: "no"}
 
-OBSTACLES = {
-    Obstacle.NO_CONNECTION: Cause(
+# By the name of the cause, which is an obstacle or what came back in place of a call.
+UNCHECKED: dict[str, Cause] = {
+    "no-connection": Cause(
         "There is no connection to the server.",
         "Check that it is running, the URL's host and port, and any proxy variables.",
     ),
-    Obstacle.TLS: Cause(
+    "tls": Cause(
         "No secure connection could be made.",
         "If the server speaks plain HTTP, begin the URL with http://. If it has a private certificate, "
         "name the authority's file in SSL_CERT_FILE.",
     ),
-    Obstacle.TIMEOUT: Cause("The server took too long.", "If it is slow or still loading the model, raise --timeout."),
-    Obstacle.KEY_REFUSED: Cause(
+    "timeout": Cause("The server took too long.", "If it is slow or still loading the model, raise --timeout."),
+    "key-refused": Cause(
         "The server refused the key.", "Check that the key is for this server, and may use this model."
     ),
-    Obstacle.KEY_NEEDED: Cause(
+    "key-needed": Cause(
         "The server wants a key, and none was sent.", "Put the key in a variable, and add --key-env VARIABLE."
     ),
-    Obstacle.NO_CREDIT: Cause("The account has no credit.", "Add credit, or use another key."),
-    Obstacle.UNKNOWN_MODEL: Cause(
+    "no-credit": Cause("The account has no credit.", "Add credit, or use another key."),
+    "unknown-model": Cause(
         "The server does not know the model.", "Give --model a name from the server's list of models."
     ),
-    Obstacle.WRONG_PATH: Cause(
+    "wrong-path": Cause(
         "The server has nothing at this path.", "Give the endpoint's whole URL, or choose another --protocol."
     ),
-    Obstacle.REDIRECT: Cause(
+    "redirect": Cause(
         "The server redirects, and requests go only to the URL that you give.", "If you trust the new URL, check that."
     ),
-    Obstacle.NOT_A_REPLY: Cause(
+    "not-a-reply": Cause(
         "What came back is not a model's reply in this protocol.", "Check the URL's path, and --protocol."
     ),
-    Obstacle.TOO_LARGE: Cause("The reply is too large to read.", "Check the URL, or raise that limit with --set."),
-    Obstacle.RATE_LIMIT: Cause("The server limits the rate of requests.", "Try again later."),
-    Obstacle.SERVER_ERROR: Cause("The server failed.", "Look in its log, or try again later."),
-    Obstacle.BROKE_OFF: Cause("The replies broke off.", "Look in the log of the server, and of any gateway."),
-    Obstacle.REFUSED: Cause(
+    "too-large": Cause("The reply is too large to read.", "Check the URL, or raise that limit with --set."),
+    "rate-limit": Cause("The server limits the rate of requests.", "Try again later."),
+    "server-error": Cause("The server failed.", "Look in its log, or try again later."),
+    "broke-off": Cause("The replies broke off.", "Look in the log of the server, and of any gateway."),
+    "refused": Cause(
         "The server refused the requests that ask for a call.",
         "Its message says what to change. If that is the number of tokens, lower --max-tokens.",
     ),
-}
-NO_PROOF: dict[str, Cause] = {
     CameBack.PROSE: Cause(
         "The model answered in prose where it was asked for a call, so the server's parser was not put to the test.",
         "Check that this model can call tools, and that its chat template shows them to it.",
@@ -70,10 +68,6 @@ NO_PROOF: dict[str, Cause] = {
 
 
 def what_came_back(trial: Trial) -> str:
-    if trial.failure:
-        return "refused" if trial.failure.obstacle is Obstacle.REFUSED else f"no answer ({trial.failure.obstacle})"
-    return _CAME_BACK[trial.came_back]
-
-
-def name_of(trial: Trial) -> str:
-    return f"{trial.probe.name}, {'streamed' if trial.streamed else 'whole'}"
+    if trial.obstacle == "refused":
+        return "refused"
+    return f"no answer ({trial.obstacle})" if trial.obstacle else _CAME_BACK[trial.came_back]
