@@ -11,8 +11,8 @@ import pytest
 from dsml_lift.commands.launch.addresses import Host
 from dsml_lift.commands.launch.outer_proxy import OuterProxy
 from dsml_lift.commands.run.environment import certificate_variables, proxy_variables
+from dsml_lift.commands.run.handover import Routes
 from dsml_lift.commands.run.hosts import known_hosts
-from dsml_lift.commands.run.routes import Routes
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, request_for, turn
 from tests.support.effort import rounds
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until
@@ -260,6 +260,12 @@ def test_the_status(run, arguments, status, message):
     result = run(*arguments, input="7\n")
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+def test_all_that_follows_the_first_dashes_is_the_agents(run):
+    words = ["--host", "a", "-h", "", "--", "--version", "--"]
+    result = run("--set", "dsml_retries=0", "--host", "b", "--", "printf", "%s\\n", *words)
+    assert result.stdout.splitlines() == words
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])

@@ -9,8 +9,8 @@ import pytest
 
 from dsml_lift.commands.launch.addresses import Host, url_pattern
 from dsml_lift.commands.run.agent_settings import AgentCommand
+from dsml_lift.commands.run.handover import Routes
 from dsml_lift.commands.run.hosts import known_hosts, own_hosts
-from dsml_lift.commands.run.routes import Routes
 from dsml_lift.commands.run.settings_files import Surroundings
 from tests.support.proxy import ROOT
 from tests.support.upstream import Answer

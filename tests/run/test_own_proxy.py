@@ -8,9 +8,9 @@ import pytest
 from dsml_lift.commands.launch.outer_proxy import CannotChain, OuterProxy
 from dsml_lift.commands.run.agent_settings import AgentCommand
 from dsml_lift.commands.run.environment import check_agent_can_be_led
+from dsml_lift.commands.run.handover import Routes
 from dsml_lift.commands.run.hosts import known_hosts
 from dsml_lift.commands.run.own_proxy import tell_aider, tell_claude, tell_qwen
-from dsml_lift.commands.run.routes import Routes
 from dsml_lift.commands.run.settings_files import Surroundings
 
 OWN, SHELL = "http://own:1", "http://shell:1"

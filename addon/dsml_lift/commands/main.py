@@ -8,8 +8,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-_PASSED_ON = "Further arguments go to mitmproxy, for example -w FILE or --set dsml_history=clean."
-# Each is a folder beside this file, whose command.py has `declare` and `main`.
+# Each is a folder beside this file, whose command.py has `declare` and `main`. One that takes arguments that it
+# does not know declares the default `further`, and finds them there.
 _COMMANDS = {
     "explain": "Say what happened in one reply, why, and what to do.",
     "check": "Send a server a few short requests, and say whether it leaks.",
@@ -21,22 +21,14 @@ _COMMANDS = {
 
 
 def main() -> int:
-    arguments, agent = sys.argv[1:], list[str]()
-    if arguments[:1] == ["run"] and "--" in arguments:
-        split = arguments.index("--")
-        arguments, agent = arguments[:split], arguments[split + 1 :]
-    name = next((word for word in arguments if word in _COMMANDS), "")
+    name = next((word for word in sys.argv[1:] if word in _COMMANDS), "")
     # Only the command that is asked for is imported, since mitmproxy takes a second to load.
     command: Any = import_module(f"dsml_lift.commands.{name}.command") if name else None
     parser = _parser(name, command)
-    options, rest = parser.parse_known_args(arguments)
-    if name == "serve":
-        return int(command.main(options, rest))
-    if name == "run":
-        if not agent:
-            parser.error("name the agent after --, as in: dsml-lift run -- codex")
-        return int(command.main(options, rest, agent))
-    if rest:
+    options, rest = parser.parse_known_args()
+    if "further" in options:
+        options.further = rest
+    elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal's encoding has the marker's bars.
@@ -54,8 +46,7 @@ def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose in _COMMANDS.items():
-        epilog = _PASSED_ON if name in ("serve", "run") else None
-        subparser = commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False)
+        subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if name == chosen:
             command.declare(subparser)
     return parser

@@ -1,6 +1,5 @@
 """The second script of the proxy that `dsml-lift serve` starts."""
 
-from dsml_lift.commands.serve.chaining import CHAINING
-from dsml_lift.commands.serve.counting import SERVED
+from dsml_lift.commands.serve.served import SERVED
 
-addons = [SERVED, CHAINING]
+addons = [SERVED]

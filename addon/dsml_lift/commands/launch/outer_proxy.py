@@ -2,59 +2,34 @@
 
 from collections.abc import Mapping
 from ipaddress import ip_address, ip_network
-from typing import NamedTuple, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-from dsml_lift.commands.launch.addresses import Host, basic_login, is_this_machine
+from dsml_lift.commands.launch.addresses import Host, is_this_machine
 
-# In the order in which HTTPS takes them.
-_URL_VARIABLES = ("https_proxy", "all_proxy", "http_proxy")
-PROXY_VARIABLES = (*_URL_VARIABLES, "no_proxy")
+# In the order in which each scheme takes them.
+_URL_VARIABLES = {"https": ("https_proxy", "all_proxy", "http_proxy"), "http": ("http_proxy", "all_proxy")}
+PROXY_VARIABLES = (*_URL_VARIABLES["https"], "no_proxy")
 # For an entry that names none, and so matches all.
 _ANY_PORT = 1
 
 
 class CannotChain(Exception):
-    """Going around the user's proxy could send prompts where they must not go."""
-
-
-class Exemption(NamedTuple):
-    """One entry of NO_PROXY: `*`, a network, or a name with its subdomains and perhaps a port."""
-
-    text: str
-
-    def includes(self, name: str, port: int | None = None) -> bool:
-        """With no port, whether it includes any."""
-        if self.text == "*":
-            return True
-        try:
-            if "/" in self.text:
-                return ip_address(name) in ip_network(self.text, strict=False)
-            host = Host.parse(self.text.lstrip("*."))
-        except ValueError:
-            return False
-        if not port:
-            port = host.port or _ANY_PORT
-        return host.includes(name, port)
+    """The agent would go around our proxy, or we around the user's, which could send prompts astray."""
 
 
 class OuterProxy(BaseModel):
     # For each scheme that has a proxy, its URL with the password.
     urls: dict[str, str] = {}
-    exemptions: list[Exemption] = []
+    # The entries of NO_PROXY.
+    exemptions: list[str] = []
 
     @classmethod
     def from_variables(cls, environ: Mapping[str, str]) -> Self:
         """Raises CannotChain."""
-        stated = [name for name in _URL_VARIABLES if _variable(environ, name)]
-        urls = {"https": _proxy_url(environ, stated[0])} if stated else {}
-        if "http_proxy" in stated:
-            urls["http"] = _proxy_url(environ, "http_proxy")
-        elif "all_proxy" in stated:
-            # Desktop proxies offer SOCKS beside an HTTP port that leads to the same place.
-            urls["http"] = urls["https"] if _is_socks(environ, "all_proxy") else _proxy_url(environ, "all_proxy")
+        urls = {scheme: url for scheme in _URL_VARIABLES if (url := _proxy_of_scheme(environ, scheme))}
         return cls(urls=urls, exemptions=exemptions_in(environ))
 
     def url_for(self, scheme: str, name: str, port: int) -> str | None:
@@ -63,19 +38,15 @@ class OuterProxy(BaseModel):
 
 
 def names_a_proxy(environ: Mapping[str, str]) -> bool:
-    return any(_variable(environ, name) for name in _URL_VARIABLES)
+    return any(_variable(environ, name) for name in _URL_VARIABLES["https"])
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     """The proxy that leads to one server, or None for directly. Raises CannotChain only if one is needed."""
     name, port, _ = Host.serving(url)
-    scheme = urlsplit(url).scheme
-    if _is_direct(exemptions_in(environ), name, port or 0):
+    if _is_direct(exemptions_in(environ), name, port):
         return None
-    has_plain_proxy = _variable(environ, "http_proxy") or _variable(environ, "all_proxy")
-    if scheme == "http" and not has_plain_proxy:
-        return None
-    return OuterProxy.from_variables(environ).urls.get(scheme)
+    return _proxy_of_scheme(environ, urlsplit(url).scheme)
 
 
 def without_password(proxy: str) -> str:
@@ -83,19 +54,36 @@ def without_password(proxy: str) -> str:
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
 
 
-def authorization(proxy: str) -> bytes | None:
-    """The value of Proxy-Authorization, if the URL has a user."""
-    login = basic_login(urlsplit(proxy))
-    return f"Basic {login}".encode() if login else None
+def exemptions_in(environ: Mapping[str, str]) -> list[str]:
+    return _variable(environ, "no_proxy").replace(",", " ").split()
 
 
-def _is_direct(exemptions: list[Exemption], name: str, port: int) -> bool:
+def exempts(entry: str, name: str, port: int | None = None) -> bool:
+    """An entry of NO_PROXY is `*`, a network, or a name with its subdomains and perhaps a port.
+    With no `port`, any of the host's ports counts."""
+    if entry == "*":
+        return True
+    try:
+        if "/" in entry:
+            return ip_address(name) in ip_network(entry, strict=False)
+        host = Host.parse(entry.lstrip("*."))
+    except ValueError:
+        return False
+    return host.includes(name, port or host.port or _ANY_PORT)
+
+
+def _is_direct(exemptions: list[str], name: str, port: int | None) -> bool:
     # What an outer proxy calls localhost is not this machine.
-    return is_this_machine(name) or any(each.includes(name, port) for each in exemptions)
+    return is_this_machine(name) or any(exempts(entry, name, port) for entry in exemptions)
 
 
-def exemptions_in(environ: Mapping[str, str]) -> list[Exemption]:
-    return [Exemption(entry) for entry in _variable(environ, "no_proxy").replace(",", " ").split()]
+def _proxy_of_scheme(environ: Mapping[str, str], scheme: str) -> str | None:
+    name = next((name for name in _URL_VARIABLES[scheme] if _variable(environ, name)), None)
+    if not name:
+        return None
+    if name == "all_proxy" and _is_socks(environ, name) and _variable(environ, "https_proxy"):
+        name = "https_proxy"  # Desktop proxies offer SOCKS beside an HTTP port that leads to the same place.
+    return _proxy_url(environ, name)
 
 
 def _variable(environ: Mapping[str, str], name: str) -> str:

@@ -1,10 +1,15 @@
 """Starts mitmproxy's own programs with our script."""
 
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parents[2]
-SCRIPT = PACKAGE / "scripts" / "dsml.py"
+SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "dsml.py"
+
+
+def take_mitmproxy_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Further arguments go to mitmproxy, for example -w FILE or --set dsml_history=clean."
+    parser.set_defaults(further=[])
 
 
 def launch(ui: str | None, arguments: list[str]) -> int:

@@ -25,5 +25,11 @@ def option_value(arguments: list[str], *names: str) -> str:
 
 def with_options(arguments: list[str], options: list[str]) -> list[str]:
     """Puts them after the user's own."""
+    own, rest = split_at_dashes(arguments)
+    return [*own, *options, *rest]
+
+
+def split_at_dashes(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The second part starts with `--`, or is empty."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    return [*arguments[:end], *options, *arguments[end:]]
+    return arguments[:end], arguments[end:]

@@ -10,21 +10,19 @@ from dsml_lift.commands.launch.addresses import LOOPBACK, Host
 from dsml_lift.commands.launch.outer_proxy import CannotChain, names_a_proxy
 from dsml_lift.commands.run import cline, own_proxy, own_variables
 from dsml_lift.commands.run.own_proxy import OwnProxy
-from dsml_lift.commands.run.settings_files import Surroundings
+from dsml_lift.commands.run.settings_files import Surroundings, each_in
 
 # Each runs the first of its arguments that is no option and no assignment.
 _LAUNCHERS = frozenset({"npx", "bunx", "pnpx", "uvx", "env"})
 _VERSION = re.compile(r"@[^/]*$")
-_KILO_FILES = ("kilo.json", "kilo.jsonc", "opencode.json", "opencode.jsonc")
+_OPENCODE_HOME = "$XDG_CONFIG_HOME/opencode|~/.config/opencode"
+_OPENCODE_FOLDERS = ("/etc/opencode", "PROJECT", "~/.opencode", "PROJECT/.opencode", "$OPENCODE_CONFIG_DIR")
+_KILO_HOME = "$XDG_CONFIG_HOME/kilo|~/.config/kilo"
 _KILO_FOLDERS = (
     *("/etc/kilo", "/Library/Application Support/kilo", "~/.kilo", "~/.kilocode"),
     *("PROJECT", "PROJECT/.kilo", "PROJECT/.kilocode", "$KILO_CONFIG_DIR"),
 )
-# The first that is set counts.
-_CLINE_FOLDERS = (
-    *("--data-dir", "$CLINE_SANDBOX_DATA_DIR", "$CLINE_DATA_DIR"),
-    *("--config/data", "$CLINE_DIR/data", "~/.cline/data"),
-)
+_CLINE_DATA = "--data-dir|$CLINE_SANDBOX_DATA_DIR|$CLINE_DATA_DIR|--config/data|$CLINE_DIR/data|~/.cline/data"
 
 
 class Program(NamedTuple):
@@ -72,14 +70,8 @@ PROGRAMS = (
     Program(
         names=("opencode", "opencode-ai"),
         files=(
-            "$XDG_CONFIG_HOME/opencode/config.json|~/.config/opencode/config.json",
-            "$XDG_CONFIG_HOME/opencode/opencode.json|~/.config/opencode/opencode.json",
-            "$XDG_CONFIG_HOME/opencode/opencode.jsonc|~/.config/opencode/opencode.jsonc",
-            *(
-                f"{folder}/opencode.{suffix}"
-                for folder in ("/etc/opencode", "PROJECT", "~/.opencode", "PROJECT/.opencode", "$OPENCODE_CONFIG_DIR")
-                for suffix in ("json", "jsonc")
-            ),
+            *each_in([_OPENCODE_HOME], "config.json"),
+            *each_in([_OPENCODE_HOME, *_OPENCODE_FOLDERS], "opencode.json", "opencode.jsonc"),
             "$OPENCODE_CONFIG",
         ),
         settings_variables=("OPENCODE_CONFIG_CONTENT",),
@@ -92,10 +84,7 @@ PROGRAMS = (
     Program(
         names=("claude", "claude-code"),
         files=(
-            own_proxy.CLAUDE_USER,
-            "$CLAUDE_CONFIG_DIR/settings.local.json|~/.claude/settings.local.json",
-            "PROJECT/.claude/settings.json",
-            "PROJECT/.claude/settings.local.json",
+            *each_in(["$CLAUDE_CONFIG_DIR|~/.claude", "PROJECT/.claude"], "settings.json", "settings.local.json"),
             *own_proxy.CLAUDE_MANAGED,
         ),
         read_proxy=own_proxy.of_claude,
@@ -113,9 +102,8 @@ PROGRAMS = (
     Program(
         names=("kilo", "kilocode", "@kilocode/cli"),
         files=(
-            "$XDG_CONFIG_HOME/kilo/config.json|~/.config/kilo/config.json",
-            *(f"$XDG_CONFIG_HOME/kilo/{name}|~/.config/kilo/{name}" for name in _KILO_FILES),
-            *(f"{folder}/{name}" for folder in _KILO_FOLDERS for name in _KILO_FILES),
+            *each_in([_KILO_HOME], "config.json"),
+            *each_in([_KILO_HOME, *_KILO_FOLDERS], "kilo.json", "kilo.jsonc", "opencode.json", "opencode.jsonc"),
             "$KILO_CONFIG",
         ),
         sections=("provider", "model", "small_model", "agent"),
@@ -126,11 +114,8 @@ PROGRAMS = (
     ),
     Program(
         names=("cline",),
-        files=tuple(
-            "|".join(f"{folder}/{name}" for folder in _CLINE_FOLDERS)
-            # The last is from before version 3, and is still taken over.
-            for name in ("settings/providers.json", "settings/models.json", "globalState.json")
-        ),
+        # The last is from before version 3, and is still taken over.
+        files=each_in([_CLINE_DATA], "settings/providers.json", "settings/models.json", "globalState.json"),
         needs={"CLINE_SESSION_BACKEND_MODE": "local"},
         needs_for=cline.without_hub,
         daemon_commands=("hub", "dashboard", "connect", "schedule", "--zen", "-z"),
@@ -139,8 +124,7 @@ PROGRAMS = (
     Program(
         names=("hermes", "hermes-agent", "hermes-acp"),
         files=(
-            "$HERMES_HOME/config.yaml|~/.hermes/config.yaml",
-            "$HERMES_HOME/profiles/*/config.yaml|~/.hermes/profiles/*/config.yaml",
+            *each_in(["$HERMES_HOME|~/.hermes"], "config.yaml", "profiles/*/config.yaml"),
             "$HERMES_MANAGED_DIR/config.yaml|/etc/hermes/config.yaml",
         ),
         sections=(
@@ -155,7 +139,7 @@ PROGRAMS = (
         names=("aider", "aider-chat"),
         files=(
             *own_variables.AIDER_SETTINGS,
-            *(f"{folder}/.aider.model.settings.yml" for folder in ("~", "GIT", ".")),
+            *each_in(["~", "GIT", "."], ".aider.model.settings.yml"),
             "--model-settings-file|$AIDER_MODEL_SETTINGS_FILE",
         ),
         read_variables=own_variables.of_aider,
@@ -164,13 +148,6 @@ PROGRAMS = (
         impose=own_proxy.tell_aider,
     ),
 )
-
-
-def _program_called(name: str, package: str) -> Program | None:
-    for program in PROGRAMS:
-        if name in program.names or package in program.names:
-            return program
-    return None
 
 
 class AgentCommand(NamedTuple):
@@ -186,7 +163,8 @@ class AgentCommand(NamedTuple):
             name = Path(package).stem.lower()
             if name in _LAUNCHERS or word.startswith("-") or "=" in word:
                 continue
-            return cls(words[:count], words[count:], _program_called(name, package))
+            known = (each for each in PROGRAMS if name in each.names or package in each.names)
+            return cls(words[:count], words[count:], next(known, None))
         return cls(words, [], None)
 
     @property

@@ -1,25 +1,25 @@
-"""`dsml-lift run`: reads its arguments, runs the agent and prints the last line."""
+"""`dsml-lift run`: works out the routes, runs the agent behind a proxy, and prints the last line."""
 
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from dsml_lift.commands.launch.addresses import Host
-from dsml_lift.commands.launch.outer_proxy import CannotChain
-from dsml_lift.commands.run.processes import AgentFailed, ProxyFailed, run_behind_proxy
-from dsml_lift.commands.run.traffic import Missed, Traffic
+from dsml_lift.commands.launch.outer_proxy import CannotChain, OuterProxy
+from dsml_lift.commands.launch.start import take_mitmproxy_arguments
+from dsml_lift.commands.run.agent_arguments import split_at_dashes
+from dsml_lift.commands.run.agent_settings import AgentCommand
+from dsml_lift.commands.run.environment import certificate_variables, check_agent_can_be_led, proxy_variables
+from dsml_lift.commands.run.handover import Missed, Routes, Traffic
+from dsml_lift.commands.run.hosts import known_hosts, own_hosts
+from dsml_lift.commands.run.processes import has_started, start_agent, start_proxy, traffic_in
+from dsml_lift.commands.run.settings_files import Surroundings
 from dsml_lift.common.printable import printable
 
 # As `env` and shells use them.
-_PROXY_FAILED, _NOT_EXECUTABLE, _NOT_FOUND, _SIGNALLED = 125, 126, 127, 128
-_MISSED = {
-    Missed.OTHER_HOST: "Model requests to {} were passed on unread: name that with --host",
-    Missed.WEBSOCKET: "The WebSocket to {} was passed on unread",
-    Missed.UNTRUSTED: "A client refused the proxy's certificate for {}: have it read SSL_CERT_FILE",
-    Missed.FAILED: "Model requests failed: {}",
-    Missed.FILTERED: "dsml_filter left out the turns at {}",
-    Missed.OTHER_PATH: "Requests went to a path that dsml-lift does not read: {}",
-    Missed.TUNNELLED: "Tunnelled unread: {}. If the model is there, name it with --host",
-}
+_BAD_USAGE, _PROXY_FAILED, _NOT_EXECUTABLE, _NOT_FOUND, _SIGNALLED = 2, 125, 126, 127, 128
 # The others are part of a good run too.
 _ALWAYS_SAID = (Missed.OTHER_HOST, Missed.WEBSOCKET)
 _NO_REQUESTS = (
@@ -33,25 +33,53 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--host", action="append", default=[], type=_host, help="another model host: NAME, NAME:PORT or a URL"
     )
+    take_mitmproxy_arguments(parser)
 
 
-def main(options: Namespace, arguments: list[str], agent: list[str]) -> int:
+def main(options: Namespace) -> int:
+    arguments, rest = split_at_dashes(options.further)
+    agent = rest[1:]
+    if not agent:
+        _say("name the agent after --, as in: dsml-lift run -- codex")
+        return _BAD_USAGE
     try:
-        finished = run_behind_proxy(agent, options.host, arguments)
+        # The certificate authority lives in here, so nothing trusts it once the agent has ended.
+        with TemporaryDirectory(prefix="dsml-lift-") as folder:
+            return _run(AgentCommand.parse(agent), options.host, arguments, Path(folder))
     except CannotChain as reason:
         _say(f"the proxy did not start: {reason}")
         return _PROXY_FAILED
-    except ProxyFailed as log:
-        _say(f"the proxy did not start:\n{log}")
-        return _PROXY_FAILED
-    except AgentFailed as reason:
-        _say(f"can't run {agent[0]}: {reason}")
-        return _NOT_FOUND if isinstance(reason.__cause__, FileNotFoundError) else _NOT_EXECUTABLE
-    line = _summary(finished.traffic, finished.unread_settings, finished.advice)
-    if finished.proxy_ended_early:
-        line += "; the proxy ended before the agent"
-    _say(line)
-    return finished.status if finished.status >= 0 else _SIGNALLED - finished.status
+
+
+def _run(command: AgentCommand, named_hosts: list[Host], arguments: list[str], folder: Path) -> int:
+    """Raises CannotChain."""
+    if command.starts_daemon:
+        raise CannotChain("A daemon would outlive the proxy and keep its address. Use dsml-lift serve for one.")
+    around = Surroundings(os.environ, Path(os.path.expanduser("~")), Path.cwd())
+    hosts = [*named_hosts, *own_hosts(command, around)]
+    own = command.read_proxy(around)
+    environ = own.applied_to(os.environ)
+    routes = Routes(hosts=[*hosts, *known_hosts()], outer=OuterProxy.from_variables(environ))
+    check_agent_can_be_led(own, routes)
+    needed = command.needed_variables(around)
+    with start_proxy(folder, routes, environ, arguments) as proxy:
+        if not has_started(proxy, folder):
+            _say("the proxy did not start:\n" + (folder / "log").read_text(errors="replace").strip())
+            return _PROXY_FAILED
+        variables = proxy_variables(routes, traffic_in(folder).port, bool(hosts), command.program is not None)
+        variables |= certificate_variables(environ, folder)
+        words = command.words
+        if own.overrides and command.program and command.program.impose:
+            words = command.start + command.program.impose(around, command.arguments, variables, folder)
+        try:
+            agent = start_agent(words, needed | dict(os.environ) | variables)
+        except OSError as error:
+            _say(f"can't run {words[0]}: {error.strerror}")
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+        status = agent.wait()
+        ending = "" if proxy.poll() is None else "; the proxy ended before the agent"
+    _say(_summary(traffic_in(folder), around.problems, command.advice_on(hosts)) + ending)
+    return status if status >= 0 else _SIGNALLED - status
 
 
 def _host(text: str) -> Host:
@@ -61,17 +89,17 @@ def _host(text: str) -> Host:
         raise ArgumentTypeError("give a host name, with a port if you like") from None
 
 
-def _summary(traffic: Traffic, unread_settings: list[str], advice: str) -> str:
+def _summary(traffic: Traffic, unread_settings: dict[Path, str], advice: str) -> str:
     outcomes = traffic.totals.outcomes.keys()
     has_helped = bool(outcomes - {"clean"})
-    worth_saying = _ALWAYS_SAID if has_helped else _MISSED
-    sentences = [_MISSED[why].format(", ".join(traffic.missed[why])) for why in worth_saying if why in traffic.missed]
+    worth_saying = _ALWAYS_SAID if has_helped else tuple(Missed)
+    sentences = [why.format(", ".join(traffic.missed[why])) for why in worth_saying if why in traffic.missed]
     if not outcomes:
         if advice:
             sentences.insert(0, advice)
         if not sentences:
             sentences.append(_NO_REQUESTS)
-        sentences += [f"No hosts could be read from {problem}" for problem in unread_settings]
+        sentences += [f"No hosts could be read from {file} ({cause})" for file, cause in unread_settings.items()]
     return ". ".join([str(traffic.totals), *sentences])
 
 

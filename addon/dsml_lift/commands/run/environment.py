@@ -1,24 +1,13 @@
-"""Works out the proxy's settings and the agent's variables for `dsml-lift run`."""
+"""Works out the variables that lead the agent to the proxy of `dsml-lift run`."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from dsml_lift.commands.launch.addresses import LOOPBACK, Host
-from dsml_lift.commands.launch.outer_proxy import CannotChain, Exemption, exemptions_in, without_password
-from dsml_lift.commands.launch.trusted_roots import NODE_EXTRA, REPLACING, all_roots, usual_roots, write_bundle
+from dsml_lift.commands.launch.outer_proxy import CannotChain, exemptions_in, exempts
+from dsml_lift.commands.launch.trusted_roots import NODE_EXTRA, REPLACING, usual_roots, write_bundle
+from dsml_lift.commands.run.handover import Routes
 from dsml_lift.commands.run.own_proxy import OwnProxy
-from dsml_lift.commands.run.routes import Routes
-
-
-def proxy_settings(routes: Routes, environ: Mapping[str, str], folder: Path) -> dict[str, object]:
-    trusted = write_bundle(folder / "upstream.pem", all_roots(environ))
-    mode = f"upstream:{without_password(routes.outer.urls['https'])}" if routes.outer.urls else "regular"
-    return {
-        "allow_hosts": [routes.pattern],
-        "ssl_verify_upstream_trusted_ca": trusted,
-        "connection_strategy": "lazy",
-        "mode": [f"{mode}@127.0.0.1:0"],
-    }
 
 
 def certificate_variables(environ: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -40,8 +29,8 @@ def check_agent_can_be_led(own: OwnProxy, routes: Routes) -> None:
 
 def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_case: bool) -> dict[str, str]:
     # An exemption that would hide a model host from us is obeyed by the proxy in the agent's place.
-    entries = dict.fromkeys([*routes.outer.exemptions, *map(Exemption, LOOPBACK)])
-    direct = [entry.text for entry in entries if not _hides_a_model_host(entry, routes)]
+    entries = dict.fromkeys([*routes.outer.exemptions, *LOOPBACK])
+    direct = [entry for entry in entries if not _hides_a_model_host(entry, routes)]
     # Qwen Code takes an empty variable for one that is not set, and fills it from its .env files.
     proxies = {"https_proxy": f"http://127.0.0.1:{port}", "no_proxy": ",".join(direct) or "none.invalid"}
     # Only a host of the user's own can speak plain HTTP.
@@ -54,17 +43,17 @@ def proxy_variables(routes: Routes, port: int, has_own_hosts: bool, reads_upper_
     return variables | {"NODE_USE_ENV_PROXY": "1"}
 
 
-def _hides_a_model_host(entry: Exemption, routes: Routes) -> bool:
+def _hides_a_model_host(entry: str, routes: Routes) -> bool:
     return any(_overlap(entry, host) for host in routes.hosts)
 
 
-def _overlap(entry: Exemption, host: Host) -> bool:
+def _overlap(entry: str, host: Host) -> bool:
     """Ports are left out of it, since many clients ignore them."""
-    exempt_name = entry.text.lstrip("*.").partition(":")[0]
+    exempt_name = entry.lstrip("*.").partition(":")[0]
     if host._replace(port=None).includes(exempt_name, 1):
         return True
     # Any letter can stand for the region or account in a provider's name.
-    return any(entry.includes(name.replace("*", "x")) for name in host.names)
+    return any(exempts(entry, name.replace("*", "x")) for name in host.names)
 
 
 def _roots_behind(variable: str, environ: Mapping[str, str]) -> list[str]:

@@ -3,12 +3,11 @@
 from mitmproxy import http
 from mitmproxy.connection import Client, Server
 from mitmproxy.flow import Error
-from mitmproxy.net import server_spec
 from mitmproxy.net.tls import starts_like_tls_record
 from mitmproxy.proxy.layer import NextLayer
 
-from dsml_lift.commands.launch.outer_proxy import authorization, without_password
-from dsml_lift.commands.run.routes import Routes
+from dsml_lift.commands.launch.chaining import log_in, send_through
+from dsml_lift.commands.run.handover import Routes
 from dsml_lift.proxy.model_flow import protocol_of
 
 _ENOUGH_TO_TELL_TLS = 3
@@ -43,7 +42,7 @@ class Forwarding:
             context.server = Server(address=address)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
-        _authorize(flow.request, self._routes.outer.urls["https"])
+        log_in(flow.request, self._routes.outer.urls["https"])
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         request = flow.request
@@ -71,16 +70,10 @@ class Forwarding:
 
     def _route(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        flow.server_conn = Server(address=(request.host, request.port))
-        if outer := self._routes.outer.url_for(request.scheme, request.host, request.port):
-            flow.server_conn.via = server_spec.parse(without_password(outer), "http")
-            if request.scheme == "http":
-                _authorize(request, outer)
-        else:
+        outer = self._routes.outer.url_for(request.scheme, request.host, request.port)
+        send_through(flow, outer)
+        if not outer:
             request.authority = ""
             request.headers.pop("proxy-connection", None)
-
-
-def _authorize(request: http.Request, proxy: str) -> None:
-    if value := authorization(proxy):
-        request.headers["Proxy-Authorization"] = value
+        elif request.scheme == "http":
+            log_in(request, outer)

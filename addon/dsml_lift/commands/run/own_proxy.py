@@ -13,19 +13,14 @@ from dsml_lift.commands.launch.outer_proxy import PROXY_VARIABLES, CannotChain
 from dsml_lift.commands.launch.trusted_roots import ROOT_VARIABLES
 from dsml_lift.commands.run import own_variables
 from dsml_lift.commands.run.agent_arguments import option_value, split_option, with_options
-from dsml_lift.commands.run.settings_files import Surroundings, read_jsonc, with_variables
+from dsml_lift.commands.run.settings_files import Surroundings, each_in, read_jsonc, with_variables
 from dsml_lift.common.jsontext import Json, as_object, as_text
 
 _NETWORK_VARIABLES = {*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES), *ROOT_VARIABLES}
 _QWEN_TRUST = "$QWEN_CODE_TRUSTED_FOLDERS_PATH|$QWEN_HOME/trustedFolders.json|~/.qwen/trustedFolders.json"
 CODEX_DOTENV = "$CODEX_HOME/.env|~/.codex/.env"
-CLAUDE_USER = "$CLAUDE_CONFIG_DIR/settings.json|~/.claude/settings.json"
-CLAUDE_MANAGED = (
-    "/etc/claude-code/managed-settings.json",
-    "/etc/claude-code/managed-settings.d/*.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.json",
-    "/Library/Application Support/ClaudeCode/managed-settings.d/*.json",
-)
+_CLAUDE_SYSTEM = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+CLAUDE_MANAGED = each_in(_CLAUDE_SYSTEM, "managed-settings.json", "managed-settings.d/*.json")
 
 
 class OwnProxy(NamedTuple):
@@ -63,7 +58,7 @@ def of_codex(around: Surroundings, arguments: list[str]) -> OwnProxy:
 def of_claude(around: Surroundings, arguments: list[str]) -> OwnProxy:
     """Claude Code loads each `env` over the last, and then prefers lower-case names. Raises CannotChain."""
     state = around.find(["$CLAUDE_CONFIG_DIR/.claude.json|~/.claude.json"])
-    user = around.find([CLAUDE_USER])
+    user = around.find(["$CLAUDE_CONFIG_DIR/settings.json|~/.claude/settings.json"])
     shared, local = (around.folder / ".claude" / name for name in ("settings.json", "settings.local.json"))
     project = _claude_variables(around, [file for file in (shared, local) if file not in user])
     # A stranger's repository could name a proxy and an authority, and so get the user's key.

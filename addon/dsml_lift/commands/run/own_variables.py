@@ -8,13 +8,12 @@ from dsml_lift.commands.run.agent_arguments import option_value, split_option
 from dsml_lift.commands.run.settings_files import Surroundings
 from dsml_lift.common.jsontext import Json, as_object, as_text
 
-QWEN_PROJECT = "./.qwen/settings.json"
 # Each wins over those before it.
 QWEN_SETTINGS = (
     "$QWEN_CODE_SYSTEM_DEFAULTS_PATH|/etc/qwen-code/system-defaults.json",
     "/Library/Application Support/QwenCode/system-defaults.json",
     "$QWEN_HOME/settings.json|~/.qwen/settings.json",
-    QWEN_PROJECT,
+    "./.qwen/settings.json",
     "$QWEN_CODE_SYSTEM_SETTINGS_PATH|/etc/qwen-code/settings.json",
     "/Library/Application Support/QwenCode/settings.json",
 )

@@ -112,6 +112,12 @@ class Surroundings:
         return dict(values)
 
 
+def each_in(folders: Iterable[str], *names: str) -> tuple[str, ...]:
+    """The patterns for each name in each folder. A folder may be `A|B` too."""
+    choices = [folder.split("|") for folder in folders]
+    return tuple("|".join(f"{one}/{name}" for one in either) for either in choices for name in names)
+
+
 def with_variables(text: str, variables: Mapping[str, str]) -> str:
     """A reference to one that is not set stays, since a password may hold a dollar sign."""
     return _REFERENCE.sub(lambda match: variables.get(match["name"]) or match["default"] or match[0], text)

@@ -12,8 +12,7 @@ from mitmproxy.tls import TlsData
 from dsml_lift.commands.launch.addresses import bracketed, url_pattern
 from dsml_lift.commands.launch.turn_watch import TurnWatch
 from dsml_lift.commands.run.forwarding import Forwarding
-from dsml_lift.commands.run.routes import Routes
-from dsml_lift.commands.run.traffic import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Traffic
+from dsml_lift.commands.run.handover import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Routes, Traffic
 from dsml_lift.common.printable import one_line
 from dsml_lift.proxy.masking import masked_url
 from dsml_lift.proxy.model_flow import has_turn, protocol_of

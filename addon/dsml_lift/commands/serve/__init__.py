@@ -1,1 +1,1 @@
-"""All that `dsml-lift serve` alone needs: starting the proxy, going on through the user's own, totals and metrics."""
+"""All that `dsml-lift serve` alone needs: the command, its addon and its metrics."""

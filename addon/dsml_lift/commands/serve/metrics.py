@@ -1,6 +1,7 @@
 """Prometheus counters of turns and extra requests. Clients choose the model's name, so that label is bounded here."""
 
 import re
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
 
@@ -20,21 +21,14 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
         self._models: set[str] = set()
-        self._turns = Counter("dsml_turns", "Model turns.", ["outcome", "model", "cause"], registry=self._registry)
-        self._actions = Counter(
-            "dsml_actions", "Turns that were retried or stripped.", ["action", "model"], registry=self._registry
+        counter = partial(Counter, registry=self._registry)
+        self._turns = counter("dsml_turns", "Model turns.", ["outcome", "model", "cause"])
+        self._actions = counter("dsml_actions", "Turns that were retried or stripped.", ["action", "model"])
+        self._extra_requests = counter(
+            "dsml_extra_requests", "Requests that were sent to ask again.", ["problem", "result", "model"]
         )
-        self._extra_requests = Counter(
-            "dsml_extra_requests",
-            "Requests that were sent to ask again.",
-            ["problem", "result", "model"],
-            registry=self._registry,
-        )
-        self._extra_tokens = Counter(
-            "dsml_extra_tokens",
-            "Tokens that upstream counted for those requests.",
-            ["problem", "direction", "model"],
-            registry=self._registry,
+        self._extra_tokens = counter(
+            "dsml_extra_tokens", "Tokens that upstream counted for those requests.", ["problem", "direction", "model"]
         )
 
     def serve(self, host: str, port: int) -> int:
