@@ -22,7 +22,7 @@ _CALLS = 14_000
 # Just under the defaults of the limits.
 _MOST_PROSE = 4 * 10**6
 _MOST_HELD = 8 * 10**6
-_MOST_REQUEST = 130 * 10**6
+_MOST_REQUEST = 66 * 10**6
 _MOST_RECORD = 240 * 10**6
 
 
@@ -89,7 +89,7 @@ def neighbour():
         "blocks with the leak's words": {"user": _logged(_SIZE // len(_logged(1).encode()), "{} && ls")},
         "openers": {"user": _repeated('<§invoke name="bash">ls\n')},
         "markers": {"user": _repeated("§ls")},
-        "assistant's blocks": {"history": [said]},
+        "assistant's blocks": {"history": [said, {"role": "user", "content": "Go on."}]},
     }
     with Upstream() as upstream:
         upstream.keeps_requests = False

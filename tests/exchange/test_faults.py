@@ -164,3 +164,11 @@ def test_a_failed_turn_with_a_twin_is_unchanged(any_protocol, size):
     chunks = stream_for(case, any_protocol, size) if size else [body_for(case, any_protocol)]
     assert sent_by(pump := start(case, any_protocol), chunks) == b"".join(chunks)
     assert pump.report().turns[0].text == MARKUP
+
+
+def test_an_assistant_prefix_counts_as_prose():
+    case = LEAK | {"history": [{"role": "assistant", "content": "word " * 100}]}
+    reply = start(case, max_prose=400)
+    events = stream_for(case, "chat")
+    assert b"".join(map(reply.feed, events)) + reply.close() == b"".join(events)
+    assert reply.report().causes == ["limit"]

@@ -96,7 +96,7 @@ class Settings(BaseModel):
         "3600", gt=0, allow_inf_nan=False, help="Seconds that upstream may stay silent before we stop waiting for it."
     )
     keep_credentials: bool = _option(False, help="Leave credentials in saved and exported flows, for client replay.")
-    max_request: Size = _option("128MiB", help="Largest request whose reply is lifted.")
+    max_request: Size = _option("64MiB", help="Largest request whose reply is lifted.")
     max_event: Size = _option("32MiB", help="Largest stream event or unstreamed reply that is read.")
     max_held: Size = _option("8MiB", help="Most characters of text or arguments held back.")
     max_prose: Size = _option("4MiB", help="Most characters of prose or reasoning that are read in one turn.")

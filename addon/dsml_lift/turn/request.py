@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, write_value
 from dsml_lift.common.report_names import NotACall
 from dsml_lift.common.settings import Settings
@@ -176,9 +177,9 @@ class Request(ABC):
 
     @property
     def is_deepseek(self) -> bool:
-        return any(map(self.settings.models.search, self._replying_models)) or bool(
-            self.settings.models.search(self.model)
-        )
+        if any(map(self.settings.models.search, self._replying_models)):  # This spares parsing the request.
+            return True
+        return bool(self.settings.models.search(self.model))
 
     @property
     def is_closed_vendors(self) -> bool:
@@ -225,7 +226,10 @@ class Request(ABC):
         if not self.ends_in_prefix():
             return ""
         content = self.history[-1].get("content")
-        return as_text(content) or "".join(as_text(part.get("text")) for part in objects_in(content))
+        prefix = as_text(content) or "".join(as_text(part.get("text")) for part in objects_in(content))
+        if len(prefix) > self.settings.max_prose:  # It is read as the start of the reply.
+            raise LimitExceeded("max_prose", self.settings.max_prose)
+        return prefix
 
     def tool_like(self, called: Tool) -> Tool:
         """The offered tool that a native call names, with its schema, if there is one."""
