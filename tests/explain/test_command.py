@@ -1,4 +1,4 @@
-"""dsml-lift explain, on replies as people copy them."""
+"""dsml-lift explain, on raw replies, plain text and what is neither."""
 
 import html
 import json
@@ -29,7 +29,7 @@ from tests.support.effort import rounds, spread
 from tests.support.inprocess import run
 from tests.support.manual import section
 from tests.support.proxy import FLOWS, dsml_lift
-from tests.support.replies import body_for, events_for, stream_for
+from tests.support.replies import body_for, stream_for
 
 # A value that a careless clean-up would change.
 SCRIPT = "if true; then\n    printf 'a\\n' \"$b\" > c &amp; d\n\n- e\nfi"
@@ -75,14 +75,16 @@ TEXTS = {
     "CRLF": TEXT.replace("\n", "\r\n"),
     "UTF-8 with a BOM": TEXT.encode("utf-8-sig"),
     "PowerShell's UTF-16": (TEXT + "\n").replace("\n", "\r\n").encode("utf-16"),
+    "a shell's prompt": f"$ codex exec go\n{TEXT}\n$ ",
+    "an issue's fence": f"```xml\n{TEXT}\n```\n",
+}
+SCREENS = {
     "colours": each_line(TEXT, "\x1b[38;5;250m{}\x1b[0m"),
     "Claude Code": "> list the files\n\n" + bulleted("⏺") + "\n\n> ",
     "Codex": bulleted("•"),
     "opencode": each_line(TEXT, "  ┃  {}"),
     "indented": textwrap.indent(TEXT, "    "),
     "padded": each_line(TEXT, " {:<100}"),
-    "a shell's prompt": f"$ codex exec go\n{TEXT}\n$ ",
-    "an issue's fence": f"```xml\n{TEXT}\n```\n",
     "an issue's quote": each_line(TEXT, "> {}"),
     "time stamps": each_line(TEXT, "2026-07-01T10:00:00.123Z {}"),
     "docker compose": each_line(TEXT, "agent-1  | {}"),
@@ -96,24 +98,53 @@ TEXTS = {
     "Python's repr": f"ChatCompletionMessage(content={TEXT!r}, role='assistant', tool_calls=None)",
     "Python's bytes": repr(TEXT.encode()),
     "HTML": html.escape(TEXT),
+    "a log's level": each_line(TEXT, "INFO {}"),
+    "a box": each_line(TEXT, "│ {:<100}│"),
+    "literal line breaks": block("bash", command="ls").replace("\n", "\\n"),
+    "a name and an object": '• bash{"command": "ls"}',
 }
 
 
 @pytest.mark.parametrize("form", TEXTS)
-def test_text_gives_the_same_call_however_it_was_copied(explain, form):
+def test_text_gives_the_same_call_however_it_was_saved(explain, form):
     found = explain(TEXTS[form])
     assert (found["outcome"], calls(found), found["causes"]) == ("lifted", CALLS, ["server-parser"])
+
+
+def is_refused_as_a_copy(found):
+    return isinstance(found, tuple) and found[0] == 1 and "Give the raw reply" in found[1]
+
+
+@pytest.mark.parametrize("form", SCREENS)
+def test_text_from_a_screen_or_a_log_is_refused(explain, form):
+    assert is_refused_as_a_copy(explain(SCREENS[form]))
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+@pytest.mark.parametrize("copied", [json.dumps, html.escape, lambda text: each_line(text, "    {}")])
+def test_so_is_another_models(explain, name, copied):
+    assert is_refused_as_a_copy(explain(copied("Listing.\n\n" + WRITTEN[name].write([LS]))))
+
+
+@pytest.mark.parametrize("text", ["- a\n- b", "Write &lt;b&gt; or \\n.", dsml("A call opens with `<§invoke>`.")])
+def test_prose_is_not_taken_for_a_screen(explain, text):
+    assert explain(text)["outcome"] == "clean"
 
 
 HEADERS = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
 STREAMS = {
     "plain": str,
     "CRLF": lambda body: body.replace("\n", "\r\n"),
+    "no space": lambda body: body.replace("data: ", "data:"),
+    "a comment first": lambda body: ": keep-alive\n\n" + body,
+    "a BOM": lambda body: body.encode("utf-8-sig"),
+    "UTF-16": lambda body: body.replace("\n", "\r\n").encode("utf-16"),
+    "curl -i": lambda body: "HTTP/1.1 100 Continue\r\n\r\n" + HEADERS + body,
+    "fenced": lambda body: f"```\n{body}```",
+}
+LOGGED_STREAMS = {
     "no blank lines": lambda body: body.replace("\n\n", "\n").strip(),
     "one line": lambda body: " ".join(body.splitlines()),
-    "no space": lambda body: body.replace("data: ", "data:"),
-    "no field names": lambda body: "\n".join(line[6:] for line in body.split("\n") if line.startswith("data: ")),
-    "curl -i": lambda body: HEADERS + body,
     "curl -v": lambda body: f"> POST /v1 HTTP/1.1\n< HTTP/1.1 200 OK\n<\n{body}* Connection #0 left intact\n",
     "curl with its request": lambda body: f'$ curl -d \'{{"model": "m", "messages": []}}\' URL\n{body}$ ',
     "a log": lambda body: each_line(body, "[10:00:00] DEBUG chunk: {}"),
@@ -123,20 +154,26 @@ STREAMS = {
     "a JSON string": lambda body: json.dumps({"body": body}),
     "wrapped": lambda body: re.sub(r"(.{71})(?=.)", "\\1\n", body),
     "indented": lambda body: textwrap.indent(body, "    "),
-    "fenced": lambda body: f"```\n{body}```",
 }
 
 
 @pytest.mark.parametrize("form", STREAMS)
-def test_a_stream_gives_the_same_call_however_it_was_copied(explain, form, protocol):
+def test_a_stream_gives_the_same_call_however_it_was_saved(explain, form, protocol):
     found = explain(STREAMS[form](b"".join(stream_for(TURN, protocol)).decode()))
     assert (found["outcome"], calls(found), found["text"].strip()) == ("lifted", CALLS, "I'll run it.")
+
+
+@pytest.mark.parametrize("form", LOGGED_STREAMS)
+def test_a_stream_from_a_screen_or_a_log_is_refused(explain, form, protocol):
+    assert is_refused_as_a_copy(explain(LOGGED_STREAMS[form](b"".join(stream_for(TURN, protocol)).decode())))
 
 
 BODIES = {
     "plain": json.dumps,
     "jq": lambda body: json.dumps(body, indent=2, ensure_ascii=False),
     "curl -i": lambda body: HEADERS + "\n\n" + json.dumps(body),
+}
+LOGGED_BODIES = {
     "a log": lambda body: "10:00:00 INFO got " + json.dumps(body) + " in 2 s",
     "inside a JSON log": lambda body: json.dumps({"level": "info", "response": body}),
     "Python's dict": repr,
@@ -144,13 +181,14 @@ BODIES = {
 
 
 @pytest.mark.parametrize("form", BODIES)
-def test_a_json_reply_gives_the_same_call_however_it_was_copied(explain, form, protocol):
+def test_a_json_reply_gives_the_same_call_however_it_was_saved(explain, form, protocol):
     found = explain(BODIES[form](json.loads(body_for(TURN, protocol))))
     assert (found["outcome"], calls(found)) == ("lifted", CALLS)
 
 
-def test_events_as_a_json_array(explain, protocol):
-    assert calls(explain(json.dumps(events_for(TURN, protocol), indent=1))) == CALLS
+@pytest.mark.parametrize("form", LOGGED_BODIES)
+def test_a_json_reply_from_a_log_is_refused(explain, form, protocol):
+    assert is_refused_as_a_copy(explain(LOGGED_BODIES[form](json.loads(body_for(TURN, protocol)))))
 
 
 @pytest.mark.parametrize(("reason", "cause"), [("stop", "server-parser"), ("length", "token-limit")])
@@ -186,11 +224,12 @@ def test_the_bare_text_of_a_case_comes_out_as_in_the_proxy(explain):
             found = explain(
                 case["content"], "--finish-reason", case["finish_reason"], *settings_of(case), tools=request
             )
+            if is_refused_as_a_copy(found):
+                assert not report.calls, case["id"]
+                continue
             shown = [call["arguments"] for call in found["calls"]]
             sent = [json.loads(each) if each.startswith("{") else each for each in (c.arguments for c in report.calls)]
-            # A paste that is escaped as a whole is unescaped, and a note says so. A model's text never is.
-            if not any("escape" in note for note in found["notes"]):
-                assert (found["outcome"], shown) == (report.outcome, sent), case["id"]
+            assert (found["outcome"], shown) == (report.outcome, sent), case["id"]
 
 
 @pytest.mark.parametrize("written_for", PROTOCOLS)
@@ -222,9 +261,8 @@ def test_with_no_tools_even_unmarked_markup_is_read(explain):
     assert explain(TEXT.replace(dsml("§"), ""), "--model", "gpt-5")["outcome"] == "clean"
 
 
-@pytest.mark.parametrize("quoted", [f"Like this:\n```\n{TEXT}\n```", "Like this:\n\n" + each_line(TEXT, "> {}")])
-def test_markup_that_the_model_quoted_stays_quoted(explain, quoted):
-    found = explain(quoted)
+def test_markup_that_the_model_quoted_stays_quoted(explain):
+    found = explain(f"Like this:\n```\n{TEXT}\n```")
     assert (found["outcome"], [each["reason"] for each in found["problems"]]) == ("clean", ["quoted"])
 
 
@@ -250,7 +288,7 @@ def test_a_stream_that_is_cut_anywhere_gives_no_call_and_says_so(explain, protoc
 
 def test_of_several_replies_the_first_is_read(explain, protocol):
     found = explain(b"".join(stream_for(TURN, protocol) + stream_for(LEAK, protocol)))
-    assert (calls(found), found["notes"][0]) == (CALLS, "More replies follow. Only the first was read.")
+    assert calls(found) == CALLS
 
 
 STREAM = b"".join(stream_for(LEAK, "chat")).decode()
@@ -265,9 +303,9 @@ STREAM = b"".join(stream_for(LEAK, "chat")).decode()
         ('{"log": {"entries": []}}', None, "dsml-lift report"),
         (json.dumps(request_for(LEAK, "chat")), None, "it is a request"),
         ('{"error": {"message": "Insufficient Balance"}}', None, "Insufficient Balance"),
-        (body_for(LEAK, "chat")[:-150], None, "cut off before its JSON ends"),
-        (STREAM.replace('"Lis', '"L"is'), None, "JSON is broken at line 3"),
-        (STREAM.replace("24}}", "24},}"), None, "JSON is broken at line"),
+        (body_for(LEAK, "chat")[:-150], None, "Give the raw reply"),
+        (STREAM.replace('"Lis', '"L"is'), None, "Give the raw reply"),
+        (STREAM.replace("24}}", "24},}"), None, "Give the raw reply"),
         (TEXT, "[{'name': 'bash'}]", "tools: it is not valid JSON"),
         (TEXT, '["bash"]', "neither an array of tools nor a request"),
         (TEXT, '[{"type": "function", "function": {}}]', "tool 1 has no name"),
@@ -291,9 +329,7 @@ def test_the_installed_command_reads_a_file_or_standard_input_and_prints_no_cont
     shown = dsml_lift("explain", FLOWS / "garbled-wrapper.txt").stdout
     assert shown.startswith("Outcome:      lifted")
     assert "Call: exec_command (lifted)" in shown
-    result = dsml_lift(
-        "explain", input=json.dumps(block("bash", command="\x1b[2J\x07")), env={"LC_ALL": "C"}, fresh=True
-    )
+    result = dsml_lift("explain", input=block("bash", command="\x1b[2J\x07"), env={"LC_ALL": "C"}, fresh=True)
     assert r"\x1b[2J\x07" in result.stdout
     assert not {"\x1b", "\x07"} & set(result.stdout)
     assert "No such file" in dsml_lift("explain", "absent.txt").stderr
@@ -314,16 +350,16 @@ def test_a_paste_that_is_damaged_blindly_is_explained_or_refused(explain):
     rng = random.Random(1)
     streams = [form(b"".join(stream_for(LEAK, each, 40)).decode()) for form in STREAMS.values() for each in PROTOCOLS]
     bodies = [form(json.loads(body_for(LEAK, each))) for form in BODIES.values() for each in PROTOCOLS]
-    for paste in [*TEXTS.values(), *streams, *bodies] * rounds(1, 3):
+    for paste in [*TEXTS.values(), *SCREENS.values(), *streams, *bodies] * rounds(1, 3):
         data = paste if isinstance(paste, bytes) else paste.encode()
         start, end = sorted(rng.randrange(len(data)) for _ in range(2))
         found = explain(rng.choice([data[:start] + data[end:], data[start:end], data[:end] + data[start:]]))
-        assert found["outcome"] != "fault" if isinstance(found, dict) else found[1].startswith("dsml-lift: ")
+        assert found["outcome"] != "fault" if isinstance(found, dict) else found[1].startswith("dsml-lift: "), found
 
 
-@pytest.mark.parametrize("start", ["", "data: ", STREAM[:600].rpartition("data: ")[0] + "data: "], ids=len)
+@pytest.mark.parametrize("start", ["data: ", STREAM[:600].rpartition("data: ")[0] + "data: "], ids=len)
 def test_json_that_nests_without_end(explain, start):
-    assert "nests too deeply" in explain(start + '{"a":' * 100_000)[1]
+    assert is_refused_as_a_copy(explain(start + '{"a":' * 100_000 + "\n\n"))
 
 
 @pytest.mark.parametrize("name", WRITTEN)

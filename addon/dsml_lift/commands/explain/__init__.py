@@ -1,1 +1,1 @@
-"""Reads a reply that somebody copied: undoes what a terminal or a log did to it, and guesses what is missing."""
+"""`dsml-lift explain`: `paste` says what the input is, `reading` runs it, and `command` prints the result."""

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 
-from dsml_lift.commands.explain.paste import read_paste
-from dsml_lift.commands.explain.reading import Given, PasteReading, reading_of
-from dsml_lift.commands.explain.rerun import request_in
+from dsml_lift.commands.explain.paste import read_paste, request_in
+from dsml_lift.commands.explain.reading import assumptions, guessed_tools, run
 from dsml_lift.common.faults import LimitExceeded
-from dsml_lift.common.jsontext import Json, read_value
+from dsml_lift.common.jsontext import Json, as_text, read_value
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.describe import describe
 from dsml_lift.explain.explanation import explain, reasons_of
 from dsml_lift.turn.report import CallReport, Report
@@ -24,9 +24,7 @@ _LIVE = "To have this done as replies stream, start your agent with: dsml-lift r
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", nargs="?", default="-", help="text, a stream or a JSON reply; - is stdin"
-    )
+    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="plain text or a raw reply; - is stdin")
     parser.add_argument("--tools", metavar="FILE", help="JSON: an array of tools, or the whole request")
     parser.add_argument("--model", metavar="NAME", default="", help="the model, in place of any that the input names")
     parser.add_argument(
@@ -47,12 +45,13 @@ def main(options: argparse.Namespace) -> int:
     except ValueError as error:
         return _refuse(str(error), 2)
     try:
-        reading = _read_inputs(options, settings)
+        exchange, notes = _run_inputs(options, settings)
     except _BadInput as error:
         return _refuse(str(error), 1)
-    shown = describe(reading.report, reading.request, reading.notes, _facts(reading, options))
+    report = exchange.report()
+    shown = describe(report, exchange.request, notes, _facts(report, options))
     if options.json:
-        shown = json.dumps(_as_json(reading.report, reading.notes, shown), indent=2)
+        shown = json.dumps(_as_json(report, notes, shown), indent=2)
     print(shown, flush=True)
     return 0
 
@@ -64,15 +63,20 @@ def _check_usage(options: argparse.Namespace) -> None:
         raise ValueError("only one of the reply and the tools can come from standard input")
 
 
-def _read_inputs(options: argparse.Namespace, settings: Settings) -> PasteReading:
+def _run_inputs(options: argparse.Namespace, settings: Settings) -> tuple[Exchange, list[str]]:
+    """The finished exchange, and what was assumed for it."""
     request: Json = {}
     if options.tools:
         with _blaming(options.tools):
             request = request_in(_read(options.tools, settings, "max_request"))
-    given = Given(request, options.model, options.finish_reason.lower())
+    has_tools, finish_reason = bool(request), options.finish_reason.lower()
     with _blaming(options.file):
         paste = read_paste(_read(options.file, settings, "max_event"))
-        return reading_of(paste, given, settings)
+        request["model"] = options.model or as_text(request.get("model")) or paste.model
+        if not has_tools:
+            request["tools"] = guessed_tools(paste, request, finish_reason, settings)
+        exchange = run(paste, request, finish_reason, settings)
+    return exchange, list(assumptions(paste, exchange.report(), has_tools, finish_reason))
 
 
 @contextmanager
@@ -85,10 +89,10 @@ def _blaming(source: str) -> Iterator[None]:
         raise _BadInput(f"{name}: {_cause(error)}") from None
 
 
-def _facts(reading: PasteReading, options: argparse.Namespace) -> dict[str, str]:
+def _facts(report: Report, options: argparse.Namespace) -> dict[str, str]:
     """Further lines, by label. An empty one hides the usual line."""
     facts = {}
-    if any(call.origin != "native" for call in reading.report.calls):
+    if any(call.origin != "native" for call in report.calls):
         facts["Meanwhile"] = _LIVE
     if not options.tools:
         facts["Offered"] = ""

@@ -1,62 +1,81 @@
-"""Works out the report of a paste, and tells the user what had to be assumed for it."""
+"""Runs a paste as if it had just come, and says what had to be assumed for that."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from dsml_lift.commands.explain.body import Body
-from dsml_lift.commands.explain.guesses import with_guessed_tools
 from dsml_lift.commands.explain.paste import Paste
-from dsml_lift.commands.explain.rerun import Rerun
-from dsml_lift.common.jsontext import Json, as_text
+from dsml_lift.common.jsontext import Json, as_object, read_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
+from dsml_lift.exchange.at_once import read_reply, read_text
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.explain.explanation import reasons_of
 from dsml_lift.turn.report import Report
-from dsml_lift.turn.request import Request
+from dsml_lift.wire.any_request import body_for, request_of
+from dsml_lift.wire.protocols import PROTOCOLS
 
-_NO_TOOLS = "No tools were given, so each name was taken as offered and no argument was checked. Use --tools."
-_NO_ENDING = (
-    "Text does not show how its turn ended. If the token limit ended it, add --finish-reason length. "
-    "If you copied only a part, copy the rest."
+_WORD = re.compile(
+    r"""
+    (?<![\w-])          # the start of a word
+    (?<!<) (?<!</)      # not a tag's own word: as a tool, that would make a call of every wrapper
+    [A-Za-z_][\w-]*
+    """,
+    re.VERBOSE,
 )
-_NO_LAST_EVENT = "The stream has no last event. If you copied only a part of it, copy the rest."
 
 
-@dataclass(frozen=True)
-class Given:
-    """What the user said about a paste. Each is empty if they did not."""
-
-    request: Json
-    model: str
-    finish_reason: str
-
-
-@dataclass(frozen=True)
-class PasteReading:
-    report: Report
-    request: Request
-    notes: list[str]
-
-
-def reading_of(paste: Paste, given: Given, settings: Settings) -> PasteReading:
+def run(paste: Paste, request: Json, finish_reason: str, settings: Settings) -> Exchange:
     """Raises ValueError if the paste holds no turn."""
-    rerun = Rerun(paste.content, given.request, given.finish_reason or "stop")
-    rerun = rerun.written_by(_named_model(paste, given))
-    report, request = (rerun if given.request else with_guessed_tools(rerun, settings)).run(settings)
-    return PasteReading(report, request, [*paste.notes, *_doubts(paste, given, report)])
+    if not paste.protocol:
+        return read_text(request_of(request, settings), paste.text, "", finish_reason or "stop")
+    protocol = PROTOCOLS[paste.protocol]
+    exchange = Exchange(protocol, protocol.request(body_for(protocol.name, request), settings))
+    read_reply(exchange, paste.text.encode())
+    report = exchange.report()
+    if not (report.turns or report.fault):
+        raise ValueError(f"these {protocol.name} events hold no turn. Copy the reply from its first event on")
+    return exchange
 
 
-def _named_model(paste: Paste, given: Given) -> str:
-    if model := given.model or as_text(given.request.get("model")):
-        return model
-    return paste.content.model if isinstance(paste.content, Body) else ""
+def guessed_tools(paste: Paste, request: Json, finish_reason: str, settings: Settings) -> list[Json]:
+    """With no word of what was offered, the likeliest is what the model called."""
+    report = run(paste, request, finish_reason, settings).report()
+    if not report.calls:
+        # Markup with no marker counts only if tools are offered, and any word may be a tool's name.
+        any_tool = _a_tool_for_each_word(report)
+        with_any_tool = run(paste, request | {"tools": any_tool}, finish_reason, settings).report()
+        if with_any_tool.calls:
+            report = with_any_tool
+        elif with_any_tool.unrecovered and report.outcome == "clean":
+            return any_tool
+    # Some tool was offered, or the lack of one would be named as the cause.
+    return _tools_called(report) or [{"name": "?"}]
 
 
-def _doubts(paste: Paste, given: Given, report: Report) -> Iterator[str]:
-    if report.leaked and not given.request:
-        yield _NO_TOOLS
-    is_ending_assumed = isinstance(paste.content, str) and not given.finish_reason
+def assumptions(paste: Paste, report: Report, has_tools: bool, finish_reason: str) -> Iterator[str]:
+    if paste.was_fenced:
+        yield "The code fence around the whole text was taken off. In a reply it would keep a call from running."
+    if report.leaked and not has_tools:
+        yield "No tools were given, so each name was taken as offered and no argument was checked. Use --tools."
+    is_ending_assumed = not (paste.protocol or finish_reason)
     if is_ending_assumed and Reason.INCOMPLETE in reasons_of(report):
-        yield _NO_ENDING
+        yield (
+            "Text does not show how its turn ended. If the token limit ended it, add --finish-reason length. "
+            "If you copied only a part, copy the rest."
+        )
     if any(turn.ending == "dropped" for turn in report.turns):
-        yield _NO_LAST_EVENT
+        yield "The stream has no last event. If you copied only a part of it, copy the rest."
+
+
+def _a_tool_for_each_word(report: Report) -> list[Json]:
+    words = {word for turn in report.turns for word in _WORD.findall(f"{turn.text} {turn.reasoning}")}
+    return [{"name": word} for word in sorted(words)]
+
+
+def _tools_called(report: Report) -> list[Json]:
+    """Each takes the keys that it was called with."""
+    keys: dict[str, Json] = {}
+    for call in report.calls:
+        arguments = as_object(read_value(call.arguments))
+        keys.setdefault(call.name, {}).update({key: {} for key in arguments})
+    return [{"name": name, "parameters": {"type": "object", "properties": each}} for name, each in keys.items()]
