@@ -18,4 +18,4 @@ def test_calls_rendered_by_deepseek_come_back_exactly(protocol):
 def test_damage_gives_the_original_calls_or_fewer():
     totals, failures = measure(rounds(200, 500), seed=0)
     assert [failure for failure in failures if failure[0] == "wrong"] == []
-    assert totals["recovered"] >= 0.75 * totals.total()
+    assert totals == {"recovered": rounds(157, 402), "fewer": rounds(43, 98)}
