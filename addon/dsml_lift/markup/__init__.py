@@ -1,4 +1,4 @@
-"""Text in, prose and raw calls out. It knows no schema, wire format or proxy.
+"""Text in, prose and raw calls out. It knows no wire format, and asks `RequestFacts` about tools and schemas.
 
 Models damage what stands between names and values, and seldom the names and values. So those carry the meaning.
 
@@ -12,13 +12,16 @@ Models damage what stands between names and values, and seldom the names and val
     lost      Said of a call that was meant and can't be read. No call after it runs.
     cut off   Said of a turn that did not end by itself, as at the limit of tokens.
 
-While a reply streams, `gate` holds it back from the first tag that `prose` and `quoting` can't explain. At the end
-`forms` finds which form the text has. `named_objects` reads calls with no tags, and `reader` the others by blocks:
+Its three parts:
 
-    1. `block` reads it: `tags` finds each tag, `sorting` says what it names, and `values` cuts out what it holds.
-    2. `checks` asks whether each call is complete and fits its schema.
-    3. `cutting` says which stretch of the text each call or refusal covers.
-    4. `mentions` and `whole_turn` judge it by the text around it.
+    streaming/    While a reply arrives, `gate` passes prose, and holds from the first tag that `prose` and `quoting`
+                  can't explain, or from a line that may be a name and an object.
+    whole_text/   At the end, `forms` finds which form the text has. `named_objects` reads calls with no tags, and
+                  `reader` the others by blocks. `mentions` and `whole_turn` judge a block by the text around it.
+    one_block/    `block` reads one: `sorting` says what each tag names, `values` cuts out what it holds, `checks` asks
+                  whether a call is complete and fits its schema, and `cutting` says which text each piece covers.
+
+They share `tags`, which finds tags, `dialects`, the tables of other models' tags, and `pieces`, which they return.
 
 To see why a turn was refused, search this folder for the words of its detail.
 """

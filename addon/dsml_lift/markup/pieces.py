@@ -140,7 +140,6 @@ class RawCall:
     end: int
     name: str
     arguments: list[RawArgument]
-    recoveries: set[Recovery] = field(default_factory=set)
     markup: str = ""
     place: Place = NOWHERE
     dialect: str = "dsml"

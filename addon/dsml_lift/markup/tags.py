@@ -1,4 +1,4 @@
-"""The first pass: finds tags and reads their words. It does not know which tools there are, or what a tag means.
+"""Finds tags and reads their words. It does not know which tools there are, or what a tag means.
 
 </｜DSML｜parameter name="path">
 `</` is its *lead*, and with the marker its *head*. All the rest is its *body*, which starts with its *word*.
@@ -212,9 +212,13 @@ def tags_for(others: tuple[Dialect, ...]) -> Tags:
     return Tags(others)
 
 
+def end_of_match(pattern: re.Pattern[str], text: str, position: int) -> int:
+    found = pattern.match(text, position)
+    return found.end() if found else position
+
+
 def skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
+    return end_of_match(_SPACE, text, position)
 
 
 def starts_line(text: str, position: int) -> bool:

@@ -65,7 +65,7 @@ def _unoffered(raw: RawCall, why: str, settings: Settings) -> ResolvedCall:
 
 
 def _call(raw: RawCall, tool: Tool, offered: bool, settings: Settings) -> ResolvedCall:
-    changes = Changes(set(raw.recoveries))
+    changes = Changes(set(raw.repaired))
     if tool.kind == "freeform":
         return ResolvedCall(tool, {"input": freeform_input(raw.arguments)}, offered, changes, dialect=raw.dialect)
     runs_commands = is_shell(tool.name.rpartition("__")[2], settings)

@@ -18,7 +18,7 @@ from dsml_lift.markup.streaming.prose import BLANK_LINE, starts_next_turn
 from dsml_lift.markup.tags import Tag, Tags, skip_space
 
 _CLOSING_QUOTE = re.compile(r"""["'”]\s*>?\Z""")
-# A reply of 400,000 tokens has room for about so many. Freeing more would hold up other streams.
+# A reply of 400,000 tokens has room for about so many.
 MOST_TAGS = 100_000
 
 
@@ -69,9 +69,8 @@ class BlockParser:
         following = skip_space(self._text, tag.end)
         holds_text = following < len(self._text) and not self._tags.at(self._text, following)
         call = self.parts.open_call
-        if call:
-            return sort(tag, Position(True, call.name or None, holds_text), self._request)
-        return sort(tag, Position(False, None, holds_text), self._request)
+        tool = call.name if call else ""
+        return sort(tag, Position(call is not None, tool or None, holds_text), self._request)
 
     def _read_tag(self, tag: Tag, found: Sorted) -> None:
         parts = self.parts

@@ -47,7 +47,6 @@ class Cutter:
         for name, tag in (*repairs_in(call), *repairs_around(_both_ends(glue), call, self._cut_off)):
             if name not in raw.repaired:
                 raw.repaired[name] = place_of(text, tag.start, tag.end)
-        raw.recoveries = set(raw.repaired)
         return raw
 
     def _start_of_refused(self, parts: BlockParts, refusal: Refusal, block_start: int) -> int:

@@ -1,4 +1,4 @@
-"""The second pass: a tag names a tool, names a key, or is glue. One that may have done either is broken."""
+"""A tag names a tool, names a key, or is glue. One that may have done either is broken."""
 
 import re
 from enum import Enum, auto

@@ -1,4 +1,4 @@
-"""The third pass: cuts a value out, from its opener to the first tag that is not its data.
+"""Cuts a value out, from its opener to the first tag that is not its data.
 
 A tag inside a value is data only if it is quoted on its line or belongs to a balanced block. After a marked opener,
 tags with no marker are data too, unless the value has no marked closer.
@@ -13,7 +13,7 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.one_block.value_edges import Edges, Value
 from dsml_lift.markup.pieces import Refusal
-from dsml_lift.markup.tags import Tag, Tags
+from dsml_lift.markup.tags import Tag, Tags, end_of_match
 
 _QUOTE_MARK = re.compile(
     r"""
@@ -22,14 +22,14 @@ _QUOTE_MARK = re.compile(
     """,
     re.VERBOSE,
 )
-# What stands inside a quote, by its mark. It is taken in steps, since no other thread runs during a match.
+# What stands inside a quote, by its mark.
 _INSIDE_QUOTE = {
     mark: re.compile(
         rf"""
         (?: (?<=\w)="[\w.:-]*+"(?=[ />])  # The quotes of a tag's own attribute do not end a quote around it.
           | \\.
           | [^{mark}\n]
-        ){{1,4096}}+
+        )*+
         """,
         re.VERBOSE,
     )
@@ -107,8 +107,7 @@ class Values:
 
     def _end_of_quote(self, mark: str, position: int) -> int | None:
         """None if it does not close on its line. The end of a text that was cut off closes it."""
-        while inside := _INSIDE_QUOTE[mark].match(self._text, position):
-            position = inside.end()
+        position = end_of_match(_INSIDE_QUOTE[mark], self._text, position)
         if self._text.startswith(mark, position):
             return position + 1
         if self._cut_off and position == len(self._text):

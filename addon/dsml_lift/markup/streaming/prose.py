@@ -13,7 +13,7 @@ from dsml_lift.markup.tags import Tag, Tags, tags_for
 # How far from a block the prose is searched for the rest of a damaged tag.
 NEARBY = 512
 BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
-SENTENCE_BEFORE = re.compile(
+_SENTENCE_BEFORE = re.compile(
     r"""
     (?: [^\s.!?。！…>}][ ]     # A space that follows no full stop, tag or JSON,
       | [^\x00-\x7f。！…｜]    # or a character of a script that has no spaces.
@@ -92,7 +92,7 @@ class ProseWatcher:
 
     @property
     def is_in_sentence(self) -> bool:
-        return SENTENCE_BEFORE.search(self.quoting.line) is not None
+        return follows_open_sentence(self.quoting.line, len(self.quoting.line))
 
     def feed(self, text: str) -> None:
         if not self._has_read_prefix:
@@ -174,6 +174,10 @@ def starts_next_turn(text: str, position: int, tags: Tags) -> bool:
     if tag is None:
         return True
     return tag.dialect is DSML and tag.role is not Role.END
+
+
+def follows_open_sentence(text: str, position: int) -> bool:
+    return _SENTENCE_BEFORE.search(text, max(0, position - 2), position) is not None
 
 
 def prose_before(text: str, prose_start: int, position: int) -> str:

@@ -5,11 +5,13 @@ quoted if it starts with `>` or is indented. It is *weakly* quoted if we take it
 """
 
 import re
+from dataclasses import dataclass
 
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.tags import Tag
 
-_BULLET = r"(?:[-*+]|\d{1,9}[.)])[ \t]++"
+_LIST_MARK = r"(?:[-*+]|\d{1,9}[.)])"
+_BULLET = rf"{_LIST_MARK}[ \t]++"
 _FENCE = re.compile(
     rf"""
     (?P<indent> [ \t]*+ (?:{_BULLET})? )
@@ -20,7 +22,7 @@ _FENCE = re.compile(
     """,
     re.VERBOSE,
 )
-_LIST_ITEM = re.compile(r" {0,3}(?:[-*+]|\d{1,9}[.)]) {1,4}(?! )")
+_LIST_ITEM = re.compile(rf" {{0,3}}{_LIST_MARK} {{1,4}}(?! )")
 _QUOTED_LINE = re.compile(rf" {{0,3}}(?:{_BULLET})?>|(?P<indent> {{4}}| {{0,3}}\t)")
 _INLINE_MARK = re.compile(
     r"""
@@ -35,8 +37,26 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _KEPT = 32
 
 
+@dataclass(slots=True)
+class _Line:
+    """What is known of the line that is being read."""
+
+    # The line before it was a paragraph's, or ended in a quoted tag.
+    follows_paragraph: bool = False
+    follows_quoted_tag: bool = False
+    starts_fence: bool = False
+    is_quoted: bool = False
+    is_weakly_quoted: bool = False
+    has_quoted_tag: bool = False
+    # The number of backticks of the span that is open.
+    ticks: int = 0
+
+
 class Quoting:
-    """Text must be fed in stretches that end before a tag, so that no fence or run of backticks is split."""
+    """`feed` follows the prose, and `quotes` answers for the tag that comes next.
+
+    Text must be fed in stretches that end before a tag, so that no fence or run of backticks is split.
+    """
 
     def __init__(self) -> None:
         # The end of the line so far.
@@ -47,28 +67,25 @@ class Quoting:
         self.may_hide_call = False
         # A value has begun on such a line, so what follows may be a part of it.
         self.may_be_in_value = False
-        # What is open: a fence's marks, an HTML element or "comment", and a span's number of backticks.
+        # What is open across lines: a fence's marks, and an HTML element or "comment".
         self._fence = ""
         self._fence_indent = 0
         self._html = ""
-        self._ticks = 0
         # Where the text of each list item that is open starts.
         self._item_indents: list[int] = []
         # A call has ended in what is open.
         self._holds_end_of_call = False
         # The role of the outermost opener of a quoted block whose closer has not been seen.
-        self._unclosed: Role | None = None
-        # What is known of this line, and of the one before it.
-        self._line_starts_fence = self._line_is_quoted = self._line_is_weak = self._line_has_quoted_tag = False
-        self._follows_quoted_tag = self._follows_paragraph = False
+        self._open_block: Role | None = None
+        self._this_line = _Line()
 
     @property
     def is_open(self) -> bool:
-        return bool(self._fence or self._html or self._ticks)
+        return bool(self._fence or self._html or self._this_line.ticks)
 
     @property
     def is_quoting(self) -> bool:
-        return self.is_open or self._line_is_quoted
+        return self.is_open or self._this_line.is_quoted
 
     @property
     def open_quote_hides_call(self) -> bool:
@@ -77,61 +94,61 @@ class Quoting:
 
     def forget(self) -> None:
         """Take every quote that is open for closed."""
-        self._fence, self._html, self._ticks = "", "", 0
+        self._fence = self._html = ""
+        self._this_line.ticks = 0
         self._holds_end_of_call = False
 
     def feed(self, text: str) -> None:
-        # Splitting a long text in one call would hold up every other thread.
-        start = 0
-        for line_end in _LINE_END.finditer(text):
-            line = text[start : line_end.start()]
+        *whole_lines, rest = _LINE_END.split(text)
+        for line in whole_lines:
             self._read(line)
             self._end_line(line)
-            start = line_end.end()
-        self._read(text[start:])
+        self._read(rest)
 
     def quotes(self, tag: Tag) -> bool:
         """Whether the tag that starts here is quoted. Ask once for each tag."""
-        is_quoted = self.is_quoting
         # A block is quoted by where it opens, even if its later lines stand bare.
-        if not is_quoted and self._goes_on_with_quoted_block(tag):
-            is_quoted = self._line_is_quoted = self._line_is_weak = True
+        if not self.is_quoting and self._goes_on_with_quoted_block(tag):
+            self._this_line.is_quoted = self._this_line.is_weakly_quoted = True
+        is_quoted = self.is_quoting
         if is_quoted:
-            self._line_has_quoted_tag = True
+            self._this_line.has_quoted_tag = True
             self._follow_quoted_block(tag)
         else:
-            self._unclosed = None
+            self._open_block = None
         if tag.role is Role.VALUE:
-            self.may_be_in_value = self._line_is_weak and not tag.has_slash
+            self.may_be_in_value = self._this_line.is_weakly_quoted and not tag.has_slash
         if tag.is_marked or tag.dialect is not DSML:
             self._note_model_tag(tag, is_quoted)
         return is_quoted
 
     def _goes_on_with_quoted_block(self, tag: Tag) -> bool:
-        if not self._unclosed:
+        if not self._open_block:
             return False
         if tag.has_slash or tag.role is Role.VALUE:
             return True
-        return self._follows_quoted_tag and not self.line.strip()
+        return self._this_line.follows_quoted_tag and not self.line.strip()
 
     def _follow_quoted_block(self, tag: Tag) -> None:
         if tag.has_slash:
-            if tag.role in (self._unclosed, Role.WRAPPER):
-                self._unclosed = None
-        elif not self._unclosed and tag.role is not Role.OTHER:
-            self._unclosed = tag.role
+            if tag.role in (self._open_block, Role.WRAPPER):
+                self._open_block = None
+        elif not self._open_block and tag.role is not Role.OTHER:
+            self._open_block = tag.role
 
     def _note_model_tag(self, tag: Tag, is_quoted: bool) -> None:
         if is_quoted:
             self.has_quoted_tag = True
-        if tag.is_regular and not tag.ends_call:
+        may_end_call = tag.ends_call or not tag.is_regular
+        if not may_end_call:
             return
-        if self._line_is_weak:
+        if self._this_line.is_weakly_quoted:
             self.may_hide_call = True
         if self.is_open:
             self._holds_end_of_call = True
 
     def _read(self, line: str) -> None:
+        """A line, or the next part of one."""
         starts_line = not self.line.strip()
         self.line = (self.line + line)[-_KEPT:]
         if self._fence:
@@ -143,32 +160,33 @@ class Quoting:
         for mark in _INLINE_MARK.finditer(line):
             if mark["ticks"]:
                 self._read_ticks(mark)
-            elif not self._ticks:
+            elif not self._this_line.ticks:
                 self._read_html(mark)
 
     def _closes_fence(self, line: str) -> bool:
         fence = _FENCE.match(line)
         if not fence or line.strip() != fence["marks"]:
             return False
-        return fence["marks"].startswith(self._fence) and len(fence["indent"]) <= self._fence_indent + 3
+        is_too_far_in = len(fence["indent"]) > self._fence_indent + 3
+        return fence["marks"].startswith(self._fence) and not is_too_far_in
 
     def _read_start_of_line(self, line: str) -> None:
         item_indent = self._follow_lists(line)
         line = line[item_indent:]
         if fence := _FENCE.match(line):
             self._fence_indent = item_indent + len(fence["indent"])
-            self._line_starts_fence = True
+            self._this_line.starts_fence = True
             # Backticks may yet close on this line, so they are a span until it ends.
             if fence["marks"].startswith("~"):
                 self._fence = fence["marks"]
         if quoted := _QUOTED_LINE.match(line):
-            self._line_is_quoted = True
+            self._this_line.is_quoted = True
             if quoted["indent"]:
                 # Indented code can't interrupt a paragraph.
-                self._line_is_weak = self._follows_paragraph
+                self._this_line.is_weakly_quoted = self._this_line.follows_paragraph
             else:
                 # With no space after it, the `>` may be what is left of a tag.
-                self._line_is_weak = not line.startswith(" ", quoted.end())
+                self._this_line.is_weakly_quoted = not line.startswith(" ", quoted.end())
 
     def _follow_lists(self, line: str) -> int:
         """Returns how much of the line's indent only puts it under a list item."""
@@ -183,15 +201,15 @@ class Quoting:
 
     def _read_ticks(self, mark: re.Match[str]) -> None:
         ticks = len(mark["ticks"])
-        if not self._ticks:
-            self._ticks = ticks - 1 if mark["escape"] else ticks
-        elif ticks == self._ticks:
-            self._ticks = 0
+        if not self._this_line.ticks:
+            self._this_line.ticks = ticks - 1 if mark["escape"] else ticks
+        elif ticks == self._this_line.ticks:
+            self._this_line.ticks = 0
             self._holds_end_of_call = False
         # They may close a span that began on an earlier line.
-        if self._line_is_weak and self.may_hide_call:
+        if self._this_line.is_weakly_quoted and self.may_hide_call:
             self.may_hide_call = False
-            self._ticks = 0
+            self._this_line.ticks = 0
 
     def _read_html(self, mark: re.Match[str]) -> None:
         kind = mark["element"] or "comment"
@@ -202,21 +220,23 @@ class Quoting:
             self._html = kind
 
     def _end_line(self, line: str) -> None:
-        if self._ticks >= 3 and self._opens_fence(line):
-            self._fence = "`" * self._ticks
-        elif self._ticks and self._holds_end_of_call:
+        """A span ends with its line, unless its backticks open a fence."""
+        if self._this_line.ticks >= 3 and self._opens_fence(line):
+            self._fence = "`" * self._this_line.ticks
+        elif self._this_line.ticks and self._holds_end_of_call:
             self.may_hide_call = True
-        self._follows_quoted_tag = self._line_has_quoted_tag and line.rstrip().endswith(">")
-        is_surely_quoted = self._line_is_quoted and not self._line_is_weak
-        self._follows_paragraph = bool(self.line.strip()) and not is_surely_quoted
-        self._line_starts_fence = self._line_is_quoted = self._line_is_weak = self._line_has_quoted_tag = False
-        self.line, self._ticks = "", 0
+        is_surely_quoted = self._this_line.is_quoted and not self._this_line.is_weakly_quoted
+        self._this_line = _Line(
+            follows_paragraph=bool(self.line.strip()) and not is_surely_quoted,
+            follows_quoted_tag=self._this_line.has_quoted_tag and line.rstrip().endswith(">"),
+        )
+        self.line = ""
 
     def _opens_fence(self, line: str) -> bool:
-        if self._line_starts_fence:
+        if self._this_line.starts_fence:
             return True
         # Models also open one at the end of a sentence.
-        return not self._line_is_quoted and _TRAILING_FENCE.search(line) is not None
+        return not self._this_line.is_quoted and _TRAILING_FENCE.search(line) is not None
 
 
 def quoting_at(before: str) -> Quoting:

@@ -5,7 +5,7 @@ import re
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.pieces import MarkupBlock, RequestFacts, Unread
-from dsml_lift.markup.streaming.prose import SENTENCE_AFTER, SENTENCE_BEFORE, follows_answer
+from dsml_lift.markup.streaming.prose import SENTENCE_AFTER, follows_answer, follows_open_sentence
 from dsml_lift.markup.tags import Tag, Tags, starts_line
 
 
@@ -16,7 +16,7 @@ class Mentions:
     def is_in_sentence(self, block: MarkupBlock) -> bool:
         """Whether a sentence goes on at both ends of the block."""
         text, start, end = self._text, block[0].start, block[-1].end
-        if not SENTENCE_BEFORE.search(text, max(0, start - 2), start):
+        if not follows_open_sentence(text, start):
             return False
         is_cut_short = self._cut_off and end == len(text)
         if is_cut_short and "\n" not in text[start:]:

@@ -14,8 +14,9 @@ from dsml_lift.markup.dialects import JSON
 from dsml_lift.markup.envelopes import ENVELOPE_KEYS, listed, name_and_arguments
 from dsml_lift.markup.pieces import Piece, RawCall, RequestFacts, Unread, place_of, raw_arguments
 from dsml_lift.markup.streaming.leads import AFTER_OBJECT, ONLY_GLUE, Lead, lead_at
-from dsml_lift.markup.streaming.prose import NEARBY, SENTENCE_BEFORE
+from dsml_lift.markup.streaming.prose import NEARBY, follows_open_sentence
 from dsml_lift.markup.streaming.quoting import quoting_at
+from dsml_lift.markup.tags import end_of_match
 
 # A line's start, the end of a thought, or a token that opens a call.
 _START = re.compile(
@@ -41,7 +42,8 @@ def calls_at_end(text: str, request: RequestFacts, ignores_quotes: bool) -> list
         return []
     names, position, may_follow_a_call = set(request.tool_names), 0, False
     for start in _START.finditer(text):
-        if start.end() < position or _is_in_sentence(start):
+        is_in_sentence = start["token"] is not None and follows_open_sentence(text, start.end())
+        if start.end() < position or is_in_sentence:
             continue
         calls, position = _run_at(text, start.end(), names, request)
         if position < len(text) or not calls:
@@ -66,11 +68,6 @@ def objects_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
             yield from _calls_in(read_prefix(text, lead.object_at)[0], lead)
 
 
-def _is_in_sentence(start: re.Match[str]) -> bool:
-    position = start.end()
-    return start["token"] is not None and bool(SENTENCE_BEFORE.search(start.string, max(0, position - 2), position))
-
-
 def _run_at(text: str, start: int, names: set[str], request: RequestFacts) -> tuple[list[RawCall], int]:
     """The calls that follow each other from here, and where they end. One object that is no call spoils them all."""
     run: list[RawCall] = []
@@ -86,8 +83,7 @@ def _run_at(text: str, start: int, names: set[str], request: RequestFacts) -> tu
             call.place = place_of(text, position, lead.object_at + 1)
             position = end
         run += calls
-        after = AFTER_OBJECT.match(text, end)
-        position = after.end() if after else end
+        position = end_of_match(AFTER_OBJECT, text, end)
     if not run or is_spoiled:
         return [], position
     if ONLY_GLUE.fullmatch(text, position) and not _OPENS_A_CALL.search(text, position):

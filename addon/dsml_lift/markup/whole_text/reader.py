@@ -73,9 +73,11 @@ class _TextParser:
             if length := self._prose_length(start):
                 position = start + length
                 continue
-            position = self._read_block(start)
+            first = self._tags.at(self._text, start)
+            assert first
+            position = self._read_block(first)
             if self._tags_read > MOST_TAGS or len(self._reading.blocks) > _MOST_BLOCKS:
-                return self._flood_at(start)
+                return self._flood_at(first)
         self._pass_prose(len(self._text))
         self._note_tags_in_prose()
         self._whole.finish()
@@ -101,22 +103,20 @@ class _TextParser:
         self._prose.feed(self._text[self._prose_read_to : end])
         self._prose_read_to = end
 
-    def _read_block(self, start: int) -> int:
+    def _read_block(self, first: Tag) -> int:
         """Returns where the prose goes on."""
         parser = BlockParser(self._text, self._tags, self._values, self._request, self._turn.cut_off)
         parts, refusal = parser.parts, None
-        first = self._tags.at(self._text, start)
-        assert first
         try:
             self._whole.check_before(first)
-            parser.read(start, self._whole.may_guess_name)
+            parser.read(first.start, self._whole.may_guess_name)
             self._whole.check_after(parts)
         except Refusal as raised:
             refusal = raised.with_traceback(None)  # Or this frame would be left for the garbage collector.
         if not (parts.seen or refusal):
-            return start + 1
+            return first.start + 1
 
-        block = self._cutter.pieces(parts, refusal, start)
+        block = self._cutter.pieces(parts, refusal, first.start)
         tags = parts.seen or self._tag_at(block[0].start)
         if self._mentions.is_in_sentence(block):
             self._whole.add_mention(block)
@@ -129,10 +129,8 @@ class _TextParser:
         self._prose_read_to = block[-1].end
         return block[-1].end
 
-    def _flood_at(self, start: int) -> Reading:
+    def _flood_at(self, first: Tag) -> Reading:
         """No call of it counts, and all of it stays text."""
-        first = self._tags.at(self._text, start)
-        assert first
         detail = f"the turn has more than {MOST_TAGS:,} tags or {_MOST_BLOCKS:,} blocks"
         place = place_of(self._text, first.start, first.end)
         return Reading(passed_over=[Unread(0, 0, Reason.MALFORMED, detail, place, first.dialect.name)])
