@@ -132,12 +132,3 @@ class Problem(StrEnum):
     REPEATED_CALL = "repeated-call"
     UNWANTED_CALL = "unwanted-call"
     POSSIBLE_EXAMPLE = "possible-example"
-
-
-class NotACall(Exception):
-    """Markup that has to stay text."""
-
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
-        self.detail = detail

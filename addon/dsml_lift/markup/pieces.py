@@ -162,10 +162,10 @@ class Unread:
     may_run_on: bool = False
 
 
-class Refusal(Exception):
-    """Why a call can't be read, and the tag at which that became clear."""
+class NotACall(Exception):
+    """Why something can't go out as a call. The reader adds the tag at which that became clear."""
 
-    def __init__(self, reason: Reason, detail: str, tag: Tag) -> None:
+    def __init__(self, reason: Reason, detail: str, tag: Tag | None = None) -> None:
         super().__init__(detail)
         self.reason, self.detail, self.tag = reason, detail, tag
 

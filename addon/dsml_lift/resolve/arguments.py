@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from dsml_lift.common.jsontext import INVALID, Json, read_value
-from dsml_lift.common.report_names import NotACall, Reason, Recovery
-from dsml_lift.markup.pieces import Encoding, RawArgument, raw_arguments
+from dsml_lift.common.report_names import Reason, Recovery
+from dsml_lift.markup.pieces import Encoding, NotACall, RawArgument, raw_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.command_lists import COMMAND_KEYS, fit_command
 from dsml_lift.resolve.schema import Schema, has_type

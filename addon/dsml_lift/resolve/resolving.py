@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from dsml_lift.common.jsontext import Json, write_value
-from dsml_lift.common.report_names import NotACall
 from dsml_lift.common.settings import Settings
-from dsml_lift.markup.pieces import RawCall
+from dsml_lift.markup.pieces import NotACall, RawCall
 from dsml_lift.resolve.arguments import freeform_input, missing_nulls, resolve_arguments
 from dsml_lift.resolve.changes import Changes
 from dsml_lift.resolve.names import find_tool, is_shell

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from dsml_lift.common.jsontext import Json
-from dsml_lift.common.report_names import NotACall, Reason
-from dsml_lift.markup.pieces import RawCall
+from dsml_lift.common.report_names import Reason
+from dsml_lift.markup.pieces import NotACall, RawCall
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.markup.whole_text.named_objects import objects_anywhere
 from dsml_lift.resolve.resolving import ResolvedCall, resolve

@@ -10,7 +10,7 @@ from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.one_block.block import BlockParser
 from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import RawArgument, RawCall, Refusal, RequestFacts
+from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall, RequestFacts
 from dsml_lift.markup.tags import Tags, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
 
@@ -32,7 +32,7 @@ def _tagged_calls(text: str, tags: Tags, request: RequestFacts) -> Iterator[RawC
         reader = BlockParser(text, tags, values, request, False)
         try:
             reader.read(first.start, may_guess_name=False)
-        except Refusal:
+        except NotACall:
             yield from _refused_call(reader.parts, text)
         yield from (RawCall(0, 0, call.name, list(call.arguments.values())) for call in reader.parts.calls)
         # The last tag may be one that only this start made it refuse.

@@ -3,10 +3,11 @@
 import re
 from functools import cached_property
 
-from dsml_lift.common.report_names import NotACall, Reason, Recovery
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.pieces import (
     NOWHERE,
     MarkupBlock,
+    NotACall,
     Piece,
     Place,
     RawCall,

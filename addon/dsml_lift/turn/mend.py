@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from dsml_lift.common.jsontext import Json, literal, read_value, write_value
-from dsml_lift.common.report_names import NotACall, Reason, Recovery
+from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.pieces import RawArgument, RawCall, TurnFacts, raw_arguments
+from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall, TurnFacts, raw_arguments
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.markup.whole_text.reader import read_tags
 from dsml_lift.resolve.arguments import resolve_arguments

@@ -3,9 +3,10 @@
 import re
 
 from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
-from dsml_lift.common.report_names import NotACall, Reason
+from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.one_block.values import Values
+from dsml_lift.markup.pieces import NotACall
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
 from dsml_lift.resolve.tools import Offer, Tool

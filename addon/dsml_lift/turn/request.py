@@ -8,10 +8,9 @@ from typing import Any
 
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, write_value
-from dsml_lift.common.report_names import NotACall
 from dsml_lift.common.settings import Settings
 from dsml_lift.markup.dialects import Dialect, known_for, turned_on
-from dsml_lift.markup.pieces import RawArgument, RawCall
+from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall
 from dsml_lift.resolve.arguments import matching_keys
 from dsml_lift.resolve.resolving import ResolvedCall, resolve
 from dsml_lift.resolve.tools import Kind, Offer, Tool

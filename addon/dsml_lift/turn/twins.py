@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dsml_lift.common.jsontext import INVALID, Json, as_object, read_value
-from dsml_lift.common.report_names import NotACall, Recovery
-from dsml_lift.markup.pieces import RawCall, raw_arguments
+from dsml_lift.common.report_names import Recovery
+from dsml_lift.markup.pieces import NotACall, RawCall, raw_arguments
 from dsml_lift.resolve.resolving import ResolvedCall, resolve
 from dsml_lift.resolve.tools import spelling
 from dsml_lift.turn.calls import TurnCall

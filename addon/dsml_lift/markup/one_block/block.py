@@ -13,7 +13,7 @@ from dsml_lift.markup.one_block.loose_text import BODY_START, LooseText
 from dsml_lift.markup.one_block.sorting import Kind, Position, Sorted, sort
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import RawArgument, Refusal, RequestFacts
+from dsml_lift.markup.pieces import NotACall, RawArgument, RequestFacts
 from dsml_lift.markup.streaming.prose import BLANK_LINE, starts_next_turn
 from dsml_lift.markup.tags import Tag, Tags, skip_space
 
@@ -31,12 +31,12 @@ class BlockParser:
         self._loose_text = LooseText(text, tags, values, request, self.parts)
 
     def read(self, start: int, may_guess_name: bool) -> None:
-        """Raises Refusal."""
+        """Raises NotACall."""
         self.parts.end = start
         self.parts.may_guess_name = may_guess_name
         while self._read_next():
             if len(self.parts.seen) > MOST_TAGS:
-                raise Refusal(Reason.MALFORMED, "the block has too many tags", self.parts.seen[-1])
+                raise NotACall(Reason.MALFORMED, "the block has too many tags", self.parts.seen[-1])
         if self.parts.open_call:
             self.parts.end_at_last_closer(self.parts.open_call)
 
@@ -119,20 +119,20 @@ class BlockParser:
     def _end_earlier_call(self, earlier: CallParts, call: CallParts) -> None:
         """A call starts while the earlier one has had no closer."""
         if not _is_sure_opener(call.first, earlier):
-            raise Refusal(Reason.AMBIGUOUS, "a damaged opener stands where the call before it should end", call.first)
+            raise NotACall(Reason.AMBIGUOUS, "a damaged opener stands where the call before it should end", call.first)
         is_only_an_opener = earlier.is_blank and not earlier.last_glue
         if not is_only_an_opener or earlier.name != call.name:
             self.parts.end_call(earlier, None)
             return
         if self._request.offers(call.name) and self._request.fits(call.name, []):
-            raise Refusal(Reason.AMBIGUOUS, "an empty opener may be a call or a false start", earlier.first)
+            raise NotACall(Reason.AMBIGUOUS, "an empty opener may be a call or a false start", earlier.first)
         self.parts.glue.append(earlier.first)
         call.repairs[Recovery.FALSE_START] = earlier.first
 
     def _read_key(self, tag: Tag, key: str) -> None:
         call = self.parts.open_call or self._start_call_with_no_name(tag)
         if call.has_body:
-            raise Refusal(Reason.AMBIGUOUS, "a parameter follows a JSON body", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a parameter follows a JSON body", tag)
         if tag.is_empty or "value" in tag.attributes:
             call.add_attribute(RawArgument(key, _value_in_attributes(tag)), tag)
             call.end = tag.end
@@ -169,13 +169,13 @@ class BlockParser:
         if not parts.is_between_calls or parts.has_opener_with_no_call:
             return
         parts.open_call = parts.calls.pop()
-        raise Refusal(Reason.AMBIGUOUS, "a parameter follows the call's closer", key)
+        raise NotACall(Reason.AMBIGUOUS, "a parameter follows the call's closer", key)
 
     def _read_glue_outside_calls(self, tag: Tag) -> None:
         parts = self.parts
         if tag.has_slash and tag.role is not Role.WRAPPER:
             if tag.role in (Role.CALL, Role.VALUE) and parts.has_opener_with_no_call:
-                raise Refusal(Reason.NO_NAME, "a call names no tool", tag)
+                raise NotACall(Reason.NO_NAME, "a call names no tool", tag)
             parts.has_spare_closer = True
         parts.note_glue_outside_calls(tag)
 
@@ -221,8 +221,8 @@ class BlockParser:
         return BODY_START.match(self._text, skip_space(self._text, tag.end)) is not None
 
 
-def _unreadable(tag: Tag) -> Refusal:
-    return Refusal(Reason.MALFORMED, "a tag can't be read", tag)
+def _unreadable(tag: Tag) -> NotACall:
+    return NotACall(Reason.MALFORMED, "a tag can't be read", tag)
 
 
 def _is_sure_opener(tag: Tag, earlier: CallParts) -> bool:

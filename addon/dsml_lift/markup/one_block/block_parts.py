@@ -4,7 +4,7 @@ from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.checks import confirm
-from dsml_lift.markup.pieces import Refusal, RequestFacts
+from dsml_lift.markup.pieces import NotACall, RequestFacts
 from dsml_lift.markup.tags import Tag
 
 
@@ -53,11 +53,11 @@ class BlockParts:
         if self._has_closed_outer_value:
             self.open_call = self.calls[0]
             self.calls.clear()
-            raise Refusal(Reason.AMBIGUOUS, "the block may stand inside a value whose start is lost", tag)
+            raise NotACall(Reason.AMBIGUOUS, "the block may stand inside a value whose start is lost", tag)
 
     def check_no_call_is_lost(self, opener: Tag) -> None:
         if self.has_spare_closer and not self.calls:
-            raise Refusal(Reason.MALFORMED, "the closers of a lost call stand before this one", opener)
+            raise NotACall(Reason.MALFORMED, "the closers of a lost call stand before this one", opener)
 
     def end_at_last_closer(self, call: CallParts) -> None:
         """For a call with no closer of its own. The end of the text proves nothing, nor does a value's spare closer."""
@@ -65,14 +65,14 @@ class BlockParts:
         if call.values:
             closers = [tag for tag in closers if tag.role is not Role.VALUE]
         if not closers:
-            raise Refusal(Reason.INCOMPLETE, "the call has no end", call.first)
+            raise NotACall(Reason.INCOMPLETE, "the call has no end", call.first)
         call.last_glue.remove(closers[-1])
         self.end_call(call, closers[-1])
 
     def end_call(self, call: CallParts, closer: Tag | None, is_in_open_list: bool = False) -> None:
         for tag in call.last_glue:
             if tag.is_opener and tag.role is not Role.OTHER:
-                raise Refusal(Reason.AMBIGUOUS, "a tag opens something that is lost", tag)
+                raise NotACall(Reason.AMBIGUOUS, "a tag opens something that is lost", tag)
         call.closer = closer
         if closer:
             call.end = max(call.end, closer.end)
@@ -81,9 +81,9 @@ class BlockParts:
             call.name = self._request.only_tool_for(list(call.arguments.values()))
             call.repairs[Recovery.NAME_FROM_KEYS] = call.first
         if not call.name:
-            raise Refusal(Reason.NO_NAME, "the call names no tool", call.first)
+            raise NotACall(Reason.NO_NAME, "the call names no tool", call.first)
         if is_in_open_list:
-            raise Refusal(Reason.INCOMPLETE, "the list of calls has no closer", call.first)
+            raise NotACall(Reason.INCOMPLETE, "the list of calls has no closer", call.first)
         confirm(call, self._request, self._cut_off)
         self.calls.append(call)
         self.open_call = None

@@ -10,7 +10,7 @@ from dsml_lift.markup.envelopes import name_and_arguments
 from dsml_lift.markup.one_block.sorting import COMMAND_KEYS, NAME_KEYS
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import Encoding, RawArgument, Refusal, RequestFacts, raw_arguments
+from dsml_lift.markup.pieces import Encoding, NotACall, RawArgument, RequestFacts, raw_arguments
 from dsml_lift.markup.tags import Tag
 
 # An envelope is a call whose two arguments are the true name and arguments. It goes by one of these names.
@@ -80,9 +80,9 @@ class CallParts:
     def add(self, argument: RawArgument, tag: Tag) -> None:
         kept = self.arguments.setdefault(argument.key, argument)
         if kept.text != argument.text:
-            raise Refusal(Reason.AMBIGUOUS, f"the key {argument.key!r} has two values", tag)
+            raise NotACall(Reason.AMBIGUOUS, f"the key {argument.key!r} has two values", tag)
         if None in self.arguments and len(self.arguments) > 1:
-            raise Refusal(Reason.MALFORMED, "a value has no key", tag)
+            raise NotACall(Reason.MALFORMED, "a value has no key", tag)
         self.inner_glue += self.last_glue
         self.last_glue = []
 
@@ -115,7 +115,7 @@ class CallParts:
             self.name = name
             self.repairs[Recovery.NAME_IN_BODY] = tag
         elif name != self.name:
-            raise Refusal(Reason.AMBIGUOUS, "the call names two tools", tag)
+            raise NotACall(Reason.AMBIGUOUS, "the call names two tools", tag)
 
     def replace_arguments(self, members: Json) -> None:
         self.arguments = {argument.key: argument for argument in raw_arguments(members)}
@@ -152,7 +152,7 @@ class CallParts:
             return text
         if cdata := _CDATA.fullmatch(text):
             if not cdata["end"]:
-                raise Refusal(Reason.AMBIGUOUS, "a CDATA section never ends", opener)
+                raise NotACall(Reason.AMBIGUOUS, "a CDATA section never ends", opener)
             self.repairs[Recovery.CDATA] = opener
             return cdata["text"]
         if opener.is_bare or not value.key:
@@ -170,4 +170,4 @@ def _without_outer_breaks(value: Value) -> str:
     has_two_breaks = has_last_break and text.count("\n") > 1
     if lines and has_two_breaks:
         return lines["text"]
-    raise Refusal(Reason.AMBIGUOUS, f"the value of {value.key!r} has a line break at one end only", value.opener)
+    raise NotACall(Reason.AMBIGUOUS, f"the value of {value.key!r} has a line break at one end only", value.opener)

@@ -6,7 +6,7 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.value_edges import Value
-from dsml_lift.markup.pieces import Refusal, RequestFacts
+from dsml_lift.markup.pieces import NotACall, RequestFacts
 from dsml_lift.markup.tags import WORD, Tag
 
 _OFFICIAL_OPENER = re.compile(r' ?(?:invoke name="[^"]+"|parameter name="[^"]+" string="(?:true|false)")>')
@@ -17,9 +17,9 @@ _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
 
 
 def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
-    """Raises Refusal."""
+    """Raises NotACall."""
     if cut_off and not _has_proper_closers(call):
-        raise Refusal(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", call.first)
+        raise NotACall(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", call.first)
     _check_keys(call, request)
     _check_spare_value_tags(call, request)
     _check_no_tag_is_made_of_two(call)
@@ -36,15 +36,15 @@ def _check_keys(call: CallParts, request: RequestFacts) -> None:
     """An agent would ignore a damaged key, and run the call without that value."""
     for key in filter(None, call.arguments):
         if _DAMAGE_IN_KEY.search(key) and not request.declares(call.name, key):
-            raise Refusal(Reason.MALFORMED, f"the key {key!r} is damaged", call.first)
+            raise NotACall(Reason.MALFORMED, f"the key {key!r} is damaged", call.first)
 
 
 def _check_against_schema(call: CallParts, request: RequestFacts) -> None:
     has_none_of_its_keys = call.is_blank and request.keys_of(call.name)
     if has_none_of_its_keys and not _has_proper_closers(call):
-        raise Refusal(Reason.AMBIGUOUS, f"{call.name}: its parameters may be lost with its closer", call.first)
+        raise NotACall(Reason.AMBIGUOUS, f"{call.name}: its parameters may be lost with its closer", call.first)
     if not request.fits(call.name, list(call.arguments.values())):
-        raise Refusal(Reason.AMBIGUOUS, f"{call.name}: it needed a repair and does not fit its schema", call.first)
+        raise NotACall(Reason.AMBIGUOUS, f"{call.name}: it needed a repair and does not fit its schema", call.first)
 
 
 def _has_proper_closers(call: CallParts) -> bool:
@@ -80,13 +80,13 @@ def _check_spare_value_tags(call: CallParts, request: RequestFacts) -> None:
             continue
         follows_a_value = call.values and call.values[0].opener.start < tag.start
         if not (tag.has_slash and follows_a_value):
-            raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its key and its value", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a parameter has lost its key and its value", tag)
         if call.dialect.nests_values and tag.word not in call.arguments:
-            raise Refusal(Reason.AMBIGUOUS, "a parameter has lost its start", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a parameter has lost its start", tag)
         # A plain closer before a spare one may be data, unless a marked tag shows where the value stands.
         is_sure = all(value.opener.is_marked or value.end_tag.is_marked for value in call.values)
         if not (tag.is_marked and is_sure):
-            raise Refusal(Reason.AMBIGUOUS, "a value has two possible ends", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a value has two possible ends", tag)
 
 
 def _check_no_tag_is_made_of_two(call: CallParts) -> None:
@@ -97,7 +97,7 @@ def _check_no_tag_is_made_of_two(call: CallParts) -> None:
     fewest = min(tag.marker.count("DSML") for tag in call.tags)
     for tag in call.tags:
         if tag.marker.count("DSML") > max(fewest, 1):
-            raise Refusal(Reason.AMBIGUOUS, "a tag may be the start of one and the end of another", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a tag may be the start of one and the end of another", tag)
 
 
 def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> None:
@@ -112,7 +112,7 @@ def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> Non
         if value.opener.is_regular and re.fullmatch(WORD, value.text):
             continue
         if request.wants_text(call.name, value.key):
-            raise Refusal(Reason.AMBIGUOUS, f"the value of {value.key!r} may have lost its start", value.opener)
+            raise NotACall(Reason.AMBIGUOUS, f"the value of {value.key!r} may have lost its start", value.opener)
 
 
 def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> None:
@@ -123,10 +123,10 @@ def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> No
         # Dialects share their closers, so only a plain one among special tokens is out of place.
         is_mixed = tag.is_marked != call.first.is_marked and (tag.is_opener or call.first.is_marked)
         if is_mixed or tag.marker:
-            raise Refusal(Reason.AMBIGUOUS, "a tag is not of its call's dialect", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a tag is not of its call's dialect", tag)
     for value in call.values:
         if value.opener.is_bare or value.end_tag.marker:
-            raise Refusal(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
+            raise NotACall(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
 
 
 def _check_no_value_holds_a_plain_key(call: CallParts, request: RequestFacts) -> None:
@@ -136,7 +136,7 @@ def _check_no_value_holds_a_plain_key(call: CallParts, request: RequestFacts) ->
             continue
         before_any_call = _PLAIN_CALL.split(value.text, maxsplit=1)[0]
         if any(request.declares(None, key) for key in _PLAIN_KEY.findall(before_any_call)):
-            raise Refusal(Reason.AMBIGUOUS, "a value may hold a parameter of this call or the next", value.opener)
+            raise NotACall(Reason.AMBIGUOUS, "a value may hold a parameter of this call or the next", value.opener)
 
 
 def _check_no_value_holds_an_absent_key(call: CallParts, request: RequestFacts) -> None:
@@ -150,7 +150,7 @@ def _check_no_value_holds_an_absent_key(call: CallParts, request: RequestFacts) 
             if key not in argument.text:
                 continue
             if re.search(_swallowed(re.escape(key), call.has_body, argument.key in marked), argument.text):
-                raise Refusal(Reason.AMBIGUOUS, f"a value may hold the parameter {key!r}", call.first)
+                raise NotACall(Reason.AMBIGUOUS, f"a value may hold the parameter {key!r}", call.first)
 
 
 def _swallowed(key: str, is_in_body: bool, is_between_marked_tags: bool) -> str:
@@ -167,7 +167,7 @@ def _check_tool_is_offered(call: CallParts, request: RequestFacts) -> None:
     if not request.offers_any or request.offers(call.name):
         return
     if not _has_sure_name(call, request):
-        raise Refusal(Reason.MALFORMED, f"{call.name}: the request does not offer it", call.first)
+        raise NotACall(Reason.MALFORMED, f"{call.name}: the request does not offer it", call.first)
 
 
 def _has_sure_name(call: CallParts, request: RequestFacts) -> bool:

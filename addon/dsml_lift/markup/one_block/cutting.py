@@ -9,7 +9,7 @@ from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.checks import is_official
 from dsml_lift.markup.one_block.repairs import repairs_around, repairs_in
-from dsml_lift.markup.pieces import MarkupBlock, RawCall, Refusal, SpareTag, Unread, place_of
+from dsml_lift.markup.pieces import MarkupBlock, NotACall, RawCall, SpareTag, Unread, place_of
 from dsml_lift.markup.streaming.prose import BLANK_LINE, NEARBY
 from dsml_lift.markup.tags import Tag, Tags
 
@@ -18,12 +18,13 @@ class Cutter:
     def __init__(self, text: str, tags: Tags, cut_off: bool, sent: int) -> None:
         self._text, self._tags, self._cut_off, self._sent = text, tags, cut_off, sent
 
-    def pieces(self, parts: BlockParts, refusal: Refusal | None, start: int) -> MarkupBlock:
+    def pieces(self, parts: BlockParts, refusal: NotACall | None, first: Tag) -> MarkupBlock:
         pieces: MarkupBlock = [self._raw_call(call, parts.glue) for call in parts.calls]
         glue = parts.glue
         if refusal:
-            refused_from = self._start_of_refused(parts, refusal, start)
-            pieces.append(self._refused(parts, refusal, refused_from))
+            at = refusal.tag or first
+            refused_from = self._start_of_refused(parts, at, first.start)
+            pieces.append(self._refused(parts, refusal, at, refused_from))
             glue = [tag for tag in glue if tag.end <= refused_from]
         for tag in glue:
             pieces.append(SpareTag(tag.start, tag.end, opens=not tag.has_slash, is_end_token=tag.role is Role.END))
@@ -49,12 +50,12 @@ class Cutter:
                 raw.repaired[name] = place_of(text, tag.start, tag.end)
         return raw
 
-    def _start_of_refused(self, parts: BlockParts, refusal: Refusal, block_start: int) -> int:
+    def _start_of_refused(self, parts: BlockParts, at: Tag, block_start: int) -> int:
         if parts.open_call:
             start = parts.open_call.start
         elif parts.calls:
             calls_end = max(call.end for call in parts.calls)
-            start = max(calls_end, min(refusal.tag.start, parts.end))
+            start = max(calls_end, min(at.start, parts.end))
         else:
             start = block_start
         if self._cut_off or not parts.calls:
@@ -63,9 +64,9 @@ class Cutter:
         openers = [tag.start for tag in parts.glue_after(parts.calls[-1]) if tag.is_opener]
         return min([start, *openers])
 
-    def _refused(self, parts: BlockParts, refusal: Refusal, start: int) -> Unread:
+    def _refused(self, parts: BlockParts, refusal: NotACall, at: Tag, start: int) -> Unread:
         text = self._text
-        last = self._last_tag_of_refused(refusal.tag)
+        last = self._last_tag_of_refused(at)
         end = max(last.end, parts.end)
         reason, may_run_on = refusal.reason, False
         if _leaves_call_open(last):
@@ -74,8 +75,8 @@ class Cutter:
             may_run_on = last.role is Role.VALUE and not _is_only_a_word(last)
             if self._cut_off and end == len(text):
                 reason = Reason.INCOMPLETE
-        place = place_of(text, refusal.tag.start, refusal.tag.end)
-        dialect = _dialect_of_refused(parts, refusal).name
+        place = place_of(text, at.start, at.end)
+        dialect = _dialect_of_refused(parts, at).name
         return Unread(max(start, self._sent), max(end, self._sent), reason, refusal.detail, place, dialect, may_run_on)
 
     def _last_tag_of_refused(self, last: Tag) -> Tag:
@@ -118,7 +119,7 @@ def _is_only_a_word(tag: Tag) -> bool:
     return tag.is_bare and tag.is_opener
 
 
-def _dialect_of_refused(parts: BlockParts, refusal: Refusal) -> Dialect:
+def _dialect_of_refused(parts: BlockParts, at: Tag) -> Dialect:
     if parts.open_call and parts.open_call.dialect is not DSML:
         return parts.open_call.dialect
-    return next((tag.dialect for tag in (*parts.seen, refusal.tag) if tag.dialect is not DSML), DSML)
+    return next((tag.dialect for tag in (*parts.seen, at) if tag.dialect is not DSML), DSML)

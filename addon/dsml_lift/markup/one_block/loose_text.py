@@ -16,7 +16,7 @@ from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import Refusal, RequestFacts, raw_arguments
+from dsml_lift.markup.pieces import NotACall, RequestFacts, raw_arguments
 from dsml_lift.markup.streaming.prose import REST_OF_TAG
 from dsml_lift.markup.tags import WORD, Tag, Tags
 
@@ -48,7 +48,7 @@ class LooseText:
         self._text, self._tags, self._values, self._request, self._parts = text, tags, values, request, parts
 
     def read(self, position: int) -> bool:
-        """False if the text is prose. Raises Refusal."""
+        """False if the text is prose. Raises NotACall."""
         call, holder = self._parts.open_call, self._parts.seen[-1]
         if not call:
             return self._read_outside_calls(position, holder)
@@ -75,7 +75,7 @@ class LooseText:
         # Models do write an empty wrapper and go on in prose.
         if _is_sure_wrapper(holder) and self._text[position] != "<":
             return False
-        raise Refusal(Reason.MALFORMED, "a tag with text after it opens no call", holder)
+        raise NotACall(Reason.MALFORMED, "a tag with text after it opens no call", holder)
 
     def _tool_name_at(self, position: int, holder: Tag) -> str:
         found = _NAME_BEFORE_BODY_OR_TAG.match(self._text, position)
@@ -97,7 +97,7 @@ class LooseText:
     def _read_body(self, position: int, call: CallParts, holder: Tag) -> None:
         members = self._take_body(position, call.dialect, holder)
         if not isinstance(members, dict):
-            raise Refusal(Reason.BAD_ARGUMENTS, "the body is not one valid JSON object", holder)
+            raise NotACall(Reason.BAD_ARGUMENTS, "the body is not one valid JSON object", holder)
         for argument in raw_arguments(members):
             call.add(argument, holder)
         call.has_body = True
@@ -106,7 +106,7 @@ class LooseText:
     def _take_body(self, position: int, dialect: Dialect, holder: Tag) -> Any:
         body, end = dialect.read_body(self._text, position)
         if body is INVALID:
-            raise Refusal(Reason.BAD_ARGUMENTS, "the body is not valid JSON", holder)
+            raise NotACall(Reason.BAD_ARGUMENTS, "the body is not valid JSON", holder)
         self._parts.end = end
         return body
 
@@ -126,7 +126,7 @@ class LooseText:
                 parts.end_call(parts.open_call, None, is_in_open_list=not has_closer)
             parts.open_call = call
             if dialect is DSML and not self._request.offers(call.name):
-                raise Refusal(Reason.NO_NAME, "the JSON names no offered tool", holder)
+                raise NotACall(Reason.NO_NAME, "the JSON names no offered tool", holder)
 
     def _dialect_of_json_calls(self, holder: Tag) -> Dialect:
         """Of the other models only Hermes writes calls so, and it shares its tags with others."""
@@ -140,17 +140,17 @@ class LooseText:
             raise self._text_in_call(holder.end, holder)
         value = self._values.read(holder, "cmd" if holder.word == NAMELESS_COMMAND else None)
         if _may_be_damaged_tag(value):
-            raise Refusal(Reason.MALFORMED, "the call holds text that may be a damaged tag", holder)
+            raise NotACall(Reason.MALFORMED, "the call holds text that may be a damaged tag", holder)
         call.add_value(value, self._values, self._request)
         # The closer of the tag that named the tool is read next, because it closes the call too.
         call.end = value.end_tag.start if holder is call.opener else value.end_tag.end
         self._parts.end = call.end
 
-    def _text_in_call(self, position: int, holder: Tag) -> Refusal:
+    def _text_in_call(self, position: int, holder: Tag) -> NotACall:
         rest = self._text[position : position + _LONGEST_TAG]
         if len(rest) < _LONGEST_TAG and "\n" not in rest:
-            return Refusal(Reason.INCOMPLETE, "the text ends before the call does", holder)
-        return Refusal(Reason.MALFORMED, "text stands between the parts of the call", holder)
+            return NotACall(Reason.INCOMPLETE, "the text ends before the call does", holder)
+        return NotACall(Reason.MALFORMED, "text stands between the parts of the call", holder)
 
 
 def _is_sure_wrapper(tag: Tag) -> bool:
@@ -162,9 +162,9 @@ def _is_sure_wrapper(tag: Tag) -> bool:
 def _json_call(members: Any, holder: Tag, dialect: Dialect, end: int) -> CallParts:
     named = name_and_arguments(members)
     if not named:
-        raise Refusal(Reason.BAD_ARGUMENTS, "the JSON is not a name and its arguments", holder)
+        raise NotACall(Reason.BAD_ARGUMENTS, "the JSON is not a name and its arguments", holder)
     if dialect is not DSML and members.keys() - ENVELOPE_KEYS:
-        raise Refusal(Reason.BAD_ARGUMENTS, "the JSON has more than a name and its arguments", holder)
+        raise NotACall(Reason.BAD_ARGUMENTS, "the JSON has more than a name and its arguments", holder)
     name, arguments = named
     call = CallParts(holder, end, end, name=name, dialect=dialect, has_body=True)
     call.replace_arguments(arguments)

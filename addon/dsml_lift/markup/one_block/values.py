@@ -12,7 +12,7 @@ from typing import Any
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.one_block.value_edges import Edges, Value
-from dsml_lift.markup.pieces import Refusal
+from dsml_lift.markup.pieces import NotACall
 from dsml_lift.markup.tags import Tag, Tags, end_of_match
 
 _QUOTE_MARK = re.compile(
@@ -45,16 +45,16 @@ class Values:
         self._edges = Edges(text, tags)
 
     def read(self, opener: Tag, key: str | None) -> Value:
-        """Raises Refusal."""
+        """Raises NotACall."""
         value = self._cut(opener, key, with_plain=not opener.is_marked)
         is_closed = value is not None and value.is_closed
         if opener.marker and not is_closed:
             value = self._cut_at_plain_closer(opener, key) or value
         label = key or opener.word
         if not value:
-            raise Refusal(Reason.INCOMPLETE, f"the value of {label!r} never ends", opener)
+            raise NotACall(Reason.INCOMPLETE, f"the value of {label!r} never ends", opener)
         if doubt := self._edges.doubt(value):
-            raise Refusal(Reason.AMBIGUOUS, f"the value of {label!r} {doubt}", value.end_tag)
+            raise NotACall(Reason.AMBIGUOUS, f"the value of {label!r} {doubt}", value.end_tag)
         if not value.is_closed:
             value.text = value.text_without_layout()
         return value
@@ -73,7 +73,7 @@ class Values:
                 return [item for _, item in children]
             if len(members) == len(children):
                 return members
-        raise Refusal(Reason.AMBIGUOUS, f"the elements in the value of {value.key!r} are damaged", value.opener)
+        raise NotACall(Reason.AMBIGUOUS, f"the elements in the value of {value.key!r} are damaged", value.opener)
 
     def _child_after(self, position: int, parent: Value) -> Value | None:
         tag = self._tags.after(self._text, position)
@@ -150,9 +150,9 @@ class Values:
             elif tag.is_closer:
                 depth -= 1
             if depth > self._max_nesting:
-                raise Refusal(Reason.MALFORMED, f"tags nest deeper than dsml_max_nesting={self._max_nesting}", tag)
+                raise NotACall(Reason.MALFORMED, f"tags nest deeper than dsml_max_nesting={self._max_nesting}", tag)
             if tag.role is Role.END or not tag.is_regular:
-                raise Refusal(Reason.AMBIGUOUS, "a value holds a tag that may be data or may end it", tag)
+                raise NotACall(Reason.AMBIGUOUS, "a value holds a tag that may be data or may end it", tag)
         return None
 
     def _ending_at(self, tag: Tag, opener: Tag, key: str | None, first_inside: Tag | None) -> Value:
@@ -171,7 +171,7 @@ class Values:
         if tag.role not in (Role.VALUE, Role.OTHER):
             return False
         if opener.dialect.nests_values:
-            raise Refusal(Reason.AMBIGUOUS, "a value ends in the closer of another", tag)
+            raise NotACall(Reason.AMBIGUOUS, "a value ends in the closer of another", tag)
         if tag.has_slash:
             return True
         # A closer that lost its slash holds no text.

@@ -11,7 +11,7 @@ from dsml_lift.markup.dialects import Dialect
 from dsml_lift.markup.one_block.block import MOST_TAGS, BlockParser
 from dsml_lift.markup.one_block.cutting import Cutter
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import Reading, Refusal, RequestFacts, TurnFacts, Unread, place_of
+from dsml_lift.markup.pieces import NotACall, Reading, RequestFacts, TurnFacts, Unread, place_of
 from dsml_lift.markup.streaming.prose import NEARBY, ProseWatcher, clue_pattern, starts_next_turn
 from dsml_lift.markup.tags import Tag
 from dsml_lift.markup.whole_text.mentions import Mentions
@@ -111,12 +111,12 @@ class _TextParser:
             self._whole.check_before(first)
             parser.read(first.start, self._whole.may_guess_name)
             self._whole.check_after(parts)
-        except Refusal as raised:
+        except NotACall as raised:
             refusal = raised.with_traceback(None)  # Or this frame would be left for the garbage collector.
         if not (parts.seen or refusal):
             return first.start + 1
 
-        block = self._cutter.pieces(parts, refusal, first.start)
+        block = self._cutter.pieces(parts, refusal, first)
         tags = parts.seen or self._tag_at(block[0].start)
         if self._mentions.is_in_sentence(block):
             self._whole.add_mention(block)

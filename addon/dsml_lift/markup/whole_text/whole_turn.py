@@ -12,10 +12,10 @@ from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.pieces import (
     MarkupBlock,
+    NotACall,
     Piece,
     RawCall,
     Reading,
-    Refusal,
     RequestFacts,
     SpareTag,
     TurnFacts,
@@ -54,24 +54,24 @@ class WholeTurn:
         return not (self._has_opener or self._turn.beside_native)
 
     def check_before(self, first: Tag) -> None:
-        """Raises Refusal if what precedes a block spoils it."""
+        """Raises NotACall if what precedes a block spoils it."""
         if first.start < self._turn.sent:
-            raise Refusal(Reason.MALFORMED, "a call's start has already gone out as text", first)
+            raise NotACall(Reason.MALFORMED, "a call's start has already gone out as text", first)
         if self._quoting.may_be_in_value:
-            raise Refusal(Reason.AMBIGUOUS, "the call may be part of a value that began in a quote", first)
+            raise NotACall(Reason.AMBIGUOUS, "the call may be part of a value that began in a quote", first)
         before = prose_before(self._text, self.prose_start, first.start)
         follows_part_of_a_call = self.has_call or first.role is Role.VALUE
         if follows_part_of_a_call and first.is_opener and _has_half_a_tag(before):
-            raise Refusal(Reason.MALFORMED, "the rest of a tag stands before this one", first)
+            raise NotACall(Reason.MALFORMED, "the rest of a tag stands before this one", first)
         if first.role is Role.END or first.opens(Role.WRAPPER):
             return
         if REST_OF_TAG.search(before):
-            raise Refusal(Reason.MALFORMED, "the tag follows text that may be a damaged call", first)
+            raise NotACall(Reason.MALFORMED, "the tag follows text that may be a damaged call", first)
         if self._is_in_wrapper and before.strip():
-            raise Refusal(Reason.MALFORMED, "text stands between the calls of a block", first)
+            raise NotACall(Reason.MALFORMED, "text stands between the calls of a block", first)
 
     def check_after(self, parts: BlockParts) -> None:
-        """Raises Refusal if the line that follows a block spoils it."""
+        """Raises NotACall if the line that follows a block spoils it."""
         if not parts.seen:
             return
         last = parts.seen[-1]
@@ -79,7 +79,7 @@ class WholeTurn:
             return
         next_line = self._text[parts.end : parts.end + NEARBY].lstrip().partition("\n")[0]
         if REST_OF_TAG.search(next_line):
-            raise Refusal(Reason.MALFORMED, "text stands where a tag should", last)
+            raise NotACall(Reason.MALFORMED, "text stands where a tag should", last)
 
     def note_clue(self, clue: re.Match[str]) -> None:
         if clue["turn_end"] is None:
