@@ -168,7 +168,7 @@ def test_a_failed_turn_with_a_twin_is_unchanged(any_protocol, size):
 
 def test_an_assistant_prefix_counts_as_prose():
     case = turn(block("bash", command="ls"), history=[{"role": "assistant", "content": "word " * 100}])
-    reply = start(case, max_prose=400)
+    reply = start(case, "chat", max_prose=400)
     events = stream_for(case, "chat")
     assert b"".join(map(reply.feed, events)) + reply.close() == b"".join(events)
     assert reply.report().causes == ["limit"]

@@ -226,6 +226,8 @@ _TAGGED = (
         read_body=read_gemma,
     ),
 )
+# Every sign holds one of these. `in` rules a long text out many times faster than the patterns do.
+_SIGN_WORDS = ("<tool_call", "/tool_call>", "arg_", "<function=", "<parameter=", "minimax", "<|")
 DIALECTS = {dialect.name: dialect for dialect in (*_TAGGED, JSON)}
 
 
@@ -240,5 +242,7 @@ def known_for(models: list[str]) -> set[Dialect]:
 
 def shown_first(text: str) -> set[Dialect]:
     """The dialect whose markup comes first. Any later one's may be a value of its call."""
+    if not any(word in text for word in _SIGN_WORDS):
+        return set()
     signs = {each: found.start() for each in _TAGGED if (found := re.search(each.sign, text))}
     return {each for each, start in signs.items() if start == min(signs.values())}
