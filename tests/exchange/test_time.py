@@ -153,7 +153,7 @@ def test_nobody_is_asked_for_a_client_that_has_gone(waited, requests):
     scene.wait(waited)
     scene.give(HangUp())
     scene.wait(60)
-    assert (len(scene.all(Ask)), scene.report.delivery, scene.report.outcome) == (requests, "broken", "unrecovered")
+    assert (len(scene.all(Ask)), scene.report.delivery, scene.report.outcome) == (requests, "broken", "interrupted")
 
 
 @pytest.mark.parametrize("end", [HangUp(), Drop("reset")])

@@ -261,7 +261,7 @@ def test_cancelling_ends_the_request_in_flight_and_none_follows(httpx, upstream,
 
     asyncio.run(main())
     assert len(script.requests) == attempt
-    assert attempt == 1 or [outcome for outcome, _ in told] == ["unrecovered"]
+    assert attempt == 1 or [outcome for outcome, _ in told] == ["interrupted"]
 
 
 def test_cancelling_while_a_turn_is_judged_asks_nothing(upstream, monkeypatch):
@@ -281,7 +281,7 @@ def test_cancelling_while_a_turn_is_judged_asks_nothing(upstream, monkeypatch):
             assert task.cancelled()
 
     asyncio.run(main())
-    assert (len(script.requests), told) == (1, ["unrecovered"])
+    assert (len(script.requests), told) == (1, ["interrupted"])
 
 
 @pytest.fixture(scope="module")

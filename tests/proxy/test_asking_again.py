@@ -362,6 +362,6 @@ def test_the_flow_holds_what_the_client_got_and_the_record_every_attempt(upstrea
     assert [(each.outcome, each.delivery, each.attempts[1].failure) for each in reports] == [
         ("rescued", "sent", ""),
         ("unrecovered", "sent", "HTTP 402"),
-        ("unrecovered", "broken", "the client hung up"),
+        ("interrupted", "broken", "the client hung up"),
     ]
     assert KEY.encode() not in file.read_bytes()

@@ -14,6 +14,7 @@ from dsml_lift.turn.report import AttemptReport
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.codec import Codec
+from dsml_lift.wire.endings import message_in
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.packing import is_packed, unpack
 from dsml_lift.wire.reply import Reply
@@ -28,7 +29,7 @@ _SECONDS = re.compile(r"\d+(?:\.\d+)?")
 class Attempt:
     """Its methods return the bytes that the client may have now. A later attempt holds all of its own."""
 
-    def __init__(self, codec: Codec, first: "Attempt | None" = None, has_note: bool = False) -> None:
+    def __init__(self, codec: Codec, first: "Attempt | None" = None, note: str = "") -> None:
         self.codec = codec
         self.reply = Reply(codec, holds_all=first is not None)
         # 0 until the headers are in.
@@ -45,7 +46,7 @@ class Attempt:
         self.unpacked: bytes | None = None
         self._coding = ""
         self._first = first
-        self._has_note = has_note
+        self._note = note
         self._max_record = self._room = int(codec.request.settings.max_record)
 
     @property
@@ -125,8 +126,14 @@ class Attempt:
 
     def report(self) -> AttemptReport:
         tokens = self.codec.tokens
+        later_turn = next(iter(self.codec.turns.values()), None) if self._first else None
+        has_failed = self.status != 200 or self.codec.has_failed
         return AttemptReport(
-            has_note=self._has_note,
+            has_note=bool(self._note),
+            note=self._note,
+            written=later_turn.gate.read() if later_turn else None,
+            native_calls=[(each.tool.name, each.read()) for each in later_turn.natives] if later_turn else [],
+            upstream_said=message_in(self.codec.last_payload) if has_failed else "",
             problem=self.problem,
             failure=self.failure,
             delivered=self.delivered,

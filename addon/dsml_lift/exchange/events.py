@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(slots=True)
@@ -38,8 +39,11 @@ class Tick:
     """The time that `WakeIn` named has come. One that comes sooner does no harm, and the first starts the timer."""
 
 
+@dataclass(slots=True)
 class HangUp:
-    """The client has gone."""
+    """The client has gone, or the driver is being shut down."""
+
+    why: Literal["hung-up", "shut-down"] = "hung-up"
 
 
 Event = Headers | Data | End | Drop | Timeout | Tick | HangUp

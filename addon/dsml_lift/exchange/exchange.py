@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from dsml_lift.common.faults import LimitExceeded, worded
 from dsml_lift.common.jsontext import write_bytes
+from dsml_lift.common.report_names import Problem
 from dsml_lift.exchange.actions import Action, Ask, Close, Done, Pause, Send, WakeIn, Work
 from dsml_lift.exchange.attempt import Attempt
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick, Timeout
 from dsml_lift.exchange.outlet import Outlet
-from dsml_lift.turn.asking import later_requests_for, note_for
-from dsml_lift.turn.report import Report
+from dsml_lift.turn.asking import note_for, reason_to_stop
+from dsml_lift.turn.report import Report, Stopped
 from dsml_lift.turn.request import Request
-from dsml_lift.turn.settling import settled
+from dsml_lift.turn.settling import settled, silence_of
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict, spliced
 from dsml_lift.wire.protocols import Protocol
@@ -24,7 +25,7 @@ from dsml_lift.wire.protocols import Protocol
 # For an unstreamed reply that became an error of ours: after a broken turn, and after upstream's silence.
 DEAD_TURN_STATUS = 502
 DEADLINE_STATUS = 504
-HUNG_UP = "the client hung up"
+_GONE = {"hung-up": "the client hung up", "shut-down": "the proxy was shut down"}
 # Servers answer with these when their parser refuses a call.
 _PARSER_ERRORS = (400, 500)
 # Seconds that we wait for the end of a body after its last event.
@@ -45,7 +46,7 @@ class _Phase(Enum):
 
 class _NextRequest(NamedTuple):
     ask: Ask
-    has_note: bool
+    note: str
 
 
 class Exchange:
@@ -72,8 +73,7 @@ class Exchange:
         self._report: Report | None = None
         # Why the client's response is not whole.
         self._failure = ""
-        # Why we ended the first attempt with an error of our own.
-        self._silence = ""
+        self._stopped: Stopped = ""
         if len(request.raw) > self._settings.max_request:
             self._first.stop(LimitExceeded("max_request", self._settings.max_request))
 
@@ -98,7 +98,7 @@ class Exchange:
             case Tick():
                 self._take_tick()
             case HangUp():
-                self._work(self._hang_up)
+                self._work(partial(self._hang_up, event.why))
         return self._take_actions()
 
     @property
@@ -121,7 +121,7 @@ class Exchange:
         if self._report:
             return self._report
         turns = [verdict.report() for verdict in self.verdicts]
-        return settled(self.request, turns, [each.report() for each in self._attempts], self.fault, self._silence)
+        return settled(self.request, turns, [each.report() for each in self._attempts], self.fault, self._stopped)
 
     # Events.
 
@@ -177,6 +177,7 @@ class Exchange:
         if self._phase is _Phase.LINGERING:
             self._close()
         elif self._phase is _Phase.PAUSED:
+            self._stopped = self._stopped or "failed"
             self._deliver_first()
             self._close()
         elif self._attempt is self._first:
@@ -187,22 +188,24 @@ class Exchange:
             self._end(is_broken=True)
 
     def _time_out(self) -> None:
-        silence = f"upstream sent nothing for dsml_deadline={self._settings.deadline:g} seconds"
-        is_first_under_way = self._phase is _Phase.READING and self._attempt is self._first
-        if self.fault or not is_first_under_way:  # After a fault, the client may have had half an event.
+        silence = silence_of(self.request)
+        if self.fault:  # The client may have had half an event, so no error can follow.
             self._drop(silence)
             return
-        self._silence, self._can_ask = silence, False
+        self._stopped = "deadline"
+        if self._phase is not _Phase.READING or self._attempt is not self._first:
+            self._drop(silence)
+            return
         in_stream = self._outlet.has_started and self._first.is_stream
         error = self._first.break_off(f"dsml-lift: {silence}", in_stream)
         self._end(is_broken=True, error=error)
 
-    def _hang_up(self) -> None:
+    def _hang_up(self, why: Stopped) -> None:
         # Agents hang up as soon as they have read the last event.
         had_all = self._phase is _Phase.LINGERING and self._outlet.has_started
-        self._failure = "" if had_all else HUNG_UP
-        self._can_ask = False
-        self._drop(HUNG_UP)
+        self._failure = "" if had_all else _GONE[why]
+        self._stopped = why
+        self._drop(_GONE[why])
 
     # Steps that may take long.
 
@@ -239,23 +242,29 @@ class Exchange:
         self._close()
 
     def _is_worth_asking(self) -> bool:
+        problem = self._first.problem
+        if not (problem and self._can_ask):
+            return False
+        self._stopped = self._stopped or self._reason_to_stop(problem)
+        return not self._stopped
+
+    def _reason_to_stop(self, problem: Problem) -> Stopped:
         first, last = self._first, self._attempt
-        if not (self._can_ask and first.problem and len(first.verdicts) == 1):
-            return False
-        if not first.verdicts[0].turn.may_be_replaced:
-            return False
+        if len(first.verdicts) > 1 or not first.verdicts[0].turn.may_be_replaced:
+            return "too-late"
         if any(verdict.turn.has_other_output for verdict in last.verdicts):
-            return False
-        if not (last.problem or last.is_busy):
-            return False
-        return len(self._attempts) <= later_requests_for(first.problem, self.request)
+            return "too-late"
+        if not (last.problem or last.is_busy):  # If it is good, it is delivered and this is never shown.
+            return "failed"
+        reason = reason_to_stop(problem, len(self._attempts), self.request)
+        return "busy" if reason and last.is_busy else reason
 
     def _pause(self) -> None:
         assert self._first.problem
         samples = sum(attempt.problem is not None for attempt in self._attempts)
         note = note_for(self._first.problem, samples, self.request)
         body = self.request.later_body(note, len(self._attempts))
-        self._next = _NextRequest(Ask(write_bytes(body) if body else None, self.request.is_signed), bool(note))
+        self._next = _NextRequest(Ask(write_bytes(body) if body else None, self.request.is_signed), note)
         seconds = self._attempt.wait() if self._attempt.is_busy else _SHORT_PAUSE
         self._phase, self._due_at, self._failure = _Phase.PAUSED, self._clock() + seconds, ""
         self._actions.append(Pause(seconds))
@@ -282,7 +291,7 @@ class Exchange:
     def _hand_over(self, source: Attempt, verdicts: list[Verdict], rest: bytes) -> None:
         if not self.fault:
             self._delivered, source.delivered = verdicts, True
-        if self._first.status == 200 or self._first.problem or self._silence:
+        if self._first.status == 200 or self._first.problem or self._stopped == "deadline":
             self._report = self.report()
             self._actions.append(Done(self._report.with_delivery("broken" if self._failure else "sent")))
         self._outlet.write(rest)
@@ -290,14 +299,14 @@ class Exchange:
     # The rest.
 
     def _ask(self) -> None:
-        self._attempt = Attempt(self.protocol.codec(self.request), self._first, self._next.has_note)
+        self._attempt = Attempt(self.protocol.codec(self.request), self._first, self._next.note)
         self._attempts.append(self._attempt)
         self._phase, self._heard_at = _Phase.READING, self._clock()
         self._actions.append(self._next.ask)
 
     def _close(self) -> None:
         if self._first.reply.is_error:
-            self._outlet.make_error(DEADLINE_STATUS if self._silence else DEAD_TURN_STATUS)
+            self._outlet.make_error(DEADLINE_STATUS if self._stopped == "deadline" else DEAD_TURN_STATUS)
         self._outlet.finish()
         self._phase = _Phase.CLOSED
         self._actions.append(Close(self._failure))

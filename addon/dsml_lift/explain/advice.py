@@ -31,8 +31,19 @@ CAUSES = {
         "Reword the request, or leave out what set the filter off.",
     ),
     "dropped-connection": Cause(
-        "The reply broke off before its last event: a connection dropped, or the client hung up.",
-        "Retry the turn. If it happens again, raise the timeouts of the agent and of any gateway.",
+        "The reply broke off before its last event.",
+        "Retry the turn. If it happens again, raise the timeouts of the server and of any gateway.",
+    ),
+    "hung-up": Cause(
+        "The client hung up before the reply had ended.",
+        "Nothing, if you stopped the agent. If you did not, raise its timeout.",
+    ),
+    "shut-down": Cause(
+        "The proxy ended the reply, because it was shut down or another addon failed.", "Retry the turn."
+    ),
+    "deadline": Cause(
+        "Upstream stayed silent for longer than dsml_deadline, so dsml-lift ended the turn.",
+        "Check that the server is at work. If it is only slow, raise dsml_deadline.",
     ),
     "upstream-error": Cause(
         "Upstream reported an error in the middle of the reply.",
@@ -112,6 +123,10 @@ CAUSES = {
         "The model wrote a whole call with no code fence around it, and went on in prose.",
         "Check whether the call was meant. To avoid the doubt, have the prompt ask for examples in code fences.",
     ),
+    "made-up-result": Cause(
+        "The model did not stop after its call, but made up the result and went on from there.",
+        "Nothing: the calls after that were not run. If this is frequent, check the server's stop tokens and template.",
+    ),
     "model-damage": Cause(
         "The model wrote its markup wrongly, so the server's parser did not take it for a call.",
         "If damage is frequent, start a new conversation, or try another provider or a less quantised model.",
@@ -132,4 +147,17 @@ CAUSES = {
         "The markup is well formed, so the server has no parser for this model version.",
         "Update the server, or turn on its tool-call parser for this model.",
     ),
+}
+
+# Why a broken turn was not asked for again, or no longer, and what follows from that.
+STOPPED = {
+    "hung-up": "The client hung up, so upstream was asked no more. If you did not stop it, raise its timeout.",
+    "shut-down": "The proxy was shut down before it had a better reply. Tell the agent to try again.",
+    "deadline": "A later request passed dsml_deadline. Tell the agent to try again.",
+    "busy": "Upstream was too busy for the later requests. Wait, and tell the agent to try again.",
+    "failed": "A later request gave nothing that could be used. See why, and tell the agent to try again.",
+    "used-up": "Every later reply was broken too. Tell the agent to try again, in other words.",
+    "turned-off": "Tell the agent to try again. An option such as dsml_retries has turned our asking again off.",
+    "conversation": "Tell the agent to try again. If we did, the server would add to its conversation twice.",
+    "too-late": "We could not ask again: a call had gone out, the server had run a tool, or it had other choices.",
 }

@@ -1,15 +1,18 @@
 """Says of each request to upstream what came of it, and why."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from dsml_lift.common.printable import one_line
+from dsml_lift.common.report_names import Problem
 from dsml_lift.explain.cost import tokens
 from dsml_lift.explain.glossary import PROBLEMS
 from dsml_lift.turn.report import AttemptReport, Report
 
 # "broken" is a turn with a problem, and "failed" is a request that gave no turn that could be used.
 Result = Literal["delivered", "broken", "failed"]
+_CALL_WAS_MEANT = (Problem.LOST_CALL, Problem.SPOILED_CALL, Problem.SWALLOWED_CALL)
 
 
 @dataclass(frozen=True)
@@ -27,25 +30,25 @@ class AttemptSummary:
     def brief(self) -> str:
         """For a log line or a table."""
         note = " with a note" if self.has_note else ""
-        return f"attempt {self.number}{note}: {self._verdict()} ({self._tokens()})"
+        return f"attempt {self.number}{note}: {self.verdict()}"
 
-    def in_full(self) -> str:
-        sentences = [f"{self._verdict()} ({self._tokens()})."]
-        if self.problem:
-            sentences.append(PROBLEMS[self.problem])
-        if self.has_note:
-            sentences.append("The request had a note.")
-        elif self.number > 1:
-            sentences.append("The request was the same.")
-        return " ".join(sentences)
+    def verdict(self) -> str:
+        result = f"failed, {one_line(self.failure)}" if self.failure else self.problem or self.result
+        return f"{result} ({tokens(self.input_tokens, self.output_tokens)})"
 
-    def _verdict(self) -> str:
-        if self.failure:
-            return f"failed, {one_line(self.failure)}"
-        return self.problem or self.result
 
-    def _tokens(self) -> str:
-        return tokens(self.input_tokens, self.output_tokens)
+def in_full(summary: AttemptSummary, report: Report) -> Iterator[str]:
+    attempt = report.attempts[summary.number - 1]
+    yield f"{summary.verdict()}."
+    if attempt.problem:
+        yield PROBLEMS[attempt.problem]
+    if summary.number == 1:
+        return
+    if attempt.upstream_said:
+        yield f'Upstream said: "{attempt.upstream_said}"'
+    if attempt.delivered and not report.calls and report.problem in _CALL_WAS_MEANT:
+        yield "It ended in prose, so the call that was lost has not run."
+    yield "The request had a note." if attempt.has_note else "The request was the same."
 
 
 def attempts_of(report: Report) -> list[AttemptSummary]:

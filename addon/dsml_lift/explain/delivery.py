@@ -9,7 +9,7 @@ from dsml_lift.turn.report import Report, TurnReport
 _OFFLINE = "None of this: it was worked out afterwards, from a saved reply."
 # These are about a call that the server made itself.
 IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
-_ENDINGS = {
+ENDINGS_IN_WORDS = {
     "length": "The token limit cut it short.",
     "looped": "The server cut it short, as it repeated itself.",
     "filtered": "The content filter cut it short.",
@@ -64,8 +64,10 @@ def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
     elif error := _our_error(report):
         yield f"It ended in this error: {error}"
     else:
-        yield from dict.fromkeys(_ENDINGS[turn.ending] for turn in report.turns if turn.ending in _ENDINGS)
-    was_cut_short = any(turn.calls and turn.ending in _ENDINGS for turn in turns)
+        yield from dict.fromkeys(
+            ENDINGS_IN_WORDS[turn.ending] for turn in report.turns if turn.ending in ENDINGS_IN_WORDS
+        )
+    was_cut_short = any(turn.calls and turn.ending in ENDINGS_IN_WORDS for turn in turns)
     ends_in_native_call = bool(report.calls) and report.calls[-1].origin == "native"
     if was_cut_short and ends_in_native_call:
         yield "Its last call may be incomplete."

@@ -6,7 +6,7 @@ from unicodedata import east_asian_width
 
 from dsml_lift.common.printable import one_line, printable
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.attempts import AttemptSummary
+from dsml_lift.explain.attempts import AttemptSummary, in_full
 from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
@@ -39,14 +39,15 @@ def describe(
     found = explain(report, notes, received)
     # One attempt that was never going to be repeated says nothing new.
     shows_attempts = report.delivery in ("sent", "broken") or report.extra_requests > 0
-    lines = list(_overview(found, found.attempts if shows_attempts else []))
+    lines = list(_overview(report, found, found.attempts if shows_attempts else []))
     for label, text in {**_about(request), **facts}.items():
         lines += _labelled(label, text)
     is_sent = report.delivery == "sent" and not report.fault
     for number, turn in enumerate(report.turns):
         if len(report.turns) > 1:
             lines.append(f"\n== Choice {number} ==")
-        lines += _turn(turn, is_sent)
+        # A rescued turn's markup is of several attempts, and is shown with each.
+        lines += _turn(turn.model_copy(update={"markup": []}) if report.rescued else turn, is_sent)
     lines += _attempts_turns(report)
     return printable("\n".join(lines))
 
@@ -89,7 +90,8 @@ def _what_was_done(report: Report) -> Iterator[str]:
     if report.unrecovered:
         left = report.unrecovered[0]
         usual = "a call holds markup:" if is_suspect(report) else "markup yielded no call:"
-        yield f"{_TROUBLES.get(left.reason, usual)} {left.reason} ({left.detail})"
+        trouble = "the turn was ended:" if "deadline" in report.causes else _TROUBLES.get(left.reason, usual)
+        yield f"{trouble} {left.reason} ({left.detail})"
     if report.stripped:
         yield "stripped markup, as the request wants only text"
     if report.ended_with_error:
@@ -107,13 +109,13 @@ def _about(request: Request) -> dict[str, str]:
     return {"Model": one_line(request.model), "Offered": tools or "no tools"}
 
 
-def _overview(found: Explanation, attempts: list[AttemptSummary]) -> Iterator[str]:
+def _overview(report: Report, found: Explanation, attempts: list[AttemptSummary]) -> Iterator[str]:
     yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
     yield from _labelled("Agent got", found.agent_got)
     for note in found.notes:
         yield from _labelled("Note", note)
     for attempt in attempts:
-        yield from _labelled(f"Attempt {attempt.number}", attempt.in_full())
+        yield from _labelled(f"Attempt {attempt.number}", " ".join(in_full(attempt, report)))
     is_marked = any(each.where for each in found.problems) or any(each.where for each in found.repairs)
     if found.where and found.outcome != "clean" and not is_marked:
         yield from _labelled("Where", "The markup starts here.")
@@ -150,12 +152,14 @@ def _attempts_turns(report: Report) -> Iterator[str]:
     """What each attempt held. Unless the turn was rescued, the first is the one that has been shown."""
     for number, attempt in enumerate(report.attempts, 1):
         was_shown = number == 1 and not report.rescued
-        if was_shown or not attempt.turn:
+        if was_shown or not (attempt.turn or attempt.note or attempt.written):
             continue
         yield f"\n== Attempt {number} =="
-        for left in attempt.turn.left[:_PROBLEMS_SHOWN]:
+        yield from _labelled("Our note", attempt.note)
+        turn = attempt.turn or TurnReport(text=attempt.written or "")
+        for left in turn.left[:_PROBLEMS_SHOWN]:
             yield from _labelled("Reason", f"{left.reason}: {one_line(left.detail)}")
-        yield from _turn(attempt.turn, is_sent=False)
+        yield from _turn(turn, is_sent=False)
 
 
 def _turn(turn: TurnReport, is_sent: bool) -> Iterator[str]:

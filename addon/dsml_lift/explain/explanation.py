@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from dsml_lift.common.jsontext import read_value
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.advice import CAUSES
+from dsml_lift.explain.advice import CAUSES, STOPPED
 from dsml_lift.explain.attempts import AttemptSummary, attempts_of
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.delivery import IN_NATIVE_CALL, agent_got
+from dsml_lift.explain.delivery import ENDINGS_IN_WORDS, IN_NATIVE_CALL, agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
 from dsml_lift.turn.request import strings_in
@@ -137,6 +137,12 @@ def _events(report: Report) -> Iterator[str]:
     """What was done besides, in sentences."""
     if report.fault:
         yield f"It stopped here: {report.fault}."
+    if report.outcome == "clean":
+        yield from dict.fromkeys(
+            ENDINGS_IN_WORDS[turn.ending] for turn in report.turns if turn.ending in ENDINGS_IN_WORDS
+        )
+    if report.upstream_said:
+        yield f'Upstream said: "{report.upstream_said}"'
     if report.stripped and report.outcome != "cleaned":
         yield _STRIPPED
     if report.extra_requests and report.gave_up:
@@ -154,6 +160,9 @@ def _fitted_step(cause: str, usual: str, report: Report) -> str:
         return _WITHHELD
     if cause == "possible-example" and report.rescued:
         return _SETTLED
+    is_news = report.stopped and report.stopped not in report.causes
+    if is_news and report.problem and cause == report.causes[0]:
+        return f"{STOPPED[report.stopped]} {usual}"
     if cause in _SLIPS and _is_stalled(report):
         return f"{_RETRY} {usual}"
     return usual
@@ -161,7 +170,7 @@ def _fitted_step(cause: str, usual: str, report: Report) -> str:
 
 def _is_stalled(report: Report) -> bool:
     """The agent has no call to go on with, and nobody asked again."""
-    if report.calls or report.retried or report.gave_up:
+    if report.calls or report.retried or report.gave_up or report.stopped:
         return False
     return bool(report.unrecovered)
 
@@ -175,7 +184,7 @@ def _offending_tag(left: LeftAlone, turn: TurnReport) -> Where | None:
         return Where(left.line, left.start, left.end)
     if left.reason in IN_NATIVE_CALL and (where := _tag_in_value(turn)):
         return where
-    if not turn.markup:
+    if not turn.markup or left.detail == turn.error:
         return None
     if left.reason in (Reason.DIALECT_OFF, Reason.OTHER_MODEL):
         return _first_tag(turn.markup[-1])
@@ -227,6 +236,8 @@ def _outcome(report: Report) -> str:
 
 
 def _unrecovered(report: Report) -> str:
+    if "deadline" in report.causes:
+        return "Upstream went silent, and dsml-lift ended the turn with an error."
     if sentence := _UNRECOVERED.get(report.unrecovered[0].reason):
         return sentence
     if is_suspect(report):

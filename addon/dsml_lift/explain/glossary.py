@@ -3,6 +3,7 @@
 OUTCOMES = {
     "fault": "dsml-lift stopped reading this reply, and left the rest of it unchanged.",
     "unrecovered": "The model wrote a tool call as text, and no call could be made of it.",
+    "interrupted": "The client hung up before the turn had a call that could run.",
     "rescued": "The first reply was broken or in doubt, and asking again settled it.",
     "unresolved": "The model wrote a tool call as text. It was made a real call, but its tool was not offered.",
     "lifted": "The model wrote a tool call as text, and it was made a real call.",

@@ -115,7 +115,7 @@ class LiveReply:
         if not self._is_open:
             return
         self._has_client = False
-        for action in handled(self._exchange, HangUp()):
+        for action in handled(self._exchange, HangUp("shut-down")):
             match action:
                 case Done(report):
                     self._report = report

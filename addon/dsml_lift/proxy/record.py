@@ -50,6 +50,7 @@ _KEYS = (
 _MARKS: dict[Outcome, str] = {
     "fault": ":x:",
     "unrecovered": ":warning:",
+    "interrupted": ":hand:",
     "rescued": ":ambulance:",
     "unresolved": ":question:",
     "lifted": ":wrench:",

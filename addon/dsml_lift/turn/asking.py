@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from dsml_lift.common.report_names import Problem, Reason
 from dsml_lift.turn.repeats import is_same_call, repeated_call
-from dsml_lift.turn.report import LeftAlone
+from dsml_lift.turn.report import LeftAlone, Stopped
 from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
 
@@ -23,16 +23,18 @@ _MOST_REQUESTS = {
 }
 
 
-def later_requests_for(problem: Problem, request: Request) -> int:
-    """How many more requests a first reply with this problem may cost."""
+def reason_to_stop(problem: Problem, requests: int, request: Request) -> Stopped:
+    """Why a first reply with this problem may cost no more than the `requests` so far. Nothing if it may."""
     settings = request.settings
     option = settings.no_tools if problem is Problem.UNWANTED_CALL else settings.dead_turn
-    if option != "auto" or request.is_kept_by_server():
-        return 0
-    if problem not in _MOST_REQUESTS:
-        return settings.retries
-    most = 1 if request.has_temperature_0() else _MOST_REQUESTS[problem]
-    return min(most, settings.retries)
+    if option != "auto" or not settings.retries:
+        return "turned-off"
+    if request.is_kept_by_server():
+        return "conversation"
+    most = settings.retries
+    if problem in _MOST_REQUESTS:
+        most = min(most, 1 if request.has_temperature_0() else _MOST_REQUESTS[problem])
+    return "used-up" if requests > most else ""
 
 
 def note_for(problem: Problem, samples: int, request: Request) -> str:

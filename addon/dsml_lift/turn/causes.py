@@ -21,6 +21,7 @@ _ENDINGS = {
     "dropped": "dropped-connection",
     "failed": "upstream-error",
 }
+_ENDED_BY_US = ("hung-up", "shut-down", "deadline")
 # These reasons leave no doubt about their cause.
 _CERTAIN_CAUSES = {
     Reason.DIALECT_OFF: "dialect-off",
@@ -35,6 +36,7 @@ _SLIPS = {
     Reason.SWALLOWED: "swallowed-call",
     Reason.ANNOUNCED: "announced-call",
     Reason.EXAMPLE: "possible-example",
+    Reason.PAST_END: "made-up-result",
 }
 _DAMAGE = {"incomplete", "ambiguous", "malformed", "no-name", "bad-arguments", "quote-not-closed"}
 # These say nothing against the markup itself.
@@ -84,7 +86,9 @@ def _early_ends(report: Report) -> Iterator[str]:
         reasons = {left.reason for left in turn.left}
         if Reason.SWALLOWED in reasons:  # The parser's error is no early end.
             continue
-        if turn.ending in _ENDINGS:
+        if turn.ending == "dropped" and report.stopped in _ENDED_BY_US:
+            yield report.stopped
+        elif turn.ending in _ENDINGS:
             yield _ENDINGS[turn.ending]
         elif Reason.UPSTREAM_FAILED in reasons:
             yield "upstream-error"

@@ -7,9 +7,15 @@ from pydantic import BaseModel
 from dsml_lift.common.report_names import Problem, Reason
 
 # From the most to the least in need of attention.
-Outcome = Literal["fault", "unrecovered", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"]
+Outcome = Literal[
+    "fault", "unrecovered", "interrupted", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"
+]
 Origin = Literal["lifted", "native", "mended"]
 Delivery = Literal["", "sent", "broken", "offline"]
+# Why we stopped reading a reply, or stopped asking for a better one. explain/advice.py has a sentence for each.
+Stopped = Literal[
+    "", "hung-up", "shut-down", "deadline", "busy", "failed", "used-up", "turned-off", "conversation", "too-late"
+]
 
 
 class CallReport(BaseModel, frozen=True):
@@ -60,6 +66,7 @@ class AttemptReport(BaseModel, frozen=True):
 
     # It had a note at the end of its history.
     has_note: bool = False
+    note: str = ""
     problem: Problem | None = None
     # Why a later attempt gave no turn that could be used, such as "HTTP 429".
     failure: str = ""
@@ -70,6 +77,11 @@ class AttemptReport(BaseModel, frozen=True):
     output_tokens: int | None = None
     # The attempt on its own, as it would have gone out.
     turn: TurnReport | None = None
+    # What a later attempt held as it came: its text, and each native call's name and arguments.
+    written: str | None = None
+    native_calls: list[tuple[str, str]] = []
+    # The message of upstream's error.
+    upstream_said: str = ""
 
 
 class Report(BaseModel, frozen=True):
@@ -87,6 +99,9 @@ class Report(BaseModel, frozen=True):
     delivery: Delivery = ""
     # Asking again did not help, so the first reply went out.
     gave_up: bool = False
+    stopped: Stopped = ""
+    # The message of the error in which upstream ended the first reply.
+    upstream_said: str = ""
 
     def with_delivery(self, delivery: Delivery) -> "Report":
         return self.model_copy(update={"delivery": delivery})
@@ -129,7 +144,7 @@ class Report(BaseModel, frozen=True):
         if self.fault:
             return "fault"
         if self.unrecovered:
-            return "unrecovered"
+            return "interrupted" if self.stopped == "hung-up" else "unrecovered"
         if self.rescued:
             return "rescued"
         if not all(call.offered for call in self.calls):

@@ -46,6 +46,8 @@ class Codec(ABC):
         # Upstream has no more to say, so it can't take a finish back.
         self.is_complete = False
         self.ends_in_error = False
+        # The JSON of the event that failed the turn, or else of the last one.
+        self.last_payload = b""
         # For each turn, the event before which more can be added.
         self.last_entries: dict[Turn, Entry] = {}
         # No turn ends better than this.
@@ -103,6 +105,10 @@ class Codec(ABC):
     def tokens(self) -> Tokens:
         return tokens_in(self.usage)
 
+    @property
+    def has_failed(self) -> bool:
+        return Ending.FAILED in (self._best_ending, *(turn.ending for turn in self.turns.values()))
+
     def read(self, data: Json, entry: Entry) -> bool:
         """Take in an event or a body. True if it is nothing but a delta."""
         if not (self.turns or self._has_model):
@@ -152,12 +158,15 @@ class Codec(ABC):
         """Upstream ends the turn at this event. An error or a worse reason may still follow."""
         turn.ending = worst(ending, turn.ending or ending)
         self.last_entries.setdefault(turn, entry)
+        if ending is Ending.FAILED:
+            self.last_payload = self.framer.framing.payload(entry.raw)
         entry.awaits_verdict = True
 
     def complete(self, entry: Entry) -> None:
         """This is the reply's last event."""
         self.is_complete = entry.awaits_verdict = True
         self._last_entry = entry
+        self.last_payload = self.last_payload or self.framer.framing.payload(entry.raw)
 
     def fail(self, entry: Entry) -> None:
         """Upstream reports an error. Nothing waits for what may follow it."""
@@ -222,8 +231,7 @@ class Codec(ABC):
 
     def _note_failed_parser(self) -> None:
         last = self._last_entry
-        has_failed = Ending.FAILED in (self._best_ending, *(turn.ending for turn in self.turns.values()))
-        if not (last and has_failed and PARSER_FAILED.search(last.raw.decode(errors="replace"))):
+        if not (last and self.has_failed and PARSER_FAILED.search(last.raw.decode(errors="replace"))):
             return
         turn = self.turn()
         turn.parser_failed = self.last_entries.setdefault(turn, last) is last

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from dsml_lift.common.jsontext import as_text
+from dsml_lift.common.jsontext import as_text, read_value
+from dsml_lift.common.printable import one_line
 from dsml_lift.turn.turn import Ending
 
 # How llama.cpp, Ollama and Groq word the error for a call that their parser refused.
@@ -24,6 +25,9 @@ _REASONS = {
     Ending.FAILED: ("error", "failed", "insufficient_system_resource", "aborted"),
 }
 ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons}
+_MESSAGE = re.compile(r'"(?:message|error|detail)": ?("(?:[^"\\]|\\.)*+")')
+# A server may quote the key that it refuses.
+_LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{16,}")
 
 
 def ending_of(reason: Any, if_missing: Ending = Ending.UNSURE) -> Ending:
@@ -37,3 +41,10 @@ def says_tool_use(reason: Any) -> bool:
 
 def worst(*endings: Ending) -> Ending:
     return max(endings, key=list(_REASONS).index)
+
+
+def message_in(error: bytes) -> str:
+    """The words of an error, wherever a server has put them."""
+    found = _MESSAGE.search(error.decode(errors="replace"))
+    words = as_text(read_value(found[1])) if found else ""
+    return one_line(_LIKE_A_KEY.sub("***", words[:1000]), 300)
