@@ -8,12 +8,14 @@ import subprocess
 import sys
 import time
 from base64 import b64encode
+from functools import partial
 
 import pytest
 
 from dsml_lift.commands.check.endpoint import endpoint_at
 from dsml_lift.commands.check.posting import Answer as Received
 from dsml_lift.commands.check.servers import cures_for, server_shown_by
+from dsml_lift.wire.protocols import protocol_at
 from tests.check.server import CALL, REQUESTS, REQUESTS_FOR_CALLS, check, checked, model, refusal, results
 from tests.support.cases import LEAK, MODEL, block, turn
 from tests.support.proxy import dsml_lift, free_port, offline, saved_flows
@@ -142,6 +144,46 @@ def test_one_failure_does_not_end_the_check_or_hide_a_leak(serving):
 def test_a_parser_that_fails_on_a_call_has_spoiled_it(serving):
     found = checked(serving(model(Script(refusal(500, "Failed to parse input at pos 0: <tool_call>"), CALL))))
     assert (found.status, results(found) >= {("spoiled-call", "would-ask-again")}) == (1, True)
+
+
+LLAMA_CPP = {"server": "llama.cpp"}
+REFUSED_CALL = "The model produced output that does not match the expected peg-native format"
+
+
+def refused_by_status(request):
+    return refusal(500, REFUSED_CALL, headers=LLAMA_CPP)
+
+
+def refused_in_the_stream(request, field="data"):
+    if not request.json["stream"]:
+        return CALL
+    protocol, error = protocol_at(request.path).name, {"code": 500, "message": REFUSED_CALL, "type": "server_error"}
+    last = f"{field}: {json.dumps({'error': error})}\n\n"
+    if protocol == "messages":
+        last = f"event: error\ndata: {json.dumps(error)}\n\n"
+    return Answer([*stream_for(turn("I will list the files."), protocol)[:3], last.encode()], headers=LLAMA_CPP)
+
+
+@pytest.mark.parametrize(
+    ("reply", "count"),
+    [
+        (refused_by_status, REQUESTS_FOR_CALLS),
+        (refused_in_the_stream, REQUESTS_FOR_CALLS // 2),
+        (partial(refused_in_the_stream, field="error"), REQUESTS_FOR_CALLS // 2),
+    ],
+    ids=["status", "stream", "older stream"],
+)
+def test_llama_cpp_is_broken_if_its_parser_refuses_calls(serving, protocol, reply, count):
+    found = checked(serving(model(reply)), "--protocol", protocol)
+    assert (found.status, found.verdict, found.cause, found.broken) == (1, "broken", "swallowed-call", count)
+    assert found.server == "llama.cpp"
+    assert "turn it off with --skip-chat-parsing" in found.cures[1]
+    assert ("spoiled-call", "would-ask-again") in results(found)
+
+
+def test_with_retries_off_a_refused_call_is_not_saved(serving):
+    found = checked(serving(model(refused_by_status)), "--set", "dsml_retries=0")
+    assert results(found, ["one call"]) == {("spoiled-call", "no")}
 
 
 def test_no_key_is_sent_unless_it_is_named(serving, upstream, monkeypatch, any_protocol):
@@ -280,3 +322,21 @@ def test_the_parser_is_chosen_by_the_markup_and_then_by_the_name(name, markup, v
     for_vllm, for_sglang, *_ = cures_for(None, name, markup)
     assert f"--tool-call-parser {vllm}" in for_vllm
     assert f"--tool-call-parser {sglang}" in for_sglang
+
+
+@pytest.mark.parametrize(
+    ("name", "parser"),
+    [("DeepSeek-V4.1", "deepseek_v41."), ("DeepSeek-V4", "deepseek_v4."), ("DeepSeek-V3.2", "deepseek_v3.")],
+)
+def test_the_cures_name_the_reasoning_parser_and_constrain_the_markup(name, parser):
+    for_vllm, for_sglang, *_ = cures_for(None, name, "")
+    assert f"--reasoning-parser {parser}" in for_vllm
+    assert "--tool-strict-level function" in for_vllm
+    assert "SGLANG_TOOL_STRICT_LEVEL=1" in for_sglang
+
+
+def test_ollama_is_told_to_keep_the_template_of_a_model_that_writes_dsml(serving):
+    found = checked(serving(model(LEAK)))
+    (cure,) = [cure for cure in found.cures if cure.startswith("If it is Ollama")]
+    assert "no parser of its own for DSML" in cure
+    assert "with no TEMPLATE, RENDERER or PARSER line" in cure

@@ -61,7 +61,8 @@ class Check:
             return trial
         obstacle, detail = failure_of(answer, exchange, self.endpoint)
         if obstacle == "parser-failed":  # The model did answer.
-            return Trial(probe, streamed, CameBack.SPOILED_CALL, Saved.WOULD_ASK_AGAIN, detail, ["model-damage"])
+            saved = Saved.WOULD_ASK_AGAIN if self.settings.retries else Saved.NO
+            return Trial(probe, streamed, CameBack.SPOILED_CALL, saved, detail, ["swallowed-call"])
         return Trial(probe, streamed, CameBack.NO_ANSWER, detail=detail, obstacle=obstacle)
 
     def is_hopeless(self) -> bool:
