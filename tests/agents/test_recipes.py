@@ -1,11 +1,12 @@
 """The transport's recipes for frameworks, in an environment with no mitmproxy. tests/library runs the SDKs'."""
 
-import re
+import itertools
+import json
 
 import pytest
 
 from tests.agents.python_agents import PYTHON
-from tests.support.recipes import RECIPES, SECTION, TURNS, check
+from tests.support.recipes import GREETING, RECIPES, SECTION, TURNS, answer_to, check, run
 
 # Each swaps a recipe's last call for one that is async and streams.
 STREAMING = {
@@ -39,21 +40,32 @@ def test_a_framework_that_streams(upstream, name):
     check(PYTHON, code, upstream, TURNS["dead"])
 
 
-def test_litellm_async_and_streaming(upstream):
-    helper = """
-import asyncio, litellm
-async def gathered(**request):
-    return litellm.stream_chunk_builder([chunk async for chunk in await litellm.acompletion(stream=True, **request)])
-def streamed(**request):
-    return asyncio.run(gathered(**request))
+LITELLM_PROVIDERS = ["openai", "deepseek", "openrouter", "hosted_vllm", "together_ai", "fireworks_ai"]
+# One program makes all the calls, since LiteLLM takes seconds to import.
+LITELLM_CALLS = """
+import asyncio, sys
+
+async def replies_to(**request):
+    yield completion(**request)
+    yield litellm.stream_chunk_builder(list(completion(**request, stream=True)))
+    yield await acompletion(**request)
+    yield litellm.stream_chunk_builder([chunk async for chunk in await acompletion(**request, stream=True)])
+
+async def main():
+    for provider in sys.argv[1:]:
+        settings = {"api_base": os.environ["OPENAI_BASE_URL"], "api_key": "k"}
+        async for reply in replies_to(model=f"{provider}/deepseek-flash", messages=messages, tools=tools, **settings):
+            print(provider, *(call.function.arguments for call in reply.choices[0].message.tool_calls or []))
+
+asyncio.run(main())
 """
-    assert "litellm.completion(" in RECIPES["LiteLLM"]
-    code = helper + RECIPES["LiteLLM"].replace("litellm.completion(", "streamed(")
-    check(PYTHON, code, upstream, TURNS["dead"])
 
 
-def test_litellms_deepseek_provider_with_the_argument_that_the_page_gives(upstream):
-    (argument,) = re.findall(r"`(client=litellm\..*?)`", SECTION)
-    code = RECIPES["LiteLLM"].replace('model="openai/', f'{argument}, model="deepseek/')
-    assert argument in code
-    check(PYTHON, "import httpx\n" + code, upstream, TURNS["dead"])
+def test_litellm_asks_again_and_lifts_for_every_provider_in_all_four_ways(upstream):
+    assert all(f"`{provider}/`" in SECTION for provider in LITELLM_PROVIDERS)
+    turns = itertools.cycle(TURNS["dead"])
+    url = upstream.url + upstream.serve(lambda request: answer_to(request, next(turns)))
+    printed = run(PYTHON, RECIPES["LiteLLM"] + LITELLM_CALLS, url, *LITELLM_PROVIDERS)
+    lines = [line for line in printed.splitlines() if line.startswith(tuple(LITELLM_PROVIDERS))]  # LiteLLM prints too.
+    arguments = json.dumps({"text": GREETING})
+    assert lines == [f"{provider} {arguments}" for provider in LITELLM_PROVIDERS for _ in range(4)]

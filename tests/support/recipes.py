@@ -19,33 +19,43 @@ DEAD = turn(LEAK["content"].partition(" the tool")[0])
 TURNS = {"leak": [LEAK], "dead": [DEAD, LEAK]}
 
 
-def check(python, code, upstream, turns, protocol="chat", path=ROOT / "addon"):
-    """The tool runs once, and each broken turn is followed by the same request. `path` has the package."""
-    requests = []
+def answer_to(request, said, protocol="chat"):
+    return answer_for(said, protocol, 5 if request.json.get("stream") else 0)
 
-    def model(request):
-        requests.append(request)
-        said = turns[len(requests) - 1] if len(requests) <= len(turns) else turn("All done.")
-        return answer_for(said, protocol, 5 if request.json.get("stream") else 0)
 
-    url = upstream.url + upstream.serve(model)
+def run(python, code, url, *arguments, path=ROOT / "addon"):
+    """What the program prints. `path` has the package."""
     environment = {
         "PATH": os.environ["PATH"],
         "PYTHONPATH": str(path),
         "OPENAI_BASE_URL": f"{url}/v1",
         "OPENAI_API_KEY": KEY,
-        "DEEPSEEK_API_BASE": f"{url}/v1",
-        "DEEPSEEK_API_KEY": KEY,
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": KEY,
         "LITELLM_LOCAL_MODEL_COST_MAP": "true",  # Or else it fetches its prices.
     }
     program = code + "\nimport sys; assert 'mitmproxy' not in sys.modules"
-    ran = subprocess.run([python, "-c", program], env=environment, capture_output=True, text=True, timeout=300)
+    ran = subprocess.run(
+        [python, "-c", program, *arguments], env=environment, capture_output=True, text=True, timeout=300
+    )
     assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.count(GREETING) == 1
+    assert "Traceback" not in ran.stderr
+    return ran.stdout
+
+
+def check(python, code, upstream, turns, protocol="chat", path=ROOT / "addon"):
+    """The tool runs once, and each broken turn is followed by the same request."""
+    requests = []
+
+    def model(request):
+        requests.append(request)
+        said = turns[len(requests) - 1] if len(requests) <= len(turns) else turn("All done.")
+        return answer_to(request, said, protocol)
+
+    url = upstream.url + upstream.serve(model)
+    printed = run(python, code, url, path=path)
+    assert printed.count(GREETING) == 1
     assert [each.body for each in requests[: len(turns)]] == [requests[0].body] * len(turns)
     after_the_call = requests[len(turns) :]
     runs_the_tool = "[say]" in code or "function_tool(say)" in code
     assert [b"Shown." in each.body for each in after_the_call] == ([True] if runs_the_tool else [])
-    assert "Traceback" not in ran.stderr
