@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.proxy import ROOT
 
-COMMAND = re.compile(r"\bmitm(?:dump|web|proxy) +-[^`\n]*")
+COMMAND = re.compile(r"\b(?:dsml-lift )?mitm(?:dump|web|proxy) +-[^`\n]*")
 # A mode with an address, a host for every mode, or no server at all.
 LOOPBACK = re.compile(r"@127\.0\.0\.1:|--listen-host 127\.0\.0\.1| -nr? | --no-server")
 
@@ -14,7 +14,7 @@ LOOPBACK = re.compile(r"@127\.0\.0\.1:|--listen-host 127\.0\.0\.1| -nr? | --no-s
 def open_commands(text):
     commands = COMMAND.findall(text.replace("\\\n", " "))
     # "mitmproxy -s" with no script only names the option.
-    runnable = [command for command in commands if re.search(r" -s \S", command)]
+    runnable = [command for command in commands if re.search(r"^dsml-lift | -s \S", command)]
     return [command for command in runnable if not LOOPBACK.search(command + " ")]
 
 
@@ -25,6 +25,8 @@ def open_commands(text):
         ("mitmweb -s addon/dsml.py --mode reverse:https://a@8080", True),
         ("mitmdump -s addon/dsml.py \\\n  --listen-host 127.0.0.1", False),
         ("mitmdump -s addon/dsml.py -nr a.flow", False),
+        ("dsml-lift mitmdump -w FILE", True),
+        ("dsml-lift mitmweb -n -r a.flow", False),
     ],
 )
 def test_an_open_command_is_noticed(text, is_open):

@@ -8,6 +8,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
+from dsml_lift.commands.launch.start import launch
+
 # Each is a folder beside this file, whose command.py has `declare` and `main`. One that takes arguments that it
 # does not know declares the default `further`, and finds them there.
 _COMMANDS = {
@@ -18,9 +20,13 @@ _COMMANDS = {
     "report": "Summarise the turns in flow or HAR files.",
     "script": "Print the path of the addon's script, for mitmproxy's -s and config.yaml.",
 }
+# pipx and uv expose no command of a dependency, and ours must not replace a user's own. Each has its `ui`.
+_MITMPROXY = {"mitmdump": None, "mitmproxy": "console", "mitmweb": "web"}
 
 
 def main() -> int:
+    if len(sys.argv) > 1 and sys.argv[1] in _MITMPROXY:  # Every argument is mitmproxy's, even --help.
+        return launch(_MITMPROXY[sys.argv[1]], sys.argv[2:])
     name = next((word for word in sys.argv[1:] if word in _COMMANDS), "")
     # Only the command that is asked for is imported, since mitmproxy takes a second to load.
     command: Any = import_module(f"dsml_lift.commands.{name}.command") if name else None
@@ -49,6 +55,8 @@ def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if name == chosen:
             command.declare(subparser)
+    for name in _MITMPROXY:
+        commands.add_parser(name, help=f"Start {name} with the addon loaded. It takes {name}'s own arguments.")
     return parser
 
 

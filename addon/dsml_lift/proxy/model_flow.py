@@ -12,7 +12,7 @@ from dsml_lift.wire.reply import SHORT_REQUEST
 
 NO_BODY = (
     "the flow was saved with no body, as mitmproxy does with streamed ones. "
-    "To capture one, record with this addon loaded: mitmdump -s addon/dsml.py --listen-host 127.0.0.1 -w FILE"
+    "To capture one, record with this addon loaded: dsml-lift mitmdump --listen-host 127.0.0.1 -w FILE"
 )
 
 
