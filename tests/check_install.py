@@ -97,7 +97,7 @@ class Home:
         return ran.stdout
 
     def follow(self, command):
-        """Runs a command of the manual, with the mock for each server, a sample for the user's files, and free ports."""
+        """Runs a command of the manual, with the mock for each server, a sample for each file, and free ports."""
         name, port = command.split()[1], free_port()
         command = re.sub(r"https?://[\w.-]+(:\d+)?", self.upstream.url, command)
         command = re.sub(r" ~/\S+", " flows/well-formed.flow", command)

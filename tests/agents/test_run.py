@@ -3,7 +3,9 @@
 import json
 import shutil
 import socket
+import subprocess
 
+import psutil
 import pytest
 
 from tests.agents.model import Model, leaked, proof_in
@@ -114,3 +116,29 @@ def test_interactive_codex_starts_no_daemon_even_inside_a_script(upstream, tmp_p
         wait_until(lambda: "All done." in tmux("capture-pane", "-p"), 120)
     assert proof_in(tmp_path) == "ran\n"
     assert not list((tmp_path / "home" / ".codex").glob("app-server-*/*"))
+
+
+def test_an_agents_broken_turn_ends_in_its_cause_and_next_step(upstream, tmp_path):
+    model = Model(upstream, "chat", turn(leaked(pi, "echo ran > proof.txt").partition(".txt")[0]))
+    wrapper = [BIN / "dsml-lift", "run", "--set", "dsml_retries=0", "--"]
+    result = run_agent(pi, tmp_path, upstream.url + model.prefix, "chat", wrapper)
+    *_, cause, step = result.stderr.splitlines()
+    assert "The model wrote its markup wrongly" in cause, result
+    assert step.startswith("dsml-lift: Next step: Tell the agent to try again")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_a_launcher_of_chromium_is_waited_for_though_chromium_blanks_its_variables(tmp_path):
+    """VS Code is built on it. The launcher returns once the browser is up."""
+    browser = "chromium --headless --no-sandbox --disable-gpu --remote-debugging-port=0 --user-data-dir=. about:blank"
+    script = f"{browser} >/dev/null 2>&1 & echo $!; until [ -e DevToolsActivePort ]; do sleep 0.1; done"
+    command = [BIN / "dsml-lift", "run", "--", "sh", "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        window = psutil.Process(int(process.stdout.readline()))
+        try:
+            line = process.stderr.readline()
+        finally:
+            window.terminate()
+        assert "Still serving" in line
+        assert "chromium" in line
+        assert process.wait(60) == 0

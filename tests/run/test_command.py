@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from dsml_lift.commands.launch.outer_proxy import OuterProxy
 from dsml_lift.commands.run.environment import certificate_variables, proxy_variables
 from dsml_lift.commands.run.handover import Routes
 from dsml_lift.commands.run.hosts import known_hosts
+from dsml_lift.explain.advice import CAUSES, STOPPED
 from tests.support.cases import LEAK, LS, PATHS, PROTOCOLS, request_for, turn
 from tests.support.effort import rounds
 from tests.support.proxy import BIN, ROOT, dsml_lift, free_port, is_listening, mitmdump, saved_flows, wait_until
@@ -222,13 +224,32 @@ def test_clean_turns_do_not_hide_a_tunnel_and_no_key_is_saved(run, upstream, sec
 def test_the_last_line_counts_retried_turns(run, upstream):
     dead = leak_at(upstream, case=turn(LEAK["content"].partition(">ls")[0]))
     result = run("--host", upstream.url, "--set", "dsml_dead_turn=error", *curls(dead, dead, leak_at(upstream)))
-    assert result.stderr == "dsml-lift: 3 turns: 2 unrecovered, 1 lifted; 2 retried\n"
+    assert result.stderr.splitlines()[0] == "dsml-lift: 3 turns: 2 unrecovered, 1 lifted; 2 retried"
 
 
-def test_the_last_line_counts_extra_requests_and_their_tokens(run, upstream):
+def test_the_last_lines_give_the_cost_the_cause_and_the_next_step(run, upstream):
     dead = leak_at(upstream, case=turn(LEAK["content"].partition(">ls")[0]))
     result = run("--host", upstream.url, *curls(dead))
-    assert result.stderr == "dsml-lift: 1 turn: 1 unrecovered; 1 retried; 3 extra requests (33 tokens in, 39 out)\n"
+    assert result.stderr.splitlines() == [
+        "dsml-lift: 1 turn: 1 unrecovered; 1 retried; 3 extra requests (33 tokens in, 39 out)",
+        f"dsml-lift: Likely cause of the last unrecovered turn: {CAUSES['model-damage'].why}",
+        f"dsml-lift: Next step: {STOPPED['used-up']} {CAUSES['model-damage'].step}",
+    ]
+
+
+def test_the_next_step_fits_the_turn(run, upstream):
+    dead = leak_at(upstream, case=turn(LEAK["content"].partition(">ls")[0]))
+    result = run("--host", upstream.url, "--set", "dsml_retries=0", *curls(dead))
+    assert "Next step: Tell the agent to try again" in result.stderr
+
+
+@pytest.mark.parametrize("history", ["keep", "clean"])
+@pytest.mark.parametrize("reply", [LEAK, turn(LEAK["content"].partition(">ls")[0])], ids=["lifted", "unrecovered"])
+def test_markup_in_the_history_names_its_option_unless_that_is_set(run, upstream, history, reply):
+    earlier = [{"role": "assistant", "content": LEAK["content"]}, {"role": "user", "content": "Go on."}]
+    curl = ["curl", "-s", "-d", json.dumps(request_for(LEAK | {"history": earlier}, "chat"))]
+    result = run("--host", upstream.url, "--set", f"dsml_history={history}", "--", *curl, leak_at(upstream, case=reply))
+    assert result.stderr.count("dsml_history=clean") == (history == "keep")
 
 
 def test_the_last_line_counts_stripped_turns(run, upstream):
@@ -276,6 +297,73 @@ def test_the_proxy_ends_with_the_command(how):
         assert is_listening(port)
         process.send_signal(how)
         assert wait_until(lambda: not is_listening(port))
+
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands over orphans")
+
+
+@contextmanager
+def launching(script, *arguments, **variables):
+    """In the script, `later COMMAND` starts a daemon that runs the command when the test closes standard input."""
+    later = """exec 3<&0; later() { setsid sh -c 'read x; exec "$@"' sh "$@" <&3 & }; """
+    command = [BIN / "dsml-lift", "run", *arguments, "--", "sh", "-c", later + script]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, env=os.environ | variables, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.stdin.close()
+            process.terminate()
+
+
+@on_linux
+def test_a_launchers_child_is_served_until_it_ends(secure, tls):
+    variables = {"BODY": json.dumps(request_for(LEAK, "chat")), "URL": leak_at(secure), "SSL_CERT_FILE": tls[1]}
+    with launching('later curl -s -d "$BODY" "$URL"', "--host", secure.url, **variables) as process:
+        assert "Press Ctrl-C to stop" in process.stderr.readline()
+        process.stdin.close()
+        assert read(process.stdout.read().encode(), "chat").calls == [LS]
+        assert (process.wait(60), process.stderr.read()) == (0, "dsml-lift: 1 turn: 1 lifted\n")
+
+
+@on_linux
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_the_wait_for_a_launchers_child_can_be_stopped(how):
+    with launching("later true") as process:
+        assert "Press Ctrl-C to stop" in process.stderr.readline()
+        process.send_signal(how)
+        assert process.wait(60) == 0
+        assert "no model turns seen" in process.stderr.readline()
+
+
+@on_linux
+@pytest.mark.parametrize(("ending", "status"), [('curl -s -d "$BODY" "$URL"', 0), ("exit 7", 7)])
+def test_what_an_agent_or_a_failure_leaves_behind_is_named_and_not_waited_for(upstream, ending, status):
+    variables = {"BODY": json.dumps(request_for(LEAK, "chat")), "URL": leak_at(upstream)}
+    with launching(f"later true; {ending}", "--host", upstream.url, **variables) as process:
+        assert process.wait(60) == status
+        assert "The proxy ends with the agent" in process.stderr.readline()
+
+
+@on_linux
+def test_a_process_without_our_proxy_is_not_waited_for():
+    with launching("exec env -i sh -c 'cat <&3 &'") as process:
+        assert process.wait(60) == 0
+        assert "no model turns seen" in process.stderr.readline()
+
+
+@on_linux
+def test_an_orphan_that_ends_leaves_no_zombie(run):
+    assert run("--", "sh", "-c", "pid=$(true & echo $!); while kill -0 $pid; do sleep 0.1; done").returncode == 0
+
+
+def test_a_system_that_hands_over_no_orphans_says_so():
+    program = (
+        "from dsml_lift.commands.run import orphans; orphans._adopt_orphans = lambda: False\n"
+        "from dsml_lift.commands.main import main; main()"
+    )
+    result = subprocess.run([sys.executable, "-c", program, "run", "--", "true"], capture_output=True, text=True)
+    assert "code --wait" in result.stderr
 
 
 def test_the_agent_keeps_the_users_authorities(tmp_path):

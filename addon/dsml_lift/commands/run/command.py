@@ -1,8 +1,11 @@
-"""`dsml-lift run`: works out the routes, runs the agent behind a proxy, and prints the last line."""
+"""`dsml-lift run`: works out the routes, runs the agent behind a proxy, and prints the last lines."""
 
 import os
+import signal
 import sys
+import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +17,7 @@ from dsml_lift.commands.run.agent_settings import AgentCommand
 from dsml_lift.commands.run.environment import certificate_variables, check_agent_can_be_led, proxy_variables
 from dsml_lift.commands.run.handover import Missed, Routes, Traffic
 from dsml_lift.commands.run.hosts import known_hosts, own_hosts
+from dsml_lift.commands.run.orphans import Orphans
 from dsml_lift.commands.run.processes import has_started, start_agent, start_proxy, traffic_in
 from dsml_lift.commands.run.settings_files import Surroundings
 from dsml_lift.common.printable import printable
@@ -25,6 +29,11 @@ _ALWAYS_SAID = (Missed.OTHER_HOST, Missed.WEBSOCKET)
 _NO_REQUESTS = (
     "No model request reached the proxy. If the agent made one, it ignores the proxy in HTTPS_PROXY, "
     "or its server is local or plain HTTP and must be named with --host"
+)
+_HISTORY = "The history holds markup, which the model imitates. Add --set dsml_history=clean before the --"
+_CANNOT_WAIT = (
+    "If the command only launched a program, that has now lost its proxy: on this system run can't tell what is "
+    "left running. Make the command wait, as `code --wait` does, or use dsml-lift serve"
 )
 
 
@@ -71,15 +80,39 @@ def _run(command: AgentCommand, named_hosts: list[Host], arguments: list[str], f
         words = command.words
         if own.overrides and command.program and command.program.impose:
             words = command.start + command.program.impose(around, command.arguments, variables, folder)
+        orphans = Orphans(variables["HTTPS_PROXY"])
+        stops: list[int] = []
         try:
-            agent = start_agent(words, needed | dict(os.environ) | variables)
+            agent = start_agent(words, needed | dict(os.environ) | variables, stops)
         except OSError as error:
             _say(f"can't run {words[0]}: {error.strerror}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
+        orphans.watch(proxy.pid, agent.pid)
         status = agent.wait()
+        # What an agent leaves behind, such as a dev server, may never end, and a script is waiting for the status.
+        was_agent = command.program or traffic_in(folder).totals.outcomes
+        if not (was_agent or status or stops):
+            signal.signal(signal.SIGINT, lambda number, _: stops.append(number))
+            _serve_orphans(orphans, lambda: not stops and proxy.poll() is None)
+        elif names := orphans.names():
+            _say(f"The proxy ends with the agent, but these still have it in HTTPS_PROXY: {', '.join(names)}")
         ending = "" if proxy.poll() is None else "; the proxy ended before the agent"
-    _say(_summary(traffic_in(folder), around.problems, command.advice_on(hosts)) + ending)
+    traffic = traffic_in(folder)
+    _say(_summary(traffic, around.problems, command.advice_on(hosts)) + ending)
+    for line in traffic.advice:
+        _say(line)
+    if traffic.history_leaks:
+        _say(_HISTORY)
     return status if status >= 0 else _SIGNALLED - status
+
+
+def _serve_orphans(orphans: Orphans, may_go_on: Callable[[], bool]) -> None:
+    if not orphans.are_known:
+        _say(_CANNOT_WAIT)
+    elif names := orphans.names():
+        _say(f"Still serving what the command left running: {', '.join(names)}. Press Ctrl-C to stop")
+        while may_go_on() and orphans.names():
+            time.sleep(0.2)
 
 
 def _host(text: str) -> Host:

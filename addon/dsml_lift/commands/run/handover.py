@@ -46,3 +46,6 @@ class Traffic(BaseModel):
     port: int = 0
     totals: Totals = Totals()
     missed: dict[Missed, list[str]] = {}
+    # The cause and the next step, for the last turn that was not recovered.
+    advice: list[str] = []
+    history_leaks: bool = False

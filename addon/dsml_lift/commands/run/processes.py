@@ -57,13 +57,18 @@ def traffic_in(folder: Path) -> Traffic:
     return Traffic.model_validate_json((folder / TRAFFIC_FILE).read_bytes())
 
 
-def start_agent(agent: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    """Raises OSError."""
+def start_agent(agent: list[str], environment: dict[str, str], stops: list[int]) -> "subprocess.Popen[bytes]":
+    """Each signal that tells us to stop is added to `stops`. Raises OSError."""
     # On Windows only `which` finds npm's .cmd files. When it finds nothing, Popen says why.
     process = subprocess.Popen([shutil.which(agent[0]) or agent[0], *agent[1:]], env=environment)
+
+    def pass_on(number: int, _: object) -> None:
+        stops.append(number)
+        process.send_signal(number)
+
     for number in signal.Signals:  # By name, since not every system has each.
         if number.name in ("SIGINT", "SIGQUIT"):  # The terminal sends these to the agent itself.
             signal.signal(number, signal.SIG_IGN)
         elif number.name in ("SIGTERM", "SIGHUP"):
-            signal.signal(number, lambda received, _: process.send_signal(received))
+            signal.signal(number, pass_on)
     return process

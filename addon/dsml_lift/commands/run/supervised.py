@@ -14,11 +14,14 @@ from dsml_lift.commands.launch.turn_watch import TurnWatch
 from dsml_lift.commands.run.forwarding import Forwarding
 from dsml_lift.commands.run.handover import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Routes, Traffic
 from dsml_lift.common.printable import one_line
+from dsml_lift.explain.explanation import explain
 from dsml_lift.proxy.masking import masked_url
 from dsml_lift.proxy.model_flow import has_turn, protocol_of
+from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Report
 
 _MOST_PLACES = 8
+_IMITATION = "history-imitation"
 # These only count a request's tokens.
 _COUNTING_PATHS = ("/count_tokens", "/input_tokens")
 
@@ -67,8 +70,12 @@ class Supervised:
 
     error = response
 
-    def _count(self, _: http.HTTPFlow, report: Report) -> None:
+    def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self._traffic.totals.add(report)
+        if report.outcome in ("unrecovered", "fault"):
+            self._traffic.advice = _advice(OwnKeys(flow.request).masked_report(report))
+        if _IMITATION in report.causes and report.outcome != "interrupted":
+            self._traffic.history_leaks = ctx.options.dsml_history != "clean"
         self._publish()
 
     def _miss(self, why: Missed, place: str) -> None:
@@ -84,6 +91,14 @@ class Supervised:
         draft = self._folder / f"{TRAFFIC_FILE}.new"
         draft.write_text(self._traffic.model_dump_json(), "utf-8")
         draft.replace(self._folder / TRAFFIC_FILE)
+
+
+def _advice(report: Report) -> list[str]:
+    # The history has a line of its own, which knows whether its option is set.
+    for found in explain(report).diagnoses:
+        if found.cause != _IMITATION:
+            return [f"Likely cause of the last {report.outcome} turn: {found.why}", f"Next step: {found.step}"]
+    return []
 
 
 def _narrow(option: str, our_filter: str) -> None:
