@@ -1,9 +1,12 @@
+import http.client
+import json
 import re
 import shlex
 import signal
 import subprocess
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -20,6 +23,7 @@ from tests.support.proxy import (
     ask,
     dsml_lift,
     free_port,
+    is_listening,
     post,
     read_until,
     run_to_end,
@@ -29,7 +33,7 @@ from tests.support.proxy import (
     wait_until,
 )
 from tests.support.reading import read
-from tests.support.upstream import Answer, answer_for
+from tests.support.upstream import DROP, Answer, Silence, answer_for
 
 
 def test_serve_prints_a_base_url_that_works(upstream, tmp_path):
@@ -153,7 +157,7 @@ def test_clients_cannot_make_labels_without_bound(upstream):
 def test_no_counters_by_default_and_a_turn_under_way_is_in_the_totals(upstream, tmp_path):
     answer, ended = answer_for(LEAK, "chat"), threading.Event()
     answer.parts.append(lambda: ended.wait(60))
-    with serving(upstream, "-w", tmp_path / "out") as proxy:
+    with serving(upstream, "-w", tmp_path / "out", "--drain", 0) as proxy:
         assert listening_at(proxy.process.pid) == {("127.0.0.1", proxy.port)}
         with sending(f"{proxy.url}/v1/models?key={KEY}", None, method="GET") as response:
             response.read()
@@ -204,3 +208,112 @@ def test_the_manuals_service_saves_only_turns_that_were_not_clean(upstream, tmp_
         assert KEY not in proxy.log
     flows = [flow for file in tmp_path.glob("dsml/*.flow") for flow in saved_flows(file)]
     assert [flow.metadata["dsml_outcome"] for flow in flows] == ["lifted"]
+
+
+def test_the_counters_listen_where_the_proxy_does(upstream):
+    command = [BIN / "dsml-lift", "serve", upstream.url, *CONFDIR, "--listen-host", "127.0.0.2", "-p", "0"]
+    with subprocess.Popen([*command, "--metrics-port", "0"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            _, url = (process.stdout.readline().split()[-1] for _ in range(2))
+            with sending(url, None, method="GET") as response:
+                assert response.status == 200
+            assert {host for host, _ in listening_at(process.pid)} == {"127.0.0.2"}
+        finally:
+            process.terminate()
+
+
+def health(connection):
+    connection.request("GET", "/healthz")
+    with connection.getresponse() as response:
+        response.read()
+        return response.status
+
+
+@contextmanager
+def half_sent(proxy, upstream, pause):
+    """Yields a reply that has stopped within its markup."""
+    case = turn("I'll look.\n\n" + LEAK["content"])
+    answer = answer_for(case, "chat")
+    answer.parts.insert(len(answer.parts) * 2 // 3, pause)
+    with sending(proxy.url + upstream.serve(answer) + PATHS["chat"], request_for(case, "chat")) as response:
+        yield response
+
+
+def test_sigterm_fails_the_health_check_takes_no_request_and_lets_a_stream_end(upstream):
+    goes_on = threading.Event()
+    with serving(upstream, "--drain", 600) as proxy, half_sent(proxy, upstream, goes_on.wait) as response:
+        asked = len(upstream.received)
+        checker, client = (http.client.HTTPConnection("127.0.0.1", proxy.port, timeout=30) for _ in range(2))
+        assert (health(checker), health(client)) == (200, 200)
+        proxy.process.terminate()
+        wait_until(lambda: not is_listening(proxy.port))
+        assert health(checker) == 503
+        client.request("POST", PATHS["chat"], json.dumps(request_for(LEAK, "chat")))
+        assert client.getresponse().status == 503
+        goes_on.set()
+        assert read(response.read(), "chat").calls == [LS]
+        assert proxy.process.wait(30) == 0
+        assert len(upstream.received) == asked
+        assert proxy.log.splitlines()[-1].startswith("dsml-lift: 1 turn: 1 lifted")
+        assert "WARNING" not in proxy.log
+
+
+@pytest.mark.parametrize("drain", [1, 600], ids=["the time is up", "a second signal"])
+def test_what_is_cut_at_the_end_is_not_blamed_on_upstream(upstream, drain):
+    with serving(upstream, "--drain", drain) as proxy, half_sent(proxy, upstream, Silence()) as response:
+        proxy.process.terminate()
+        if drain == 600:
+            wait_until(lambda: proxy.said("stopping"))
+            proxy.process.terminate()
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            response.read()
+        assert proxy.process.wait(30) == 0
+        assert len(proxy.said("cut off, because dsml-lift is stopping")) == 1
+        assert "dropped-connection" not in proxy.log
+
+
+def with_id(answer, request_id, header="x-request-id"):
+    answer.headers[header] = request_id
+    return answer
+
+
+def test_a_log_line_has_the_time_the_level_the_model_and_the_id(upstream):
+    with serving(upstream) as proxy:
+        ask(proxy, upstream, LEAK, "chat", answer_for(turn("Hello."), "chat"))
+        ask(proxy, upstream, LEAK, "chat", with_id(answer_for(LEAK, "chat"), "one"))
+        ask(proxy, upstream, LEAK, "messages", with_id(Answer([b"{}"], "application/json", 429), "two", "request-id"))
+        ask(proxy, upstream, LEAK, "chat", DROP)
+        last_line(proxy)
+        _, _, lifted, refused, dropped, *ending = proxy.log.splitlines()
+    assert len(ending) == 3
+    assert re.match(rf'\d{{4}}-\S+T\S+\+00:00 INFO model="{MODEL}" request_id="one" dsml: lifted bash \[', lifted)
+    assert f'WARNING model="{MODEL}" request_id="two" dsml: the request failed: HTTP 429' in refused
+    assert f'WARNING model="{MODEL}" dsml: ' in dropped
+
+
+@pytest.mark.parametrize("is_json", [True, False])
+def test_no_value_forges_a_line_or_shows_a_key(upstream, is_json):
+    key, model = "an-own-key-0123456789", 'x" request_id="forged\n2027 ERROR\r\x1b[2J\u2028\ud800 sk-0123456789abcdef '
+    with serving(upstream, *["--log-json"] * is_json, "--metrics-port", 0) as proxy:
+        url = proxy.url + upstream.serve(with_id(answer_for(LEAK, "chat"), f"id-{key}")) + PATHS["chat"]
+        post(url, request_for(LEAK | {"model": model + key}, "chat"), {"x-api-key": key})
+        last_line(proxy)
+        lines = proxy.log.splitlines()
+    assert len(lines) == 7
+    assert all(line.isprintable() and "0123456789" not in line for line in lines)
+    assert 'request_id="forged' not in lines[3]
+    if is_json:
+        entries = [json.loads(line) for line in lines]
+        assert list(entries[3]) == ["time", "level", "model", "request_id", "message"]
+        assert entries[3]["request_id"] == "id-masked-by-dsml-lift"
+
+
+@pytest.mark.parametrize("verbosity", ["info", "debug"])
+def test_connections_are_logged_only_on_request_and_their_errors_always(verbosity):
+    stopped = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}")
+    with serving(stopped, "--set", f"termlog_verbosity={verbosity}") as proxy:
+        post(proxy.url + PATHS["chat"], request_for(LEAK, "chat"))
+        last_line(proxy)
+        assert "error establishing server connection" in proxy.log
+        assert proxy.said("the request failed")
+        assert ("client connect" in proxy.log) == (verbosity == "debug")

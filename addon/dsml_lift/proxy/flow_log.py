@@ -1,4 +1,7 @@
-"""Writes the lines of the log that are about one flow. Each ends in its address, with no credential."""
+"""Writes the lines of the log that are about one flow. Each ends in its address, with no credential.
+
+Each record carries its flow, from which `serve` takes the model and the request's id.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -20,16 +23,20 @@ logger = logging.getLogger(__name__)
 def announce(flow: http.HTTPFlow, report: Report) -> None:
     if report.outcome == "clean":
         return
-    logger.log(level_of(report), "%s [%s]", summary(OwnKeys(flow.request).masked_report(report)), place(flow))
+    say(flow, level_of(report), summary(OwnKeys(flow.request).masked_report(report)))
+
+
+def say(flow: http.HTTPFlow, level: int, line: str) -> None:
+    logger.log(level, "%s [%s]", line, place(flow), extra={"flow": flow})
 
 
 def warn(flow: http.HTTPFlow, message: str) -> None:
-    logger.warning("dsml: %s [%s]", message, place(flow))
+    say(flow, logging.WARNING, f"dsml: {message}")
 
 
 def log_fault(flow: http.HTTPFlow, result: str, fault: Exception) -> None:
     words = OwnKeys(flow.request).masked_text(repr(fault))
-    logger.error("dsml: %s after a fault: %s [%s]", result, one_line(words), place(flow))
+    say(flow, logging.ERROR, f"dsml: {result} after a fault: {one_line(words)}")
 
 
 @contextmanager

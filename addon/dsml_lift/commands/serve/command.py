@@ -1,6 +1,7 @@
 """`dsml-lift serve`: finds its ports, runs mitmproxy as a reverse proxy, and prints its address and last line."""
 
 import io
+import logging
 import os
 import re
 import socket
@@ -15,6 +16,8 @@ from dsml_lift.commands.launch.addresses import Host, bracketed
 from dsml_lift.commands.launch.outer_proxy import CannotChain, proxy_for
 from dsml_lift.commands.launch.start import SCRIPT, launch, take_mitmproxy_arguments
 from dsml_lift.commands.launch.trusted_roots import ROOT_VARIABLES, all_roots, write_bundle
+from dsml_lift.commands.serve.lifecycle import DRAIN_SECONDS
+from dsml_lift.commands.serve.log_format import quieten_routine_lines
 from dsml_lift.commands.serve.metrics import Metrics
 from dsml_lift.commands.serve.served import SERVED
 from dsml_lift.common.printable import one_line
@@ -34,13 +37,17 @@ def declare(parser: ArgumentParser) -> None:
     add("upstream", metavar="UPSTREAM_URL", type=_upstream_url, help="the provider's base URL")
     add("--port", "-p", "--listen-port", type=_port, help=f"default {_PORT}; 0 picks a free one")
     add("--listen-host", metavar="HOST", help=f"the address to listen on; default {_HOST}")
-    add("--metrics-port", metavar="PORT", type=_port, help=f"serve Prometheus counters on {_HOST}")
+    add("--metrics-port", metavar="PORT", type=_port, help="serve Prometheus counters at that address too")
+    add("--log-json", action="store_true", help="log one JSON object a line")
+    add("--drain", metavar="SECONDS", type=int, default=DRAIN_SECONDS, help="wait after SIGTERM; default %(default)s")
     add("--ui", choices=["console", "web"], help="inspect flows in mitmproxy or mitmweb")
     take_mitmproxy_arguments(parser)
 
 
 def main(options: Namespace) -> int:
     upstream = options.upstream
+    SERVED.log_format.is_json = options.log_json
+    SERVED.lifecycle.drain_seconds = options.drain
     arguments = [each for each in options.further if each != "--"]
     # mitmproxy would take it for a filter.
     if any(re.match("https?://", each, re.IGNORECASE) for each in arguments):
@@ -50,7 +57,7 @@ def main(options: Namespace) -> int:
         SERVED.outer = proxy_for(upstream.geturl(), os.environ)
         host, wanted_port = _wanted_address(options, arguments)
         address, port = _free_address(host, wanted_port)
-        metrics_url = None if options.metrics_port is None else _start_metrics(options.metrics_port)
+        metrics_port = None if options.metrics_port is None else _start_metrics(address, options.metrics_port)
     except (CannotListen, CannotChain) as reason:
         _say(str(reason))
         return 1
@@ -58,17 +65,22 @@ def main(options: Namespace) -> int:
         sys.stdout.reconfigure(line_buffering=True)
     name = bracketed(_LOOPBACK_OF.get(address, host))
     # A reverse target can't have a path, so the path goes into the agent's base URL.
-    print(f"Give your agent this base URL: http://{name}:{port}{upstream.path.rstrip('/')}")
-    if metrics_url:
-        print(f"Prometheus counters: {metrics_url}")
+    print(_line(f"Give your agent this base URL: http://{name}:{port}{upstream.path.rstrip('/')}"))
+    if metrics_port:
+        print(_line(f"Prometheus counters: http://{name}:{metrics_port}/metrics"))
     if not ip_address(address).is_loopback:
-        _say(f"other machines can reach the provider through {bracketed(address)}, and their keys travel in clear")
+        risk = f"other machines can reach the provider through {bracketed(address)}, and their keys travel in clear"
+        _say(risk, logging.WARNING)
     mode = f"reverse:{upstream.scheme}://{upstream.netloc}@{host}:{port}"
     # Lazy, so that server replay never connects, and an upstream that is down gives the agent an HTTP error.
     own = ["-s", str(SCRIPT.with_name("serve_addons.py")), "--mode", mode, "--set", "connection_strategy=lazy"]
+    # mitmdump's own two lines for each request have no time, and are never JSON.
+    if not (options.ui or any("flow_detail" in each for each in arguments)):
+        own += ["--set", "flow_detail=0"]
+    quieten_routine_lines()
     with TemporaryDirectory(prefix="dsml-lift-") as folder:
         status = launch(options.ui, [*own, *_trust_arguments(Path(folder), arguments), *arguments])
-    _say(SERVED.last_line())
+    _say(SERVED.last_line(), logging.INFO)
     return status
 
 
@@ -121,14 +133,13 @@ def _free_address(host: str, wanted_port: int) -> tuple[str, int]:
         raise CannotListen(f"can't listen on port {wanted_port} of {host}: {why}. Try {flags}.") from None
 
 
-def _start_metrics(wanted_port: int) -> str:
-    """Returns their URL."""
+def _start_metrics(address: str, wanted_port: int) -> int:
+    """Returns their port."""
     SERVED.metrics = Metrics()
     try:
-        port = SERVED.metrics.serve(_HOST, wanted_port)
+        return SERVED.metrics.serve(address, wanted_port)
     except OSError as error:
         raise CannotListen(f"can't listen on port {wanted_port}: {error.strerror}. Try --metrics-port.") from None
-    return f"http://{_HOST}:{port}/metrics"
 
 
 def _trust_arguments(folder: Path, arguments: list[str]) -> list[str]:
@@ -141,5 +152,12 @@ def _trust_arguments(folder: Path, arguments: list[str]) -> list[str]:
     return ["--set", f"{_TRUSTED_OPTION}={bundle}"]
 
 
-def _say(message: str) -> None:
-    print(f"dsml-lift: {one_line(message, 1000)}", file=sys.stderr)
+def _say(message: str, level: int = logging.ERROR) -> None:
+    print(_line(f"dsml-lift: {one_line(message, 1000)}", level), file=sys.stderr)
+
+
+def _line(message: str, level: int = logging.INFO) -> str:
+    """A program that reads JSON lines must meet no other kind."""
+    if SERVED.log_format.is_json:
+        return SERVED.log_format.format(logging.LogRecord(__name__, level, "", 0, message, None, None))
+    return message

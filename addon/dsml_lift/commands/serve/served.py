@@ -1,19 +1,23 @@
-"""Runs inside the proxy of `dsml-lift serve`: goes on through the user's own proxy, and counts for the command."""
+"""Runs inside the proxy of `dsml-lift serve`: goes on through the user's own proxy, logs, and counts."""
 
 from collections import Counter
 from functools import partial
 
-from mitmproxy import http
+from mitmproxy import ctx, http
 
 from dsml_lift.commands.launch.chaining import log_in, send_through
 from dsml_lift.commands.launch.totals import Totals, listed
 from dsml_lift.commands.launch.turn_watch import TurnWatch
+from dsml_lift.commands.serve.lifecycle import Lifecycle
+from dsml_lift.commands.serve.log_format import LineFormat, model_in
 from dsml_lift.commands.serve.metrics import Metrics
-from dsml_lift.common.jsontext import as_text, read_object
-from dsml_lift.proxy.bodies import content_of
+from dsml_lift.common.printable import one_line
+from dsml_lift.proxy import record
+from dsml_lift.proxy.flow_log import warn
 from dsml_lift.proxy.jobs import Job
+from dsml_lift.proxy.masking import masked_line
 from dsml_lift.proxy.model_flow import has_long_request
-from dsml_lift.proxy.record import LONGEST_BODY
+from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Report
 
 
@@ -24,7 +28,13 @@ class Served:
         self.metrics: Metrics | None = None
         self._totals = Totals()
         self._causes = Counter[str]()
-        self.addons = [TurnWatch(self._count)]
+        self.lifecycle = Lifecycle()
+        self.log_format = LineFormat()
+        self.addons = [TurnWatch(self._count), self.lifecycle]
+
+    def load(self, _: object) -> None:
+        if terminal := ctx.master.addons.get("termlog"):
+            terminal.logger.setFormatter(self.log_format)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         if self.outer:
@@ -34,10 +44,25 @@ class Served:
         if self.outer:
             log_in(flow.request, self.outer)
 
+    def response(self, flow: http.HTTPFlow) -> None:
+        if flow.response and flow.response.status_code >= 400:
+            self._log_failure(flow, f"HTTP {flow.response.status_code}")
+
+    def error(self, flow: http.HTTPFlow) -> None:
+        # Agents hang up as soon as they have read the last event.
+        if flow.error and flow.client_conn.connected:
+            self._log_failure(flow, masked_line(OwnKeys(flow.request).masked_text(flow.error.msg)))
+
     def last_line(self) -> str:
         if self._causes:
             return f"{self._totals}. Likeliest causes: {listed(self._causes)}"
         return str(self._totals)
+
+    def _log_failure(self, flow: http.HTTPFlow, why: str) -> None:
+        if record.exists(flow) or ctx.master.should_exit.is_set():  # It has had its line.
+            return
+        if flow in self.lifecycle.taken:
+            warn(flow, f"the request failed: {one_line(why)}")
 
     def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self._totals.add(report)
@@ -52,8 +77,7 @@ class Served:
 
 
 def _add_to_metrics(metrics: Metrics, request: http.Request, report: Report) -> None:
-    body = read_object(content_of(request, LONGEST_BODY) or b"") or {}
-    metrics.add(report, as_text(body.get("model")))
+    metrics.add(report, model_in(request, record.LONGEST_BODY))
 
 
 # mitmproxy takes a script only by its path, so the command and the script meet here.
