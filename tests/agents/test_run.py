@@ -12,7 +12,7 @@ from tests.agents.model import Model, leaked, proof_in
 from tests.agents.programs import claude, codex, codex_with_daemon, on_screen, opencode, pi, run_agent
 from tests.support.cases import PATHS, block, turn
 from tests.support.proxy import BIN, ROOT, mitmdump, wait_until
-from tests.support.upstream import Answer, Upstream, answer_for
+from tests.support.upstream import Answer, Silence, Upstream, answer_for
 
 COULD_NOT_CONNECT = 7
 
@@ -142,3 +142,21 @@ def test_a_launcher_of_chromium_is_waited_for_though_chromium_blanks_its_variabl
         assert "Still serving" in line
         assert "chromium" in line
         assert process.wait(60) == 0
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
+@pytest.mark.parametrize(("agent", "protocol"), [(codex, "responses"), (claude, "messages"), (pi, "chat")])
+def test_the_users_own_esc_is_not_unrecovered(upstream, tmp_path, agent, protocol):
+    silence = Silence()
+    answer = answer_for(turn("Halfway.\n\n" + leaked(agent, "x\n" * 200)), protocol, 5)
+    answer.parts[60:] = [silence]
+    model, said = Model(upstream, protocol, answer), tmp_path / "said"
+    # The agent's front end is ended by its id, since each has its own way to quit.
+    front_end = ["sh", "-c", f'echo $$ > {tmp_path}/pid; exec "$0" "$@"']
+    wrapper = ["sh", "-c", f'exec "$0" "$@" 2> {said}', BIN / "dsml-lift", "run", "--host", upstream.url, "--"]
+    with on_screen(agent, tmp_path, upstream.url + model.prefix, protocol, wrapper + front_end) as tmux:
+        assert silence.has_begun.wait(120)
+        wait_until(lambda: tmux("send-keys", "Escape") or silence.was_cancelled.wait(2), 60)
+        psutil.Process(int((tmp_path / "pid").read_text())).terminate()
+        wait_until(lambda: "1 interrupted" in said.read_text(), 60)
+    assert "unrecovered" not in said.read_text()

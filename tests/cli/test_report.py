@@ -25,6 +25,7 @@ def test_json(files, name):
     assert (result.returncode, result.stderr, (files / name).read_bytes()) == (0, "", before)
     assert found["turns"][0] == {
         "file": str(files / name),
+        "place": "flow 1",
         "flow": 1,
         "host": "provider.invalid",
         "model": "deepseek-flash",
@@ -50,6 +51,7 @@ def test_json(files, name):
         "turns": 3,
         "leaked": 2,
         "rate": 2 / 3,
+        "lifted": 1,
     }
     assert found["outcomes"] == {"clean": 2, "lifted": 1, "unrecovered": 1}
     assert found["causes"] == {"server-parser": 1, "tool-choice-none": 1}

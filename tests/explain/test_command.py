@@ -286,9 +286,47 @@ def test_a_stream_that_is_cut_anywhere_gives_no_call_and_says_so(explain, protoc
         assert "copy the rest" in found["notes"][-1]
 
 
-def test_of_several_replies_the_first_is_read(explain, protocol):
-    found = explain(b"".join(stream_for(TURN, protocol) + stream_for(LEAK, protocol)))
-    assert calls(found) == CALLS
+def test_what_follows_a_replys_end_is_not_passed_over(explain, protocol):
+    first, second = (b"".join(stream_for(each, protocol)) for each in (turn("Hi."), LEAK))
+    bodies = b"\n".join(body_for(each, protocol) for each in (turn("Hi."), LEAK))
+    for paste in (first + second, first + second[:70], first + TEXT.encode(), bodies):
+        status, said = explain(paste)
+        assert status == 1
+        assert "several replies" in said or "damaged" in said
+    assert "several replies" in explain(first + second)[1]
+    assert "several replies" in explain(bodies)[1]
+
+
+def test_a_gateways_cost_may_follow_the_end(explain):
+    assert calls(explain(b"".join(stream_for(TURN, "chat")) + b'data: {"choices":[],"cost":"0"}\n\n')) == CALLS
+
+
+def test_a_stream_that_is_cut_before_its_leak_is_not_clean(explain, protocol):
+    status, said = explain(b"".join(stream_for(TURN, protocol)[:4]))
+    assert (status, "no last event" in said) == (1, True)
+
+
+@pytest.mark.parametrize("damaged", [b"ta: {", b"data: "])
+def test_an_event_that_lost_its_start_is_not_passed_over(explain, protocol, damaged):
+    events = stream_for(turn("Hello there, all of you."), protocol)
+    events[4] = events[4].replace(b"data: {", damaged)
+    assert is_refused_as_a_copy(explain(b"".join(events)))
+
+
+@pytest.mark.parametrize("paste", ['{"who": "model", "said": "Hi."}\n' * 2, '[\n  {"said": "Hi."}\n]', '{"said": "H'])
+def test_json_of_an_unknown_format_is_not_clean(explain, paste):
+    assert "in a format that we know" in explain(paste)[1]
+
+
+@pytest.mark.parametrize("form", ["user\ngo\ncodex\n{}\n", "$ pi -p go\n{}\n", "> go\n\n⏺ {}\n", "Assistant: {}\n"])
+def test_a_screen_of_several_turns_is_sent_to_the_session_file(explain, form):
+    status, said = explain(form.format("Hi.") + form.format(TEXT))
+    assert status == 1
+    assert all(words in said for words in ("several turns", "~/.codex/sessions", "opencode export"))
+
+
+def test_a_call_may_write_what_looks_like_several_turns(explain):
+    assert explain(block("write", content="user\ncodex\nuser\ncodex\n"))["outcome"] == "lifted"
 
 
 STREAM = b"".join(stream_for(LEAK, "chat")).decode()

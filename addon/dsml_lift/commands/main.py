@@ -13,11 +13,11 @@ from dsml_lift.commands.launch.start import launch
 # Each is a folder beside this file, whose command.py has `declare` and `main`. One that takes arguments that it
 # does not know declares the default `further`, and finds them there.
 _COMMANDS = {
-    "explain": "Say what happened in one reply, why, and what to do.",
+    "explain": "Say what happened in a reply or an agent's session, why, and what to do.",
     "check": "Send a server a few short requests, and say whether it leaks.",
     "serve": "Run a reverse proxy in front of one provider.",
     "run": "Run an agent behind a proxy of its own, with no change to its settings.",
-    "report": "Summarise the turns in flow or HAR files.",
+    "report": "Say how often the turns in sessions, flow files or HAR files leak.",
     "script": "Print the path of the addon's script, for mitmproxy's -s and config.yaml.",
 }
 # pipx and uv expose no command of a dependency, and ours must not replace a user's own. Each has its `ui`.

@@ -1,20 +1,25 @@
-"""`dsml-lift explain`: reads its arguments and files, and prints the explanation of one reply."""
+"""`dsml-lift explain`: reads its arguments and files, and explains a reply, or a session's broken turns."""
 
 import argparse
+import io
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 
 from dsml_lift.commands.explain.paste import read_paste, request_in
-from dsml_lift.commands.explain.reading import assumptions, guessed_tools, run
+from dsml_lift.commands.explain.reading import assumptions, guessed_tools, refuse_misreading, run
+from dsml_lift.commands.sessions.agent_formats import read_session
+from dsml_lift.commands.sessions.rerun import judged_turns
+from dsml_lift.commands.sessions.transcript import Transcript
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_text, read_value
 from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
-from dsml_lift.exchange.exchange import Exchange
+from dsml_lift.explain.cost import counted
 from dsml_lift.explain.describe import describe
 from dsml_lift.explain.explanation import explain, reasons_of
 from dsml_lift.turn.report import CallReport, Report
@@ -24,7 +29,9 @@ _LIVE = "To have this done as replies stream, start your agent with: dsml-lift r
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="plain text or a raw reply; - is stdin")
+    parser.add_argument(
+        "file", metavar="FILE", nargs="?", default="-", help="text, a raw reply or a session; - is stdin"
+    )
     parser.add_argument("--tools", metavar="FILE", help="JSON: an array of tools, or the whole request")
     parser.add_argument("--model", metavar="NAME", default="", help="the model, in place of any that the input names")
     parser.add_argument(
@@ -45,15 +52,14 @@ def main(options: argparse.Namespace) -> int:
     except ValueError as error:
         return _refuse(str(error), 2)
     try:
-        exchange, notes = _run_inputs(options, settings)
+        request = _given_request(options, settings)
+        with _blaming(options.file):
+            given = _session_or_bytes(options.file, settings)
+        if isinstance(given, Transcript):
+            return _explain_session(given, request, options, settings)
+        return _explain_reply(given, request, options, settings)
     except _BadInput as error:
         return _refuse(str(error), 1)
-    report = exchange.report()
-    shown = describe(report, exchange.request, notes, _facts(report, options))
-    if options.json:
-        shown = json.dumps(_as_json(report, notes, shown), indent=2)
-    print(shown, flush=True)
-    return 0
 
 
 def _check_usage(options: argparse.Namespace) -> None:
@@ -63,20 +69,57 @@ def _check_usage(options: argparse.Namespace) -> None:
         raise ValueError("only one of the reply and the tools can come from standard input")
 
 
-def _run_inputs(options: argparse.Namespace, settings: Settings) -> tuple[Exchange, list[str]]:
-    """The finished exchange, and what was assumed for it."""
-    request: Json = {}
-    if options.tools:
-        with _blaming(options.tools):
-            request = request_in(_read(options.tools, settings, "max_request"))
-    has_tools, finish_reason = bool(request), options.finish_reason.lower()
+def _given_request(options: argparse.Namespace, settings: Settings) -> Json:
+    if not options.tools:
+        return {"model": options.model}
+    with _blaming(options.tools):
+        request = request_in(_read(options.tools, settings, "max_request"))
+    return request | {"model": options.model or as_text(request.get("model"))}
+
+
+def _session_or_bytes(source: str, settings: Settings) -> Transcript | bytes:
+    if os.path.isdir(source):
+        raise ValueError("it is a folder. dsml-lift report reads one, and names the files that have broken turns")
+    if source != "-" and os.path.isfile(source):  # A session may be far longer than a reply.
+        with open(source, "rb") as file:
+            return read_session(file) or _read(source, settings, "max_event")
+    data = _read(source, settings, "max_event")
+    return read_session(io.BufferedReader(io.BytesIO(data))) or data
+
+
+def _explain_reply(data: bytes, request: Json, options: argparse.Namespace, settings: Settings) -> int:
+    finish_reason = options.finish_reason.lower()
     with _blaming(options.file):
-        paste = read_paste(_read(options.file, settings, "max_event"))
-        request["model"] = options.model or as_text(request.get("model")) or paste.model
-        if not has_tools:
+        paste = read_paste(data)
+        request["model"] = request["model"] or paste.model
+        if not options.tools:
             request["tools"] = guessed_tools(paste, request, finish_reason, settings)
         exchange = run(paste, request, finish_reason, settings)
-    return exchange, list(assumptions(paste, exchange.report(), has_tools, finish_reason))
+        report = exchange.report()
+        refuse_misreading(paste, report)
+    notes = list(assumptions(paste, report, bool(options.tools), finish_reason))
+    shown = describe(report, exchange.request, notes, _facts(report, options))
+    print(json.dumps(_as_json(report, notes, shown), indent=2) if options.json else shown, flush=True)
+    return 0
+
+
+def _explain_session(session: Transcript, request: Json, options: argparse.Namespace, settings: Settings) -> int:
+    turns, broken = list(judged_turns(session, request, settings)), []
+    for each in turns:
+        if each.request:
+            report = each.report
+            shown = describe(report, each.request, each.notes, _facts(report, options))
+            broken.append({"place": each.turn.place, "model": each.request.model} | _as_json(report, each.notes, shown))
+    if options.json:
+        print(json.dumps({"turns": len(turns), "broken_turns": broken, "unread": session.problems}, indent=2))
+    else:
+        for turn in broken:
+            print(f"==== The turn at {turn['place']} ====\n{turn['explanation']}\n")
+        print(f"Broken: {len(broken)} of {counted(len(turns), 'finished turn')} that could be read.")
+    sys.stdout.flush()
+    for problem in session.problems:
+        _refuse(f"{_name_of(options.file)}: {problem}", 1)
+    return 1 if session.problems else 0
 
 
 @contextmanager
@@ -85,8 +128,11 @@ def _blaming(source: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, RecursionError, LimitExceeded) as error:
-        name = "standard input" if source == "-" else source
-        raise _BadInput(f"{name}: {_cause(error)}") from None
+        raise _BadInput(f"{_name_of(source)}: {_cause(error)}") from None
+
+
+def _name_of(source: str) -> str:
+    return "standard input" if source == "-" else source
 
 
 def _facts(report: Report, options: argparse.Namespace) -> dict[str, str]:

@@ -6,9 +6,14 @@ import re
 from dataclasses import dataclass
 
 from dsml_lift.commands.explain.screens import is_screen_or_log
+from dsml_lift.commands.sessions.agent_formats import WHERE_SESSIONS_ARE
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, read_value
+from dsml_lift.common.settings import Settings
 from dsml_lift.wire.any_request import body_for
 from dsml_lift.wire.framing import Framer
+from dsml_lift.wire.framing.base import Framing
+from dsml_lift.wire.protocols import PROTOCOLS
+from dsml_lift.wire.reply import Reply
 
 _FLOW_FILE = re.compile(rb"\d+:\d+:\w+;")
 _HEADERS = re.compile(r"\A(?:HTTP/[\d.]+ \d{3}.*\n(?:[\w-]+:.*\n)*(?:\r?\n)+)+")
@@ -17,10 +22,16 @@ _FENCED = re.compile(r"\s*(?P<fence>`{3,}|~{3,})\w*\r?\n(?P<inside>.*\n)(?P=fenc
 _RAW_START = re.compile(r"\s*(?:\{|(?:data|event|id|retry)?:)")
 _MESSAGES_TYPE = re.compile(r"message|(?:message|content_block)_(?:start|delta|stop)")
 _USE_REPORT = "it is a flow or HAR file, which dsml-lift report reads"
-_GIVE_THE_ORIGINAL = (
-    "it looks copied from a screen or a log, or damaged, and that changes how it reads. "
-    "Give the raw reply, as curl saves it, or the model's plain text, with no margins or escapes"
+GIVE_INSTEAD = (
+    "Give the raw reply, as curl saves it, the plain text of one turn, with no margins or escapes, "
+    f"or the agent's session file. {WHERE_SESSIONS_ARE}"
 )
+_GIVE_THE_ORIGINAL = (
+    f"it looks copied from a screen or a log, or damaged, and that changes how it reads. {GIVE_INSTEAD}"
+)
+_SEVERAL = "it holds several replies, or events after its reply's end. Give one reply at a time"
+# A line of a stream that has some of an event's JSON, and is no field or comment.
+_STRAY_LINE = re.compile(rb'^(?!data:|event:|id:|:).*"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -106,21 +117,45 @@ def _raw_reply(text: str) -> Paste | None:
     framer.rest += text.encode()
     events = framer.take_events()
     last = b"".join(framer.take_events(is_last=True))
+    framing = framer.framing
     # What follows the last event may be half of one, where the connection dropped.
-    if not _is_damaged(framer.framing.payload(last)):
-        events.append(last)
-    payloads = list(map(framer.framing.payload, events))
-    objects = [read_object(payload) or {} for payload in payloads]
+    whole = events if _is_damaged(last, framing) else [*events, last]
+    objects = [read_object(framing.payload(event)) or {} for event in whole]
     protocol = next(filter(None, map(_protocol_of, objects)), "")
     if not protocol:
         return None
-    if any(map(_is_damaged, payloads)):
+    if any(_is_damaged(event, framing) for event in whole):
         raise ValueError(_GIVE_THE_ORIGINAL)
-    return Paste(b"".join(events).decode(), protocol, _model_of(objects))
+    if any(_says_more(event, framing) for event in _after_the_end([*events, last], protocol)):
+        raise ValueError(_SEVERAL)
+    return Paste(b"".join(whole).decode(), protocol, _model_of(objects))
 
 
-def _is_damaged(payload: bytes) -> bool:
-    return payload.lstrip().startswith(b"{") and read_object(payload) is None
+def _is_damaged(event: bytes, framing: Framing) -> bool:
+    payload = framing.payload(event)
+    if read_object(payload) is None and (payload.startswith(b"{") or b'"' in payload):
+        return True
+    is_in_fields = payload != event.strip()
+    return is_in_fields and bool(_STRAY_LINE.search(event)) and not framing.reports_failure(event)
+
+
+def _after_the_end(events: list[bytes], protocol_name: str) -> list[bytes]:
+    """The events that the proxy would pass on unread."""
+    protocol = PROTOCOLS[protocol_name]
+    reply = Reply(protocol.codec(protocol.request(b"{}", Settings())))
+    for count, event in enumerate(events, 1):
+        reply.feed(event)
+        if reply.is_complete or reply.codec.is_whole(read_object(event) or {}):
+            return events[count:]
+    return []
+
+
+def _says_more(event: bytes, framing: Framing) -> bool:
+    """Gateways add a ping or the cost after the end."""
+    data = read_object(framing.payload(event)) or {}
+    if data.get("type") == "ping" or data.get("choices") == []:
+        return False
+    return b"{" in event or b"<" in event
 
 
 def _protocol_of(event: Json) -> str:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from dsml_lift.commands.explain.paste import Paste
+from dsml_lift.commands.explain.paste import GIVE_INSTEAD, Paste
+from dsml_lift.commands.explain.screens import has_several_turns
 from dsml_lift.common.jsontext import Json, as_object, read_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
@@ -22,6 +23,7 @@ _WORD = re.compile(
     """,
     re.VERBOSE,
 )
+_JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 
 
 def run(paste: Paste, request: Json, finish_reason: str, settings: Settings) -> Exchange:
@@ -49,7 +51,19 @@ def guessed_tools(paste: Paste, request: Json, finish_reason: str, settings: Set
         elif with_any_tool.unrecovered and report.outcome == "clean":
             return any_tool
     # Some tool was offered, or the lack of one would be named as the cause.
-    return _tools_called(report) or [{"name": "?"}]
+    return tools_called(report) or [{"name": "?"}]
+
+
+def refuse_misreading(paste: Paste, report: Report) -> None:
+    """Raises ValueError if the report shows that the paste is not one whole reply."""
+    if not paste.protocol and any(has_several_turns(paste.text, turn.markup) for turn in report.turns):
+        raise ValueError(f"it looks like a screen that holds several turns. {GIVE_INSTEAD}")
+    if report.outcome != "clean":
+        return
+    if not paste.protocol and _JSON_START.match(paste.text):
+        raise ValueError(f"it is JSON, but no whole reply or session in a format that we know. {GIVE_INSTEAD}")
+    if any(turn.ending == "dropped" for turn in report.turns):
+        raise ValueError("the stream has no last event, and shows no leak as far as it goes. Give all of it")
 
 
 def assumptions(paste: Paste, report: Report, has_tools: bool, finish_reason: str) -> Iterator[str]:
@@ -63,6 +77,8 @@ def assumptions(paste: Paste, report: Report, has_tools: bool, finish_reason: st
             "Text does not show how its turn ended. If the token limit ended it, add --finish-reason length. "
             "If you copied only a part, copy the rest."
         )
+    if not paste.protocol and report.unrecovered and len(report.turns[0].markup) > 1:
+        yield f"The text was read as one turn, which it may not be. {GIVE_INSTEAD}."
     if any(turn.ending == "dropped" for turn in report.turns):
         yield "The stream has no last event. If you copied only a part of it, copy the rest."
 
@@ -72,7 +88,7 @@ def _a_tool_for_each_word(report: Report) -> list[Json]:
     return [{"name": word} for word in sorted(words)]
 
 
-def _tools_called(report: Report) -> list[Json]:
+def tools_called(report: Report) -> list[Json]:
     """Each takes the keys that it was called with."""
     keys: dict[str, Json] = {}
     for call in report.calls:

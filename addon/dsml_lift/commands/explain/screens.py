@@ -26,6 +26,18 @@ _SENTENCE = re.compile(
     """,
     re.VERBOSE,
 )
+# What agents print at the start of a reply, and at that of a prompt.
+_TURN_HEADS = [
+    re.compile(r"^(?:codex$|[⏺●] |(?:#+ )?(?i:assistant)(?::|$))", re.MULTILINE),
+    re.compile(r"^(?:user$|[›❯] \S|\$ (?:codex|claude|opencode|pi) )", re.MULTILINE),
+]
+
+
+def has_several_turns(text: str, markup: list[str]) -> bool:
+    for block in markup:  # A call may write anything.
+        text = text.replace(block, "")
+    unquoted = "\n".join(text.split("```")[::2])
+    return any(len(head.findall(unquoted)) > 1 for head in _TURN_HEADS)
 
 
 def is_screen_or_log(text: str) -> bool:

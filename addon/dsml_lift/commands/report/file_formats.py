@@ -5,8 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from io import BufferedReader, FileIO
-from pathlib import Path
+from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,8 +32,8 @@ class FileProblem(Exception):
 class _LimitedFile(BufferedReader):
     """A flow is read in one piece, and so is a HAR file. Neither may be longer than the limits let one turn be."""
 
-    def __init__(self, path: Path, settings: Settings) -> None:
-        super().__init__(FileIO(path))
+    def __init__(self, file: Any, settings: Settings) -> None:
+        super().__init__(file)
         self._limit = settings.max_request + settings.max_record
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -52,23 +51,18 @@ class _LimitedFile(BufferedReader):
 
 
 def read_flows(
-    path: Path, settings: Settings, progress: Callable[[float], None]
+    file: BufferedReader, settings: Settings, progress: Callable[[float], None]
 ) -> Iterator[Flow | FileProblem | None]:
     """One item for each flow or entry, so that they can be counted. A problem with the whole file comes last."""
     try:
-        with _LimitedFile(path, settings) as file:
-            yield from _flows(file, path.stat().st_size, progress)
-    except OSError as error:
-        yield FileProblem(f"it can't be read: {error.strerror}")
+        with _LimitedFile(file, settings) as limited:
+            yield from _flows(limited, os.fstat(file.fileno()).st_size, progress)
     except FileProblem as problem:
         yield problem
 
 
 def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem | None]:
-    start = file.peek(16)
-    if not start:
-        raise FileProblem("it is empty")
-    if not _FLOW_START.match(start):
+    if not _FLOW_START.match(file.peek(16)):
         yield from _har_flows(file.read(), progress)
         return
     count = position = 0

@@ -1,50 +1,67 @@
-"""Reads the turns in a flow or HAR file, as many as can be read."""
+"""Finds the files in folders, tells what each is, and reads its turns."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import json
+import os
+import re
+from collections.abc import Callable
+from io import BufferedReader
 from pathlib import Path
 
-from mitmproxy import http
-
-from dsml_lift.commands.report.file_formats import FileProblem, read_flows
+from dsml_lift.commands.report.tally import SavedTurn, Tally
+from dsml_lift.commands.sessions.agent_formats import WHERE_SESSIONS_ARE, read_session
+from dsml_lift.commands.sessions.rerun import judged_turns
+from dsml_lift.commands.sessions.transcript import Transcript
 from dsml_lift.common.settings import Settings
-from dsml_lift.proxy import record
-from dsml_lift.proxy.inspection import examine
-from dsml_lift.proxy.model_flow import CannotLift, has_turn, protocol_of
-from dsml_lift.turn.report import Report
+
+# A flow's length and its first key, or the one member of a HAR file.
+_FLOWS_START = re.compile(r'\d{1,12}:(?:\d*\Z|\d+[:;]\w+[;,])|\s*\{[^{]*"log"\s*:')
+_FOREIGN = f"it is neither a mitmproxy flow file nor a HAR file, nor a session that we know. {WHERE_SESSIONS_ARE}"
 
 
-@dataclass
-class SavedTurn:
-    number: int
-    host: str
-    model: str
-    protocol: str
-    report: Report
-    # If the addon did not see it, the report says what it would have done.
-    recorded: bool
+def files_in(folder: Path, tally: Tally) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        tally.add_problem(Path(error.filename), f"it can't be read: {error.strerror}")
+
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder, onerror=refuse) for name in names)
+    # Opening a pipe would wait for ever.
+    return sorted(filter(os.path.isfile, paths))
 
 
-def read_turns(path: Path, settings: Settings, progress: Callable[[float], None]) -> Iterator[SavedTurn | FileProblem]:
-    seen = set()
-    for number, flow in enumerate(read_flows(path, settings, progress), 1):
-        if isinstance(flow, FileProblem):
-            yield flow
-        elif isinstance(flow, http.HTTPFlow) and has_turn(flow):
-            # mitmproxy saves a flow twice if it has both a response and an error.
-            identity = flow.id, flow.request.timestamp_start
-            if identity not in seen:
-                seen.add(identity)
-                yield _turn(number, flow, settings)
-
-
-def _turn(number: int, flow: http.HTTPFlow, settings: Settings) -> SavedTurn | FileProblem:
-    protocol = protocol_of(flow)
-    assert protocol
+def read_file(path: Path, is_named: bool, settings: Settings, progress: Callable[[float], None], tally: Tally) -> None:
     try:
-        found = examine(flow, settings)
-    except (CannotLift, record.UnreadableRecord) as reason:
-        return FileProblem(f"flow {number}: {reason}")
-    if not found.report.turns and not found.report.fault:
-        return FileProblem(f"flow {number}: its reply is not {protocol.name} JSON or events in UTF-8")
-    return SavedTurn(number, flow.request.pretty_host, found.request.model, protocol.name, found.report, found.recorded)
+        with path.open("rb") as file:
+            head = file.peek(1)
+            start = head.decode(json.detect_encoding(head), "replace")
+            if _FLOWS_START.match(start):
+                _add_flows(path, file, settings, progress, tally)
+            elif session := read_session(file):
+                _add_session(path, session, settings, tally)
+            elif is_named:
+                tally.add_problem(path, _FOREIGN if head else "it is empty")
+            else:
+                tally.passed_over += 1
+    except OSError as error:
+        tally.add_problem(path, f"it can't be read: {error.strerror}")
+
+
+def _add_flows(
+    path: Path, file: BufferedReader, settings: Settings, progress: Callable[[float], None], tally: Tally
+) -> None:
+    # mitmproxy takes a second to load, and sessions have no need of it.
+    from dsml_lift.commands.report.flow_turns import read_turns
+
+    for found in read_turns(file, settings, progress):
+        if isinstance(found, SavedTurn):
+            tally.add_turn(path, found)
+        else:
+            tally.add_problem(path, str(found))
+
+
+def _add_session(path: Path, session: Transcript, settings: Settings, tally: Tally) -> None:
+    for each in judged_turns(session, {}, settings):
+        turn = each.turn
+        tally.add_turn(path, SavedTurn(turn.place, turn.provider, turn.model, each.report))
+        tally.notes.update(each.notes)
+    tally.unfinished += sum(turn.is_unfinished for turn in session.turns)
+    for problem in session.problems:
+        tally.add_problem(path, problem)

@@ -2,29 +2,44 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from dsml_lift.commands.report.file_formats import FileProblem
-from dsml_lift.commands.report.files import SavedTurn
 from dsml_lift.common.jsontext import Json
 from dsml_lift.explain.attempts import attempts_of
 from dsml_lift.explain.cost import Cost, cost_of
 from dsml_lift.explain.explanation import diagnosis, dialect_of, reasons_of
+from dsml_lift.turn.report import Report
+
+
+@dataclass
+class SavedTurn:
+    place: str
+    host: str
+    model: str
+    report: Report
+    # A session has neither.
+    flow: int | None = None
+    protocol: str = ""
+    # If the addon did not see it, the report says what it would have done.
+    recorded: bool = False
 
 
 class Tally:
     def __init__(self) -> None:
+        # Files in folders that hold no turns, and turns that the user or an error broke off.
+        self.passed_over = self.unfinished = 0
+        self.notes: set[str] = set()
+        self.problems: list[Json] = []
         self._turns: list[Json] = []
-        self._problems: list[Json] = []
         self._cost = Cost()
 
     def add_turn(self, file: Path, turn: SavedTurn) -> None:
         self._turns.append(_row(file, turn))
         self._cost.add(turn.report)
 
-    def add_problem(self, file: Path, problem: FileProblem) -> None:
-        self._problems.append({"file": str(file), "message": str(problem)})
+    def add_problem(self, file: Path, message: str) -> None:
+        self.problems.append({"file": str(file), "message": message})
 
     def summary(self) -> Json:
         turns = self._turns
@@ -32,6 +47,7 @@ class Tally:
         causes = _counts(name for turn in turns for name in turn["causes"])
         return {
             "turns": turns,
+            "totals": _leaks(turns) | {"unfinished": self.unfinished, "passed_over": self.passed_over},
             "leak_rates": _leak_rates(turns),
             "outcomes": _counts(turn["outcome"] for turn in turns),
             "reasons": _counts(name for turn in turns for name in turn["reasons"]),
@@ -40,7 +56,8 @@ class Tally:
             "causes": causes,
             "advice": {name: {"why": diagnosis(name).why, "step": diagnosis(name).step} for name in causes},
             "extra": self._cost.model_dump(),
-            "problems": self._problems,
+            "notes": sorted(self.notes),
+            "problems": self.problems,
         }
 
 
@@ -48,7 +65,8 @@ def _row(file: Path, turn: SavedTurn) -> Json:
     found = turn.report
     return {
         "file": str(file),
-        "flow": turn.number,
+        "place": turn.place,
+        "flow": turn.flow,
         "host": turn.host,
         "model": turn.model,
         "protocol": turn.protocol,
@@ -70,13 +88,16 @@ def _row(file: Path, turn: SavedTurn) -> Json:
 
 
 def _leak_rates(turns: list[Json]) -> list[Json]:
-    leaks = defaultdict(list)
+    groups = defaultdict(list)
     for turn in turns:
-        leaks[turn["model"], turn["host"]].append(turn["leaked"])
-    return [
-        {"model": model, "host": host, "turns": len(each), "leaked": sum(each), "rate": sum(each) / len(each)}
-        for (model, host), each in sorted(leaks.items())
-    ]
+        groups[turn["model"], turn["host"]].append(turn)
+    return [{"model": model, "host": host} | _leaks(each) for (model, host), each in sorted(groups.items())]
+
+
+def _leaks(turns: list[Json]) -> Json:
+    outcomes = [turn["outcome"] for turn in turns if turn["leaked"]]
+    lifted = sum(outcome in ("lifted", "mended") for outcome in outcomes)
+    return {"turns": len(turns), "leaked": len(outcomes), "rate": len(outcomes) / max(1, len(turns)), "lifted": lifted}
 
 
 def _counts(names: Iterable[str]) -> dict[str, int]:
