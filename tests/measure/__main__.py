@@ -3,7 +3,7 @@
 import argparse
 from collections import Counter
 
-from tests.measure import first_attempt, ordinary, whole_turn
+from tests.measure import first_attempt, healthy, ordinary, whole_turn
 from tests.measure.real_model import comparing, relay, servers, tasks, wordings
 from tests.support import mutations, own_files
 
@@ -86,7 +86,17 @@ def _ordinary(options):
     print(*(f"\n{report.outcome}, {case['model']}: {case['content'][-200:]!r}" for case, report in touched))
 
 
+def _healthy(options):
+    if not options.file:
+        parser.error("healthy needs --file")
+    turns, totals, touched = healthy.measure(options.file)
+    _head("turns", *healthy.COLUMNS)
+    _row(turns, *(totals[column] for column in healthy.COLUMNS))
+    print(*touched)
+
+
 MEASURES = {
+    "healthy": _healthy,
     "ordinary": _ordinary,
     "first-attempt": _first_attempt,
     "whole-turn": _whole_turn,
@@ -100,6 +110,7 @@ parser.add_argument("measure", choices=MEASURES)
 parser.add_argument("--count", type=int, default=2000, help="turns for each row")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--dialects", nargs="+", choices=first_attempt.FORMS, default=list(first_attempt.FORMS))
+parser.add_argument("--file", help="for healthy: turns in the form of tests/cases/, packed with xz")
 real = parser.add_argument_group("on the real model")
 real.add_argument("--servers", nargs="+", choices=servers.SERVERS, help="all for real-model, else llama-cpp")
 real.add_argument("--tasks", choices=tasks.TASKS, default="held-out")

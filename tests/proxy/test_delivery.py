@@ -144,4 +144,5 @@ def test_report_as_tables(recorded):
     assert "rescued, retried bash (model-damage)" in table
     assert "unrecovered, retried, gave up" in table
     assert "live.flow 4 2 no broken lost-call (incomplete) 11 13 live.flow 4 3 yes delivered 11 13" in table
-    assert table.endswith("Asking again cost 10 extra requests (99 tokens in, 117 out; 1 request not counted).")
+    assert "Asking again cost 10 extra requests (99 tokens in, 117 out; 1 request not counted)." in table
+    assert table.endswith("7 of 7 turns leaked (100.0%). dsml-lift lifted 1 of them without asking again.")

@@ -91,6 +91,7 @@ def test_a_compressed_body_is_not_inflated_past_its_limit(upstream, bomb):
     [
         (["explain"], b"", "dsml_max_event"),
         (["explain", "-", "--tools"], b"", "dsml_max_request"),
+        (["report"], b'{"type": ', "dsml_max_event"),
         (["report"], b'{"log": ', "dsml_max_record"),
         (["report"], b"2000000000:4:type;", "dsml_max_record"),
     ],

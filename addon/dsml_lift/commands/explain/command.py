@@ -82,9 +82,9 @@ def _session_or_bytes(source: str, settings: Settings) -> Transcript | bytes:
         raise ValueError("it is a folder. dsml-lift report reads one, and names the files that have broken turns")
     if source != "-" and os.path.isfile(source):  # A session may be far longer than a reply.
         with open(source, "rb") as file:
-            return read_session(file) or _read(source, settings, "max_event")
+            return read_session(file, settings) or _read(source, settings, "max_event")
     data = _read(source, settings, "max_event")
-    return read_session(io.BufferedReader(io.BytesIO(data))) or data
+    return read_session(io.BufferedReader(io.BytesIO(data)), settings) or data
 
 
 def _explain_reply(data: bytes, request: Json, options: argparse.Namespace, settings: Settings) -> int:

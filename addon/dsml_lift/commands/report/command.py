@@ -68,7 +68,8 @@ def _read(path: Path, settings: Settings, tally: Tally) -> None:
 
     for file, size in zip(files, sizes, strict=True):
         read_file(file, file == path, settings, partial(show, size), tally)
-        show(size, 1)
+        if file != path:
+            show(size, 1)
         done += size
 
 

@@ -11,6 +11,7 @@ from dsml_lift.commands.report.tally import SavedTurn, Tally
 from dsml_lift.commands.sessions.agent_formats import WHERE_SESSIONS_ARE, read_session
 from dsml_lift.commands.sessions.rerun import judged_turns
 from dsml_lift.commands.sessions.transcript import Transcript
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.settings import Settings
 
 # A flow's length and its first key, or the one member of a HAR file.
@@ -34,7 +35,7 @@ def read_file(path: Path, is_named: bool, settings: Settings, progress: Callable
             start = head.decode(json.detect_encoding(head), "replace")
             if _FLOWS_START.match(start):
                 _add_flows(path, file, settings, progress, tally)
-            elif session := read_session(file):
+            elif session := read_session(file, settings):
                 _add_session(path, session, settings, tally)
             elif is_named:
                 tally.add_problem(path, _FOREIGN if head else "it is empty")
@@ -42,6 +43,8 @@ def read_file(path: Path, is_named: bool, settings: Settings, progress: Callable
                 tally.passed_over += 1
     except OSError as error:
         tally.add_problem(path, f"it can't be read: {error.strerror}")
+    except LimitExceeded as error:
+        tally.add_problem(path, f"a line of it is too long: {error}")
 
 
 def _add_flows(

@@ -8,7 +8,9 @@ from itertools import chain, islice
 from typing import Any
 
 from dsml_lift.commands.sessions.transcript import SessionTurn, Transcript
+from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.common.settings import Settings
 from dsml_lift.turn.request import strings_in
 
 WHERE_SESSIONS_ARE = (
@@ -22,13 +24,21 @@ _LINES_TO_TELL_BY = 1000
 _Records = Iterable[tuple[str, Json]]
 
 
-def read_session(file: io.BufferedReader) -> Transcript | None:
-    """None if the file is no session."""
+def read_session(file: io.BufferedReader, settings: Settings) -> Transcript | None:
+    """None if the file is no session. Raises LimitExceeded."""
     text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
     try:
-        return _read_lines((number, line) for number, line in enumerate(text, 1) if not line.isspace())
+        return _read_lines(_numbered_lines(text, settings.max_event))
     finally:
         text.detach()  # The file is the caller's.
+
+
+def _numbered_lines(text: io.TextIOWrapper, limit: int) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), 1):
+        if len(line) > limit:
+            raise LimitExceeded("max_event", limit)
+        if not line.isspace():
+            yield number, line
 
 
 def _read_lines(lines: Iterator[tuple[int, str]]) -> Transcript | None:
