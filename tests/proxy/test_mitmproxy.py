@@ -34,7 +34,7 @@ def test_without_those_names_the_start_fails_and_says_which(tmp_path):
 
 
 def test_a_flows_backup_is_its_state_in_a_private_attribute_and_is_saved_from_there():
-    flow, why = tflow.tflow(), "see masked in proxy/credentials.py"
+    flow, why = tflow.tflow(), "see masked in proxy/masking.py"
     flow.request.headers["authorization"] = KEY
     assert flow._backup is None, why
     flow.backup()

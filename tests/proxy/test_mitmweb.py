@@ -126,6 +126,11 @@ def test_a_turn_that_passed_a_limit_is_exported_whole(tab, flows, tmp_path):
     assert (case["content"], case["finish_reason"], case["expect"]["calls"]) == (SECOND["content"], "stop", [READ])
 
 
+def test_focus_is_refused_rather_than_taken_for_the_first_flow(web, tmp_path):
+    assert "does not say which flow is selected" in web.command("dsml.restore @focus")
+    assert saved(web, tmp_path / "out")[0].metadata["dsml_outcome"] == "lifted"
+
+
 def test_a_short_id_names_a_flow_and_the_view_on_a_request_says_where_it_belongs(web, flows):
     assert "Restored 1 of 1 flows. Flow 2 " in web.command(f"dsml.restore {flows[1].id[:8]}")
     web.select(2, "Request")

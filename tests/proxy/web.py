@@ -42,6 +42,19 @@ class Web:
         expect(self.view).to_contain_text(words)
         return self.view.inner_text()
 
+    def lines_that_do_not_fit(self, lines):
+        """Of these lines of the view, those that are wrapped or reach past its edge."""
+        script = """(view, lines) => {
+            const pre = view.querySelector("pre"), probe = pre.appendChild(document.createElement("span"));
+            const style = getComputedStyle(pre), edge = pre.getBoundingClientRect().left;
+            const room = innerWidth - edge - parseFloat(style.paddingLeft) - parseFloat(style.paddingRight) - 15;
+            probe.style.cssText = "white-space: pre; position: absolute";
+            const wide = lines.filter(line => (probe.textContent = line, probe.getBoundingClientRect().width > room));
+            probe.remove();
+            return wide;
+        }"""  # 15 pixels are for a scroll bar.
+        return self.view.evaluate(script, lines)
+
     def choose_view(self, name):
         self.view.get_by_text("View:").click()
         self.page.locator(".dropdown-menu").get_by_text(name, exact=True).click()
@@ -69,7 +82,7 @@ def browser():
     """One tab for all tests, because opening one takes longer than most of them."""
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_OFFLINE + _NO_GPU)
-        tab = chromium.new_page(viewport={"width": 1400, "height": 900})
+        tab = chromium.new_page(viewport={"width": 1280, "height": 900})
         tab.set_default_timeout(60_000)
         yield tab
         chromium.close()
@@ -87,7 +100,7 @@ def mitmweb(tab, flow_file, *arguments):
 
 def take_screenshot():
     with browser() as tab, mitmweb(tab, FLOWS / "asked-again.flow") as web:
-        web.page.set_viewport_size({"width": 1400, "height": 725})
+        web.page.set_viewport_size({"width": 1280, "height": 800})
         web.select(1)
         web.shows("Attempt 2")
         web.page.mouse.move(0, 0)

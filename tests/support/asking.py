@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tests.support.cases import dsml, turn
+from tests.support.cases import dsml, options_of, turn
 from tests.support.reading import read
 from tests.support.replies import body_for, stream_for
 from tests.support.wire import start
@@ -70,3 +70,13 @@ def play(replies, protocol="chat", size=5, fields=(), request=None, **keywords):
         sent += b"".join(map(exchange.feed, chunks)) + exchange.close()
     assert exchange.fault is None
     return Played(exchange, requests, sent)
+
+
+def assert_asks_as_expected(case, protocol):
+    """For a case that `dsml.export` made of a turn that was asked again."""
+    later = [
+        Refusal(each["status"]) if "status" in each else case | {"native_calls": [], "reasoning": ""} | each
+        for each in case["asked_again"]["replies"]
+    ]
+    played = play([case, *later], protocol, user_agent=case.get("user_agent", ""), **options_of(case))
+    assert {"calls": played.seen.calls, "requests": len(played.requests)} == case["asked_again"]["expect"]

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.asking import assert_asks_as_expected
 from tests.support.cases import CASES, protocols_of, request_for
 from tests.support.effort import rounds, spread
 from tests.support.inprocess import pump, run, start
@@ -33,6 +34,8 @@ def test_case(case):
             assert (sent == b"".join(chunks)) == needs_no_change(case)
             if case.get("warns"):
                 assert exchange.outcome == "unrecovered"
+        if "asked_again" in case:
+            assert_asks_as_expected(case, protocol)
 
 
 @every_case

@@ -14,7 +14,7 @@ from dsml_lift.turn.report import AttemptReport
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.codec import Codec
-from dsml_lift.wire.endings import message_in
+from dsml_lift.wire.endings import message_in, safe_to_keep
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.packing import is_packed, unpack
 from dsml_lift.wire.reply import Reply
@@ -133,7 +133,7 @@ class Attempt:
             note=self._note,
             written=later_turn.gate.read() if later_turn else None,
             native_calls=[(each.tool.name, each.read()) for each in later_turn.natives] if later_turn else [],
-            upstream_said=message_in(self.codec.last_payload) if has_failed else "",
+            upstream_said=safe_to_keep(message_in(self.codec.last_payload)) if has_failed else "",
             problem=self.problem,
             failure=self.failure,
             delivered=self.delivered,

@@ -158,6 +158,6 @@ STOPPED = {
     "failed": "A later request gave nothing that could be used. See why, and tell the agent to try again.",
     "used-up": "Every later reply was broken too. Tell the agent to try again, in other words.",
     "turned-off": "Tell the agent to try again. An option such as dsml_retries has turned our asking again off.",
-    "conversation": "Tell the agent to try again. If we did, the server would add to its conversation twice.",
+    "conversation": "We did not ask again, as the server's conversation would keep both replies. Retry the turn.",
     "too-late": "We could not ask again: a call had gone out, the server had run a tool, or it had other choices.",
 }

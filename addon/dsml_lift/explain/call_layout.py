@@ -6,7 +6,7 @@ from typing import Any
 from dsml_lift.common.jsontext import read_value
 
 # The most characters that are shown on one line, as they are sent.
-_SHORT = 76
+_SHORT = 68
 
 
 def laid_out(arguments: str) -> str:

@@ -4,11 +4,13 @@ import re
 from copy import copy
 
 from dsml_lift.common.jsontext import INVALID, Json, read_value
+from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.resolve.tools import Offer, Tool
 from dsml_lift.turn.agents import agent_of
+from dsml_lift.turn.report import AttemptReport, Report
 from dsml_lift.turn.request import Request, strings_in
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
@@ -21,10 +23,14 @@ _FINISH_REASONS: dict[Ending | None, str] = {
     Ending.UNSURE: "stop_sequence",
     Ending.FILTERED: "content_filter",
 }
-# The options that decide what one reply becomes.
-_OPTIONS = ("models", "shell_names", "substring", "unoffered", "no_tools", "native_calls", "dialects", "max_nesting")
+# The options that decide what a turn becomes.
+_OPTIONS = (
+    *("models", "shell_names", "substring", "unoffered", "no_tools"),
+    *("native_calls", "dialects", "max_nesting", "retries"),
+)
 _BEFORE_CALL = re.compile(r"(?=<[^<>/]*invoke)")
 _MOST_TRIES = 20
+_NEEDS_HISTORY = "its result depends on the request's history, which a case does not hold"
 _CHOICE_KEYS = (
     "model",
     "response_format",
@@ -51,7 +57,7 @@ def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
         raise NoCase(f"its reply can't be read: {reply.fault or 'it holds no turn'}")
     if turn.ending not in _FINISH_REASONS:
         raise NoCase("upstream did not finish the turn, which a case can't express")
-    if any(native.tool.namespace or native.tool.kind != "function" for native in turn.natives):
+    if not all(_is_plain(native.tool) for native in turn.natives):
         raise NoCase("it has a native call to a freeform tool or one in a namespace, which a case can't express")
     protocol = _protocol(reply, turn)
     case: Json = {"id": case_id, "kind": "exported", "source": "exported", "model": _deciding_model(request)}
@@ -61,6 +67,36 @@ def as_case(case_id: str, reply: Exchange, body: bytes) -> Json:
     if protocol == "messages":  # There a call with no arguments has an empty object.
         expect["calls"] = [call | {"arguments": call["arguments"] or {}} for call in expect["calls"]]
     return case | _turn(turn, protocol) | {"expect": expect}
+
+
+def later_attempts(report: Report, delivered: Exchange) -> Json:
+    """The field that a case gains if upstream was asked again. `delivered` has read what the client got."""
+    turn = next(iter(delivered.turns.values()), None)
+    calls = _expect(Verdict.unchanged(turn), delivered.request.offer)["calls"] if turn else []
+    replies = [_later_reply(attempt, delivered.request.offer) for attempt in report.attempts[1:]]
+    expect = {"calls": calls, "requests": len(report.attempts)}
+    return {"asked_again": {"replies": replies, "expect": expect}}
+
+
+def _later_reply(attempt: AttemptReport, offer: Offer) -> Json:
+    if status := re.fullmatch(r"HTTP (\d+)", attempt.failure):
+        return {"status": int(status[1])}
+    turn = attempt.turn
+    if not turn or attempt.written is None:
+        raise NoCase("it was asked again, and its record does not hold each later reply")
+    finish = _FINISH_REASONS.get(Ending.__members__.get(turn.ending.upper()))
+    if not finish:
+        raise NoCase("upstream did not finish a later reply, which a case can't express")
+    if any(left.reason in (Reason.ECHOED, Reason.REPEATED) for left in turn.left):
+        raise NoCase(_NEEDS_HISTORY)
+    plain_names = {tool.name for tool in offer.tools if _is_plain(tool)}
+    if any(name not in plain_names for name, _ in attempt.native_calls):
+        raise NoCase("a later reply has a native call that is not to a plain function, which a case can't express")
+    return _reply(turn.reasoning, attempt.written, attempt.native_calls, finish)
+
+
+def _is_plain(tool: Tool) -> bool:
+    return tool.kind == "function" and not tool.namespace
 
 
 def _deciding_model(request: Request) -> str:
@@ -91,7 +127,7 @@ def _tools(request: Request, protocol: str) -> Json:
     tools = request.offer.tools
     if protocol == "messages" and any(tool.is_hosted for tool in tools):
         return {"wire_tools": request.body.get("tools")}
-    if any(tool.namespace or tool.is_hosted or tool.kind != "function" for tool in tools):
+    if any(tool.is_hosted or not _is_plain(tool) for tool in tools):
         return {"wire_tools": [_wire_tool(tool) for tool in tools]}
     return {"tools": [{"name": tool.name, "parameters": tool.parameters or {"type": "object"}} for tool in tools]}
 
@@ -104,6 +140,8 @@ def _choice(request: Request) -> Json:
         as_sent["parallel_tool_calls"] = False
     if request.wants_json:
         as_sent["response_format"] = {"type": "json_object"}
+    if request.has_temperature_0():
+        as_sent["temperature"] = 0
     as_sent |= _text_request(request)
     allowed = request.allowed_names()
     if allowed == set():
@@ -145,7 +183,7 @@ def _history(reply: Exchange, body: bytes) -> Json:
         if _expect(again.verdicts[0], request.offer) == _expect(verdict, request.offer):
             fields = {"user": user, "history": prefix}
             return {key: value for key, value in fields.items() if value}
-    raise NoCase("its result depends on the request's history, which a case does not hold")
+    raise NoCase(_NEEDS_HISTORY)
 
 
 def _with_history(request: Request, history: list[Json]) -> Request:
@@ -157,14 +195,19 @@ def _with_history(request: Request, history: list[Json]) -> Request:
 
 
 def _turn(turn: Turn, protocol: str) -> Json:
-    finish = _FINISH_REASONS[turn.ending]
-    fields: Json = {"reasoning": turn.reasoning.read()} if turn.reasoning.length else {}
-    if turn.natives:
-        fields["native_calls"] = [{"name": native.tool.name, "arguments": native.read()} for native in turn.natives]
-        finish = "tool_calls" if finish == "stop" else finish
-    if turn.natives and protocol == "messages":  # Unstreamed, its arguments are an object, and can't be broken.
+    natives = [(native.tool.name, native.read()) for native in turn.natives]
+    fields = _reply(turn.reasoning.read(), turn.gate.read(), natives, _FINISH_REASONS[turn.ending])
+    if natives and protocol == "messages":  # Unstreamed, its arguments are an object, and can't be broken.
         fields["streamed_only"] = True
-    return fields | {"content": turn.gate.read(), "finish_reason": finish}
+    return fields
+
+
+def _reply(reasoning: str, text: str, natives: list[tuple[str, str]], finish: str) -> Json:
+    fields: Json = {"reasoning": reasoning} if reasoning else {}
+    if natives:
+        fields["native_calls"] = [{"name": name, "arguments": arguments} for name, arguments in natives]
+        finish = "tool_calls" if finish == "stop" else finish
+    return fields | {"content": text, "finish_reason": finish}
 
 
 def _expect(verdict: Verdict, offer: Offer) -> Json:

@@ -13,7 +13,8 @@ from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspec
 from dsml_lift.turn.report import CallReport, Report, TurnReport
 from dsml_lift.turn.request import Request
 
-_WIDTH = 80
+# What the right half of mitmweb shows in a window of 1280 pixels.
+_WIDTH = 72
 _MARGIN = " " * 14
 # A model in a loop can leave thousands.
 _PROBLEMS_SHOWN = 10
@@ -139,9 +140,19 @@ def _marked(where: Where | None) -> Iterator[str]:
     """The line, and carets under the offending tag."""
     if where:
         line = where.line.replace("\t", " ").replace("\n", " ")
-        before, tag = printable(line[: where.start]), printable(line[where.start : where.end])
-        yield _MARGIN + printable(line)
+        parts = line[: where.start], line[where.start : where.end], line[where.end :]
+        before, tag, after = map(printable, parts)
+        room = _WIDTH - len(_MARGIN)
+        tag = _start_of(tag, room)
+        before = _start_of(before[::-1], room - _columns(tag))[::-1]
+        yield _MARGIN + _start_of(before + tag + after, room)
         yield _MARGIN + " " * _columns(before) + "^" * max(1, _columns(tag))
+
+
+def _start_of(text: str, columns: int) -> str:
+    while _columns(text) > columns:
+        text = text[:-1]
+    return text
 
 
 def _columns(text: str) -> int:

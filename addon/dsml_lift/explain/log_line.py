@@ -9,13 +9,14 @@ from dsml_lift.wire.protocols import PROTOCOLS
 # A key in a path may have any form, so only parts that can't be one are shown: known words, and those as short as "v1".
 _PATH_WORDS = {"anthropic", "openai", "v1beta", *"".join(each.path for each in PROTOCOLS.values()).split("/")}
 _TOO_SHORT_FOR_A_KEY = 5
+_NO_TROUBLE = ("lifted", "mended", "cleaned", "rescued", "interrupted")
 
 
 def level_of(report: Report) -> int:
     """For a turn that was not clean."""
     if "internal-error" in report.causes:
         return logging.ERROR
-    return logging.INFO if report.outcome in ("lifted", "mended", "cleaned", "rescued") else logging.WARNING
+    return logging.INFO if report.outcome in _NO_TROUBLE else logging.WARNING
 
 
 def safe_address(host: str, path: str) -> str:

@@ -1,6 +1,6 @@
 """The hooks. They decide which flows are ours and which path each takes; the work is done elsewhere.
 
-A reply that a client waits for is read through a tap (tap.py). Any other is lifted once it is all there (lift.py).
+A reply that a client waits for is read through a tap (tap.py). Any other is lifted whole (finished_flows.py).
 """
 
 import logging
@@ -17,6 +17,7 @@ from dsml_lift.proxy.bodies import set_content
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.finished_flows import lift
 from dsml_lift.proxy.flow_log import contained, place, warn
+from dsml_lift.proxy.har import HarRecords
 from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.live import LiveReply
 from dsml_lift.proxy.log import Log
@@ -64,6 +65,7 @@ class DsmlLift:
             ClientReplay(),
             ServerReplay(),
             Saving(lambda: self.settings),
+            HarRecords(),
             Log(),
         ]
         self._filter: flowfilter.TFilter | None = None

@@ -16,10 +16,11 @@ from mitmproxy.log import ALERT
 
 from dsml_lift.common.printable import one_line
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.case import NoCase, as_case
+from dsml_lift.explain.case import NoCase, as_case, later_attempts
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.finished_flows import lift, rewrite
 from dsml_lift.proxy.flow_log import place
+from dsml_lift.proxy.inspection import examine, read_back
 from dsml_lift.proxy.model_flow import CannotLift, has_turn
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 _SHORT_ID = 8
 # So many flows are named in a result. The event log has all that failed.
 _NAMED = 10
+_KEPT = "it keeps what the agent got. Its copy is"
 
 
 class Commands:
@@ -54,15 +56,13 @@ class Commands:
         """Lift upstream's original reply again, under the current options."""
 
         def act(flow: http.HTTPFlow) -> str:
+            if record.is_of_live_turn(flow):
+                copy = _changed_copy(flow, lambda copy: lift(copy, self._settings()))
+                return f"{_KEPT} {_name(copy)}, whose outcome is {_outcome(copy)}"
             if "dsml_original" in flow.metadata and "reply" in record.edited(flow):
                 raise CannotLift("its reply was edited, and the edit would be lost. Run dsml.restore first")
-            if not record.is_of_live_turn(flow):
-                lift(flow, self._settings())
-                return f"its outcome is {_outcome(flow)}"
-            copy = flow.copy()
-            lift(copy, self._settings())
-            ctx.master.addons.get("view").add([copy])
-            return f"it keeps what the agent got. Its copy is {_name(copy)}, whose outcome is {_outcome(copy)}"
+            lift(flow, self._settings())
+            return f"its outcome is {_outcome(flow)}"
 
         return _each(_chosen(flows), "Lifted", act)
 
@@ -71,9 +71,10 @@ class Commands:
 
         def act(flow: http.HTTPFlow) -> str:
             was_changed = "dsml_original" in flow.metadata
-            if record.exists(flow):
-                record.restore(flow)
-                record.mark_restored(flow)
+            if not record.is_of_live_turn(flow):
+                _restore(flow)
+            elif was_changed:
+                return f"{_KEPT} {_name(_changed_copy(flow, _restore))}, which has upstream's reply"
             return "upstream's reply is back" if was_changed else "its reply was upstream's already"
 
         return _each(_chosen(flows), "Restored", act)
@@ -86,6 +87,9 @@ class Commands:
             settings = self._settings().without_size_limits().model_copy(update={"dead_turn": "pass"})
             reply, original, *_ = rewrite(flow, settings)
             case = as_case(f"flow-{flow.id[:_SHORT_ID]}", reply, original)
+            report = examine(flow, self._settings()).report
+            if report.extra_requests:
+                case |= later_attempts(report, read_back(flow, settings))
             with Path(path).expanduser().open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.write(json.dumps(case, ensure_ascii=False) + "\n")
             return f"added to {path} as {case['id']}"
@@ -93,8 +97,23 @@ class Commands:
         return _each(_chosen(flows), "Exported", act)
 
 
+def _restore(flow: http.HTTPFlow) -> None:
+    if record.exists(flow):
+        record.restore(flow)
+        record.mark_restored(flow)
+
+
+def _changed_copy(flow: http.HTTPFlow, change: Callable[[http.HTTPFlow], None]) -> http.HTTPFlow:
+    copy: http.HTTPFlow = flow.copy()
+    change(copy)
+    ctx.master.addons.get("view").add([copy])
+    return copy
+
+
 def _chosen(wanted: str) -> Sequence[Flow]:
     """mitmproxy's own ways to name flows, and the short id that we print."""
+    if wanted == "@focus" and not _is_console():
+        raise CommandError("mitmweb does not say which flow is selected. Give the id from the view's line Flow.")
     every: Sequence[Flow] = ctx.master.commands.call("view.flows.resolve", "@all")
     named = [flow for flow in every if flow.id[:_SHORT_ID] == wanted.removeprefix("@")]
     if len(named) > 1:

@@ -6,6 +6,7 @@ from mitmproxy import http
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
+from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.finished_flows import rewrite
@@ -46,12 +47,17 @@ def examine(flow: http.HTTPFlow, settings: Settings) -> Inspection:
 
 def received(flow: http.HTTPFlow, settings: Settings) -> list[TurnReport] | None:
     """The turns in the bytes that the client got, or None if the flow may not hold those bytes."""
-    body = content_of(flow.response, record.LONGEST_BODY) if flow.response else None
-    if body is None or old_records.may_hold_unsent_bytes(flow):
+    if not flow.response or flow.response.raw_content is None or old_records.may_hold_unsent_bytes(flow):
         return None
-    reply = new_exchange(flow, settings.without_size_limits())
-    read_reply(reply, body)
-    return [Verdict.unchanged(turn).report() for turn in reply.turns.values()]
+    return [Verdict.unchanged(turn).report() for turn in read_back(flow, settings).turns.values()]
+
+
+def read_back(flow: http.HTTPFlow, settings: Settings) -> Exchange:
+    """An exchange that has read the reply which the flow holds now."""
+    assert flow.response
+    exchange = new_exchange(flow, settings.without_size_limits())
+    read_reply(exchange, content_of(flow.response, record.LONGEST_BODY) or b"")
+    return exchange
 
 
 def _worked_out(flow: http.HTTPFlow, settings: Settings) -> Report:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from dsml_lift.common.jsontext import as_text, read_value
+from dsml_lift.common.jsontext import as_object, as_text, read_object
 from dsml_lift.common.printable import one_line
 from dsml_lift.turn.turn import Ending
 
@@ -25,7 +25,6 @@ _REASONS = {
     Ending.FAILED: ("error", "failed", "insufficient_system_resource", "aborted"),
 }
 ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons}
-_MESSAGE = re.compile(r'"(?:message|error|detail)": ?("(?:[^"\\]|\\.)*+")')
 # A server may quote the key that it refuses.
 _LIKE_A_KEY = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{16,}")
 
@@ -44,7 +43,12 @@ def worst(*endings: Ending) -> Ending:
 
 
 def message_in(error: bytes) -> str:
-    """The words of an error, wherever a server has put them."""
-    found = _MESSAGE.search(error.decode(errors="replace"))
-    words = as_text(read_value(found[1])) if found else ""
-    return one_line(_LIKE_A_KEY.sub("***", words[:1000]), 300)
+    """The words of an error's JSON, wherever a server has put them."""
+    data = read_object(error) or {}
+    inner = as_object(data.get("error") or as_object(data.get("response")).get("error"))
+    places = (inner.get("message"), inner.get("error"), data.get("error"), data.get("message"), data.get("detail"))
+    return next(filter(None, map(as_text, places)), "")
+
+
+def safe_to_keep(message: str) -> str:
+    return one_line(_LIKE_A_KEY.sub("***", message[:1000]), 300)

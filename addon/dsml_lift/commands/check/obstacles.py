@@ -3,15 +3,13 @@
 import re
 import socket
 import ssl
-from typing import Any
 
 from dsml_lift.commands.check.endpoint import Endpoint
 from dsml_lift.commands.check.posting import Answer
 from dsml_lift.common.faults import LimitExceeded
-from dsml_lift.common.jsontext import as_object, as_text, read_object
 from dsml_lift.common.printable import one_line
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.wire.endings import PARSER_FAILED
+from dsml_lift.wire.endings import PARSER_FAILED, message_in
 
 # After these, the next probe may well fare better. The words for each obstacle are in wording.py.
 MAY_PASS = ("rate-limit", "server-error", "broke-off", "refused")
@@ -89,20 +87,6 @@ def _obstacle(status: int, message: str, sends_key: bool) -> str:
 
 def _message_in(text: str) -> str:
     """The error in a JSON body, or in the last event of a stream that has one."""
-    for piece in (text, *reversed(text.split("\n"))):
-        data = read_object(piece.removeprefix("data:").removeprefix("error:").encode()) or {}
-        if message := _message(data) or _message(as_object(data.get("response")).get("error")):
-            return message
-    return ""
-
-
-def _message(error: Any) -> str:
-    if not isinstance(error, dict):
-        return as_text(error)
-    places = (
-        as_object(error.get("error")).get("message"),
-        error.get("error"),
-        error.get("message"),
-        error.get("detail"),
-    )
-    return next(filter(None, map(as_text, places)), "")
+    pieces = (text, *reversed(text.split("\n")))
+    messages = (message_in(piece.removeprefix("data:").removeprefix("error:").encode()) for piece in pieces)
+    return next(filter(None, messages), "")

@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 from mitmproxy import io
 from mitmproxy.flow import Flow
-from mitmproxy.io.har import request_to_flow
 from pydantic_core import from_json
 
 from dsml_lift.common.jsontext import Json, as_object, as_text
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.cost import counted
+from dsml_lift.proxy import har
 from dsml_lift.wire.protocols import protocol_at
 
 # A flow's length, then the length of its first key.
@@ -94,10 +94,10 @@ def _is_cut_off(head: bytes, bytes_left: int) -> bool:
 
 
 def _har_flows(data: bytes, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem | None]:
-    har, is_cut_off = _har_in(data)
-    entries = as_object(har.get("log")).get("entries")
+    archive, is_cut_off = _har_in(data)
+    entries = as_object(archive.get("log")).get("entries")
     if not isinstance(entries, list):
-        raise FileProblem(_CUT_OFF if is_cut_off and "log" in har else _FOREIGN)
+        raise FileProblem(_CUT_OFF if is_cut_off and "log" in archive else _FOREIGN)
     for number, entry in enumerate(entries, 1):
         progress(number / len(entries))
         found = _har_flow(number, entry)
@@ -127,12 +127,13 @@ def _har_flow(number: int, entry: Any) -> Flow | FileProblem | None:
     bodies = {"request": request.get("postData"), "reply": response.get("content")}
     try:
         is_for_model = request["method"] == "POST" and protocol_at(urlsplit(request["url"]).path)
-        if not is_for_model or response["status"] != 200:
+        has_turn = response["status"] == 200 or har.FIELD in entry
+        if not (is_for_model and has_turn):
             return None
         for side, body in bodies.items():
             if not as_text(as_object(body).get("text")):
                 return FileProblem(f"entry {number}: its {side} was saved with no body. Export the HAR with content")
-        return request_to_flow(entry)
+        return har.flow_of(entry)
     except KeyError as error:
         return FileProblem(f"entry {number} is not a valid HAR entry: it lacks the field {error}")
     except Exception as error:  # As above.
