@@ -16,7 +16,7 @@ import psutil
 
 from tests.bench.workloads import UNKNOWN_MODEL, both_proxies, clean_streams, large_request
 from tests.support.cases import LEAK, LS, PROTOCOLS, block, tool, turn
-from tests.support.proxy import ROOT, free_port, mitmdump, post, read_until, running, sending
+from tests.support.proxy import ROOT, ask, free_port, mitmdump, post, read_until, running, sending
 from tests.support.reading import read
 from tests.support.replies import stream_for
 from tests.support.upstream import DROP, Answer, Upstream, answer_for
@@ -24,11 +24,11 @@ from tests.support.wire import PATHS, request_for
 
 
 def _cpu_seconds(proxy, path, request, expected):
-    process = psutil.Process(proxy.process.pid)
-    before = sum(process.cpu_times()[:2])
+    clock = (~proxy.process.pid << 3) | 2  # Linux's CPU clock of a process. psutil's counts only hundredths.
+    before = time.clock_gettime(clock)
     assert post(proxy.url + path, request) == expected
     time.sleep(0.2)  # The flow is stored after its last byte has gone.
-    return sum(process.cpu_times()[:2]) - before
+    return time.clock_gettime(clock) - before
 
 
 def cpu():
@@ -47,21 +47,29 @@ def _paced(events):
 
 
 def _compare_cpu(title, count, parts_of):
+    """Two copies of one proxy can differ by 8%, so the result is the median of five pairs of processes."""
+    streams = list(clean_streams(count))
+    rounds = [list(_cpu_of_a_pair(streams, parts_of)) for _ in range(5)]
+    for (kind, protocol, _), *pairs in zip(streams, *rounds, strict=True):
+        theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[2]
+        figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
+        target = 1.05 if kind.startswith(("prose", "code")) else 1.10
+        yield f"{title}, {kind}, {protocol}", *figures, ours <= target * theirs
+
+
+def _cpu_of_a_pair(streams, parts_of):
     """Both proxies work at once on the same core, so that both meet the same changes in the machine's speed."""
     with Upstream() as upstream, ThreadPoolExecutor(2) as pool:
         first, second = both_proxies(upstream.url)
         with first as bare, second as addon:
-            for proxy in (bare, addon) if hasattr(os, "sched_setaffinity") else ():
+            for proxy in (bare, addon):
                 os.sched_setaffinity(proxy.process.pid, {max(os.sched_getaffinity(0))})
-            for kind, protocol, events in clean_streams(count):
+                ask(proxy, upstream, LEAK, "chat", answer_for(turn("Warming up.\n" * 50), "chat"))
+            for kind, protocol, events in streams:
                 path = upstream.serve(Answer(parts_of(events))) + PATHS[protocol]
                 request = request_for(LEAK | {"model": UNKNOWN_MODEL} if UNKNOWN_MODEL in kind else LEAK, protocol)
                 measure = partial(_cpu_seconds, path=path, request=request, expected=b"".join(events))
-                pairs = [tuple(pool.map(measure, (bare, addon))) for _ in range(3)]
-                theirs, ours = sorted(pairs, key=lambda pair: pair[1] / pair[0])[1]
-                figures = f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.2f}×"
-                target = 1.05 if kind.startswith(("prose", "code")) else 1.10
-                yield f"{title}, {kind}, {protocol}", *figures, ours <= target * theirs
+                yield tuple(pool.map(measure, (bare, addon)))
 
 
 def request_size():

@@ -34,9 +34,11 @@ with suppress(ImportError):  # `missing_names` says which.
 
 _NAMES = (
     "commands:RequestWakeup",
+    "commands:SendData",
     "commands:StartHook",
     "events:Wakeup",
     "events:CommandCompleted",
+    "layers.http:Http1Server",
     "layers.http:HttpLayer.event_to_child",
     "layers.http:HttpStream.send_response",
     "layers.http:GetHttpConnection",
@@ -102,7 +104,7 @@ class Tap:
         self._timer: Any = None
         # From when the first request has gone: upstream's events are for the reply, not for mitmproxy's stream.
         self._owns_upstream = False
-        self._has_started = False
+        self._has_started = self._writes_chunks = False
         # While a job runs, only its thread may touch the reply, and all that comes must wait.
         self._job: Job | None = None
         self._postponed: deque[Any] = deque()
@@ -128,11 +130,18 @@ class Tap:
     # What a LiveReply can ask for.
 
     def start(self) -> None:
+        response = self._flow.response
+        assert response
         self._has_started = True
-        self._out += self._client.handle_event(core.ResponseHeaders(self._id, self._flow.response, False))
+        is_chunked = response.headers.get("transfer-encoding") == "chunked"
+        self._writes_chunks = is_chunked and isinstance(self._client, core.Http1Server)
+        self._out += self._client.handle_event(core.ResponseHeaders(self._id, response, False))
 
     def send(self, data: bytes) -> None:
-        self._out += self._client.handle_event(core.ResponseData(self._id, data))
+        if self._writes_chunks:  # mitmproxy would search the headers for each, which costs as much as our reading.
+            self._out.append(commands.SendData(self._client.conn, b"%x\r\n%s\r\n" % (len(data), data)))
+        else:
+            self._out += self._client.handle_event(core.ResponseData(self._id, data))
 
     def run_aside(self, work: Callable[[], T], then: Callable[[T], None]) -> None:
         """Run slow work in a thread, and `then` on the loop. Until then the reply hears of nothing."""

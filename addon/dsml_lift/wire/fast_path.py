@@ -90,9 +90,14 @@ class FastPath:
         end = matcher.feed(text)
         self._framer.rest.clear()
         start, channel = end - len(text), matcher.slot.channel
-        if self._kept and channel.cleared == start and end <= self._max_text:
-            freed, self._kept = self._kept[0], (event, start, end)
-            return freed
+        if end <= self._max_text and not self._outbox.waiting:
+            freed = self._kept[0] if self._kept else b""
+            if channel.cleared == end:
+                self._kept, self._calm = None, self._if_calm()
+                return freed + event
+            if channel.cleared == start:
+                self._kept, self._calm = (event, start, end), None
+                return freed
         self._queue_kept(matcher)
         self._queue(matcher, event, start, end)
         self._codec.check_size(channel)
