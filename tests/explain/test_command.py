@@ -379,7 +379,7 @@ def test_explain_does_not_wait_for_mitmproxy_to_load():
 
 
 def test_the_manual_has_every_json_key(explain):
-    listed = section("reference.md", "JSON output").partition("`report --json`")[0]
+    listed = section("reference.md", "JSON output").partition("For a session")[0]
     # Inner keys stand in parentheses.
     assert set(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", listed))) == set(explain(TEXT))
 
