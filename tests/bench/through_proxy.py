@@ -37,7 +37,7 @@ def cpu():
 
 
 def flat_out():
-    """The addon passes on as one the events that have piled up, so it writes less often than the baseline."""
+    """Events come with no pause, so they pile up."""
     return _compare_cpu("CPU flat out", 50_000, list)
 
 

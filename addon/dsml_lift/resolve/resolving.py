@@ -58,6 +58,7 @@ def _fitting_call(raw: RawCall, tool: Tool, settings: Settings) -> ResolvedCall 
 
 
 def _unoffered(raw: RawCall, why: str, settings: Settings) -> ResolvedCall:
+    """The call keeps its name, so that the agent's error makes the model try again."""
     call = _call(raw, Tool(name=raw.name), False, settings)
     call.changes.steps.insert(0, f"name {raw.name} kept: {why}")
     return call

@@ -210,7 +210,10 @@ class Codec(ABC):
         self.write_end(verdict, last)
 
     def sign_of_life(self, last_sent: bytes) -> Json | None:
-        """It repeats the last sequence number, so that no other event has to change."""
+        """A real event, because Codex's idle timer ignores comments.
+
+        It repeats the last sequence number, so that no other event has to change.
+        """
         event = self.outbox.empty_delta() or self.idle_event()
         numbers = _SEQUENCE_NUMBER.findall(last_sent)
         if event and numbers:
