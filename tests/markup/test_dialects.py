@@ -119,6 +119,12 @@ def test_a_key_need_not_be_a_word(dialect, key):
     assert dialect.run(dialect.write(call), tools=[tool("look", **{key: "string!"})])[0].calls == [call]
 
 
+@pytest.mark.parametrize("key", ["$imit", "#imit"])
+def test_a_key_with_a_sign_may_be_what_is_left_of_an_absent_one(dialect, key):
+    seen, report = dialect.run(dialect.write({"name": "read_file", "arguments": {"path": "a.txt", key: 5}}))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
 @pytest.mark.parametrize("choice", ["llama", "qwen,llama", "auto,qwen", "true"])
 def test_an_unknown_name_is_refused_with_the_valid_ones(choice):
     with pytest.raises(ValueError, match=r"dsml_dialects=.*off, auto, or any of " + ", ".join(DIALECTS)):

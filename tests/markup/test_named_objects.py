@@ -47,6 +47,13 @@ def test_it_is_lifted_and_leaves_only_the_prose(form, prose, any_protocol):
         assert (seen.calls, seen.text, report.outcome) == ([LS], prose, "lifted")
 
 
+@pytest.mark.parametrize("opener", ['<§parameter name="content">', '<§paramontent">', '<invokeString">'])
+def test_an_object_after_a_tag_with_an_attribute_or_its_end_is_a_value(opener):
+    seen, report = run(turn(dsml(f"{opener}{ENVELOPE}</§parameter>\n</§invoke>")))
+    assert LS not in seen.calls
+    assert report.outcome == "unrecovered"
+
+
 @pytest.mark.parametrize("before", ["I will look.[TOOL_CALLS]", "<think>Hm.</think>"])
 def test_after_a_token_it_need_not_start_a_line(before):
     assert run(turn(f"{before}bash{ARGUMENTS}"), size=3)[0].calls == [LS]

@@ -61,6 +61,19 @@ def test_a_tool_is_named_in_the_same_ways_with_no_marker(remnant, markup, calls)
     assert calls_of(turn(spelled(markup, remnant)), size=1) == calls
 
 
+@pytest.mark.parametrize(("model", "wrapper"), [("deepseek-flash", "function_calls"), ("minimax", "minimax:tool_call")])
+@pytest.mark.parametrize(("names", "calls"), [(["b/ckup", "bash"], []), (["bash", "b/ckup"], [LS])])
+def test_an_unoffered_call_beside_an_offered_one_is_lost(model, wrapper, names, calls):
+    invokes = [f'<invoke name="{name}">\n<parameter name="command">ls</parameter>\n</invoke>' for name in names]
+    seen, report = run(turn("\n".join([f"<{wrapper}>", *invokes, f"</{wrapper}>"]), model=model))
+    assert (seen.calls, report.outcome) == (calls, "unrecovered")
+
+
+def test_another_models_token_does_not_vouch_for_an_unoffered_name():
+    seen, report = run(turn('<tool_call name="next"></arg_value></tool_call>', model="glm-5"))
+    assert (seen.calls, report.outcome) == ([], "unrecovered")
+
+
 def test_a_closer_inside_two_quotes_never_lets_a_value_swallow_the_next_call():
     text = (
         '<invoke name="bash">\n<parameter name="command" string="true">ls</parameter>\n</>\n'

@@ -69,8 +69,7 @@ class Dialect:
 
 _NAME = r"(?P<name>[\w.:-]{1,128})"
 # Such as `$ref`, `@type` and `ids[]`.
-KEY = r"[$@#]?[\w.:-]{1,128}(?:\[\])?"
-_KEY = f"(?P<name>{KEY})"
+_KEY = r"(?P<name>[$@#]?[\w.:-]{1,128}(?:\[\])?)"
 _GLM_CALL = r"<tool_call>\s*[\w.:-]+\s*<(?:arg_|/tool_call>)"
 # Qwen's models write both of these forms, in one wrapper.
 _QWEN_OR_HERMES = rf"(?!{_GLM_CALL})</?tool_call>|<function=|<parameter="

@@ -13,6 +13,7 @@ _OFFICIAL_OPENER = re.compile(r' ?(?:invoke name="[^"]+"|parameter name="[^"]+" 
 _PLAIN_CALL = re.compile(r'<function=|<invoke name="')
 _PLAIN_KEY = re.compile(r'<parameter(?:=| name=")(?P<key>[\w.:-]++)"?>')
 _DAMAGE_IN_KEY = re.compile(r"""["'“”\\<>]""")
+_SIGN_IN_KEY = re.compile(r"[$@#\[]")
 _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
 
 
@@ -35,8 +36,17 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
 def _check_keys(call: CallParts, request: RequestFacts) -> None:
     """An agent would ignore a damaged key, and run the call without that value."""
     for key in filter(None, call.arguments):
-        if _DAMAGE_IN_KEY.search(key) and not request.declares(call.name, key):
+        if _may_be_damaged(key, call, request) and not request.declares(call.name, key):
             raise NotACall(Reason.MALFORMED, f"the key {key!r} is damaged", call.first)
+
+
+def _may_be_damaged(key: str, call: CallParts, request: RequestFacts) -> bool:
+    if _DAMAGE_IN_KEY.search(key):
+        return True
+    if call.dialect.is_deepseek or not _SIGN_IN_KEY.search(key):
+        return False
+    # `$ref` is a key, but `$ecursive` is what is left of one that the call lacks.
+    return bool(request.keys_of(call.name) - call.arguments.keys())
 
 
 def _check_against_schema(call: CallParts, request: RequestFacts) -> None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from dsml_lift.markup.streaming.prose import Undecided
 
-# A tag with an attribute may name another tool, or open a value of which all the rest is a part.
-_TAG = r"<[^<>\n=]{1,80}> | \[/?[A-Z_]{4,24}\]"
+# A tag with any part of an attribute may name another tool, or open a value that holds all the rest.
+_TAG = r"<[^<>\n=\"]{1,80}> | \[/?[A-Z_]{4,24}\]"
 _GRAMMAR_WORDS = ("functions.", "default_api.", "to=", "assistant", "commentary", "analysis", "json", "call:")
 _WORD = "|".join(map(re.escape, _GRAMMAR_WORDS))
 # Bullets, headings, quotes and comments start ordinary lines, and `=` makes an assignment, so they are no glue.

@@ -102,8 +102,9 @@ class WholeTurn:
             self._refuse_all_calls("a later closer may be the true end of a value")
         if tags and self._has_lost_its_start(block, tags, parts.glue):
             self._note_lost_call("a call has lost its start", tags[0].start, tags[0].end, tags[0].dialect.name)
-        first_marker = next((tag.start for tag in tags if tag.is_marked), block[-1].end)
-        self._keep([self._judged(piece, has_marker=first_marker < piece.end) for piece in block])
+        markers = (tag.start for tag in tags if tag.is_marked and tag.dialect.is_deepseek)
+        first_marker = next(markers, None)
+        self._keep([self._judged(piece, first_marker) for piece in block])
         self._remember(tags, parts)
 
     def finish(self) -> None:
@@ -122,7 +123,7 @@ class WholeTurn:
         else:
             self._reading.passed_over += [piece for piece in block if isinstance(piece, Unread)]
 
-    def _judged(self, piece: Piece, has_marker: bool) -> Piece:
+    def _judged(self, piece: Piece, first_marker: int | None) -> Piece:
         """The piece, or what it becomes after a lost call or past the end of the turn."""
         if isinstance(piece, SpareTag):
             if piece.is_end_token:
@@ -135,8 +136,12 @@ class WholeTurn:
         if isinstance(piece, Unread):
             self._has_lost_call = True
             return piece
-        if piece.dialect == DSML.name and not (has_marker or self._request.offers(piece.name)):
-            return _unread(piece, Reason.MENTIONED, _OTHER_XML)
+        if piece.dialect == DSML.name and not self._request.offers(piece.name):
+            if first_marker is None:
+                self._has_lost_call = True
+                return _unread(piece, Reason.MALFORMED, f"{piece.name}: the request does not offer it")
+            if first_marker >= piece.end:  # The model's own markup starts later.
+                return _unread(piece, Reason.MENTIONED, _OTHER_XML)
         if self._has_lost_call or self._quoting.may_hide_call:
             return _unread(piece, Reason.AFTER_LOST, f"{piece.name}: it follows a call that was lost")
         self.has_call = True
