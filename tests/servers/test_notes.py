@@ -51,13 +51,15 @@ def with_unfinished_results(history):
 @pytest.mark.parametrize("script", ["leaked", "native"])
 def test_a_server_takes_a_note_and_the_request_after_a_spliced_turn(proxy_for, server, protocol, stream, script):
     url, request = proxy_for(server, script), request_for(CASE, protocol, stream)
+    # A whole reply is the later attempt's alone.
+    prose = "Listing." if stream or script == "leaked" else ""
     first = ask(url, protocol, request)
-    assert (first.calls, first.text.strip(), first.finish) == ([LS], "Listing.", "tool_calls")
+    assert (first.calls, first.text.strip(), first.finish) == ([LS], prose, "tool_calls")
 
     # This time the note follows a tool's result, as it does in an agent's work.
     request = followed_by(request, with_unfinished_results(first.history))
     second = ask(url, protocol, request)
-    assert (second.calls, second.text.strip(), second.finish) == ([LS], "Listing.", "tool_calls")
+    assert (second.calls, second.text.strip(), second.finish) == ([LS], prose, "tool_calls")
 
     answer = ask(url, protocol, followed_by(request, second.history))
     assert (answer.text, answer.calls) == (ANSWER, [])
@@ -67,7 +69,8 @@ def test_a_server_takes_a_note_and_the_request_after_a_spliced_turn(proxy_for, s
 @streamed_or_not
 def test_a_server_takes_the_note_that_asks_for_text(proxy_for, server, protocol, stream):
     seen = ask(proxy_for(server, "text"), protocol, request_for(turn(tools=None), protocol, stream))
-    assert (seen.calls, seen.text.split()) == ([], ["Listing.", "Two", "files."])
+    first_prose = ["Listing."] if stream else []
+    assert (seen.calls, seen.text.split()) == ([], [*first_prose, "Two", "files."])
 
 
 @streamed_or_not
