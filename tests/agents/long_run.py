@@ -2,6 +2,7 @@
 
 Each request draws a fresh fate, also one that the proxy sends again, with or without a note. By design no turn is
 broken four times in a row: its fourth request always gets a sound reply, since the proxy asks only three more times.
+After three empty replies in a row it stops sooner, so a seed that draws those ends the task early.
 
 tests/agents/on-loopback python -m tests.agents.long_run [SEED]
     prints the figures for every agent and protocol, with and without the addon

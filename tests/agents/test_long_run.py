@@ -1,10 +1,10 @@
 import pytest
 
 from tests.agents.long_run import COMPACTS_AFTER, STEPS, SUMMARY_FATES, WORK_FATES, long_run
-from tests.agents.programs import ONE_EACH, OTHERS
+from tests.agents.programs import OTHERS, SETUPS
 
 
-@pytest.mark.parametrize(("agent", "protocol"), ONE_EACH + OTHERS)
+@pytest.mark.parametrize(("agent", "protocol"), SETUPS + OTHERS)
 def test_every_intended_command_runs_once_and_no_other(proxy, upstream, tmp_path, agent, protocol):
     found = long_run(proxy, upstream, tmp_path, agent, protocol)
     assert (found["exit status"], found["commands run"], found["other calls"]) == (0, STEPS, []), found

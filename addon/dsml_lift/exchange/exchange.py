@@ -256,7 +256,7 @@ class Exchange:
             return "too-late"
         if not (last.problem or last.is_busy):  # If it is good, it is delivered and this is never shown.
             return "failed"
-        reason = reason_to_stop(problem, len(self._attempts), self.request)
+        reason = reason_to_stop(problem, [each.problem for each in self._attempts[1:]], self.request)
         return "busy" if reason and last.is_busy else reason
 
     def _pause(self) -> None:

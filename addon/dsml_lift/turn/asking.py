@@ -14,17 +14,13 @@ AFTER_CALLS = "The calls above have run, so do not repeat them. Take the next st
 FIRST_STEP = "Take the next step: make a tool call, or give your answer if none is needed."
 TEXT_ONLY = "No tools can be called in this reply. Answer the last request in plain text only, with no tool call."
 
-# Weak evidence pays for few requests. Any other problem gets all that dsml_retries allows.
-_MOST_REQUESTS = {
-    Problem.EMPTY_TURN: 2,
-    Problem.EMPTY_BLOCK: 2,
-    Problem.ANNOUNCED_CALL: 2,
-    Problem.POSSIBLE_EXAMPLE: 1,
-}
+# These only hint that a call was meant, so they pay for few requests until a later reply shows one.
+_HINTS = {Problem.EMPTY_TURN, Problem.EMPTY_BLOCK, Problem.ANNOUNCED_CALL}
+_SHOWS_A_CALL = {Problem.LOST_CALL, Problem.SPOILED_CALL, Problem.SWALLOWED_CALL}
 
 
-def reason_to_stop(problem: Problem, requests: int, request: Request) -> Stopped:
-    """Why a first reply with this problem may cost no more than the `requests` so far. Nothing if it may."""
+def reason_to_stop(problem: Problem, later: list[Problem | None], request: Request) -> Stopped:
+    """Why a first reply with this problem may cost no more requests, after the `later` ones. Nothing if it may."""
     settings = request.settings
     option = settings.no_tools if problem is Problem.UNWANTED_CALL else settings.dead_turn
     if option != "auto" or not settings.retries:
@@ -32,9 +28,11 @@ def reason_to_stop(problem: Problem, requests: int, request: Request) -> Stopped
     if request.is_kept_by_server():
         return "conversation"
     most = settings.retries
-    if problem in _MOST_REQUESTS:
-        most = min(most, 1 if request.has_temperature_0() else _MOST_REQUESTS[problem])
-    return "used-up" if requests > most else ""
+    if problem is Problem.POSSIBLE_EXAMPLE:
+        most = 1
+    elif problem in _HINTS and _SHOWS_A_CALL.isdisjoint(later):
+        most = min(most, 1 if request.has_temperature_0() else 2)
+    return "used-up" if len(later) >= most else ""
 
 
 def note_for(problem: Problem, samples: int, request: Request) -> str:
