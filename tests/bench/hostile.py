@@ -24,6 +24,7 @@ _MOST_PROSE = 4 * 10**6
 _MOST_HELD = 8 * 10**6
 _MOST_REQUEST = 66 * 10**6
 _MOST_RECORD = 240 * 10**6
+_LONG_REPLY = "a reply of 1.6 million characters"
 
 
 def _logged(count, command="ls {}"):
@@ -131,7 +132,7 @@ def _heavy_turns():
     yield f"{_CALLS:,} calls in long events", calls, 4000, False
     yield f"{_CALLS:,} calls in short events", calls, 16, False
     yield f"{_CALLS:,} calls, unstreamed", calls, 0, False
-    yield "a reply of 1.6 million characters", turn(block("bash", command="word " * 320_000)), 4, False
+    yield _LONG_REPLY, turn(block("bash", command="word " * 320_000)), 4, False
     yield "a call after a million lines", turn("a\n" * 10**6 + block("bash", command="ls")), 200, False
     history = {"history": [{"role": "user", "content": f"{n} " + "word " * 40} for n in range(200_000)]}
     yield "a request of 50 MB", LEAK | history, 4, False
@@ -169,4 +170,5 @@ def _delays(turns):
                 ours, sent = _longest_gap(addon, upstream, case, answer, is_packed)
                 calls = read(sent, "chat").calls if b'"tool_calls":' in sent else []
                 figures = (f"{gap * 1e3:.0f} ms" for gap in (theirs, ours))
-                yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= 2
+                target = 0.3 if name == _LONG_REPLY else 2
+                yield f"Neighbour's delay, {name}", *figures, f"{len(calls):,} lifted", ours <= target

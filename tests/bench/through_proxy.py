@@ -148,7 +148,9 @@ def balanced():
             )
             return read(reply, protocol).calls == [{"name": f"probe_{number}", "arguments": {"n": number}}]
 
-        with running([nginx, "-p", folder, "-c", f"{folder}/nginx.conf"], port), ThreadPoolExecutor(50) as pool:
+        # The namespace of tests/agents/on-loopback has no other user for nginx to become.
+        command = [nginx, "-p", folder, "-c", f"{folder}/nginx.conf", "-g", "user root; master_process off;"]
+        with running(command, port), ThreadPoolExecutor(50) as pool:
             right = sum(pool.map(gets_own_call, range(count)))
         shares = [len(worker.said("lifted")) for worker in (one, two)]
     result = f"workers took {shares[0]} and {shares[1]}"
