@@ -80,6 +80,11 @@ def test_however_it_was_saved(report, command, tmp_path, name, form):
     assert "Broken: 4 of" in command("explain", tmp_path / "session")[1]
 
 
+def test_an_export_may_have_its_keys_in_another_order(report):
+    export = json.loads(sample("opencode.json"), object_pairs_hook=lambda pairs: dict(reversed(pairs)))
+    assert report(json.dumps(export, indent=2))["totals"] == report(sample("opencode.json"))["totals"]
+
+
 def test_opencodes_banner(report):
     assert report(sample("opencode.json")) == report("Exporting session: ses_1\n" + sample("opencode.json"))
 

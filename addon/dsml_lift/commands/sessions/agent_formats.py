@@ -17,7 +17,7 @@ WHERE_SESSIONS_ARE = (
     "Codex keeps sessions in ~/.codex/sessions, Claude Code in ~/.claude/projects and pi in ~/.pi/agent/sessions, "
     "and `opencode export` prints one"
 )
-_EXPORT_START = re.compile(r'\{\s*"(?:info"\s*:\s*\{|messages"\s*:\s*\[\s*\{\s*"info")')
+_EXPORT_START = re.compile(r'\{\s*"(?:info"\s*:\s*\{|messages"\s*:\s*\[\s*\{\s*"(?:info|parts)")')
 # Claude Code may open a file with many lines of its own bookkeeping.
 _LINES_TO_TELL_BY = 1000
 # Each with its place in the file.
