@@ -16,7 +16,7 @@ TURNS = rounds(30, 200)
 READ_EXACTLY = {
     "dsml": {"slips": rounds(12, 54), "runs": rounds(3, 35), "splices": rounds(2, 8)},
     "qwen": {"slips": rounds(5, 23), "runs": rounds(3, 22), "splices": rounds(2, 19)},
-    "hermes": {"slips": rounds(4, 32), "runs": rounds(4, 15), "splices": rounds(1, 6)},
+    "hermes": {"slips": rounds(4, 29), "runs": rounds(4, 15), "splices": rounds(1, 6)},
     "glm": {"slips": rounds(0, 1), "runs": rounds(1, 1), "splices": rounds(2, 6)},
     "minimax": {"slips": rounds(4, 23), "runs": rounds(0, 15), "splices": rounds(4, 21)},
     "minimax-m3": {"slips": rounds(2, 16), "runs": rounds(5, 23), "splices": rounds(0, 11)},
