@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.report_names import Problem
 from dsml_lift.explain.cost import tokens
 from dsml_lift.explain.glossary import PROBLEMS
+from dsml_lift.turn.asking import SHOWS_A_CALL
 from dsml_lift.turn.report import AttemptReport, Report
 
 # "broken" is a turn with a problem, and "failed" is a request that gave no turn that could be used.
 Result = Literal["delivered", "broken", "failed"]
-_CALL_WAS_MEANT = (Problem.LOST_CALL, Problem.SPOILED_CALL, Problem.SWALLOWED_CALL)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def in_full(summary: AttemptSummary, report: Report) -> Iterator[str]:
         return
     if attempt.upstream_said:
         yield f'Upstream said: "{attempt.upstream_said}"'
-    if attempt.delivered and not report.calls and report.problem in _CALL_WAS_MEANT:
+    if attempt.delivered and not report.calls and report.problem in SHOWS_A_CALL:
         yield "It ended in prose, so the call that was lost has not run."
     yield "The request had a note." if attempt.has_note else "The request was the same."
 

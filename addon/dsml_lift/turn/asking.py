@@ -16,7 +16,7 @@ TEXT_ONLY = "No tools can be called in this reply. Answer the last request in pl
 
 # These only hint that a call was meant, so they pay for few requests until a later reply shows one.
 _HINTS = {Problem.EMPTY_TURN, Problem.EMPTY_BLOCK, Problem.ANNOUNCED_CALL}
-_SHOWS_A_CALL = {Problem.LOST_CALL, Problem.SPOILED_CALL, Problem.SWALLOWED_CALL}
+SHOWS_A_CALL = {Problem.LOST_CALL, Problem.SPOILED_CALL, Problem.SWALLOWED_CALL}
 
 
 def reason_to_stop(problem: Problem, later: list[Problem | None], request: Request) -> Stopped:
@@ -30,7 +30,7 @@ def reason_to_stop(problem: Problem, later: list[Problem | None], request: Reque
     most = settings.retries
     if problem is Problem.POSSIBLE_EXAMPLE:
         most = 1
-    elif problem in _HINTS and _SHOWS_A_CALL.isdisjoint(later):
+    elif problem in _HINTS and SHOWS_A_CALL.isdisjoint(later):
         most = min(most, 1 if request.has_temperature_0() else 2)
     return "used-up" if len(later) >= most else ""
 
