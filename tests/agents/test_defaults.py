@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from dsml_lift import Pump
-from dsml_lift.turn.agents import agent_of
+from dsml_lift.request.agents import agent_of
 from tests.agents.model import Model, leaked, native, proof_in, turns_seen_by
 from tests.agents.programs import (
     ONE_EACH,

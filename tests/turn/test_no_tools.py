@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from dsml_lift.turn.agents import no_tools_mode
+from dsml_lift.request.agents import no_tools_mode
 from tests.support import blind
 from tests.support.cases import LEAK, LS, block, request_for, turn
 from tests.support.inprocess import exchange_for, pump, run, start

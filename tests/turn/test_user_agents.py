@@ -1,6 +1,6 @@
 import pytest
 
-from dsml_lift.turn.agents import agent_of
+from dsml_lift.request.agents import agent_of
 
 
 @pytest.mark.parametrize(

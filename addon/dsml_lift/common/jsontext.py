@@ -3,6 +3,7 @@
 import json
 import json.scanner
 import math
+from collections.abc import Iterator
 from typing import Any
 
 Json = dict[str, Any]
@@ -103,3 +104,13 @@ def as_text(value: Any) -> str:
 
 def objects_in(value: Any) -> list[Json]:
     return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def strings_in(content: Any) -> Iterator[str]:
+    waiting = [content]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            waiting += value.values() if isinstance(value, dict) else value

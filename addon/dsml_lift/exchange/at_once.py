@@ -6,7 +6,7 @@ from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.exchange.actions import Action, Send, SendWhole, Work
 from dsml_lift.exchange.events import Data, Drop, End, Event, Headers
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 from dsml_lift.wire.protocols import PROTOCOLS
 
 

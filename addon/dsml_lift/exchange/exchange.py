@@ -14,9 +14,9 @@ from dsml_lift.exchange.actions import Action, Ask, Close, Done, Pause, Send, Wa
 from dsml_lift.exchange.attempt import Attempt
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick, Timeout
 from dsml_lift.exchange.outlet import Outlet
+from dsml_lift.request.request import Request
 from dsml_lift.turn.asking import note_for, reason_to_stop
 from dsml_lift.turn.report import Report, Stopped
-from dsml_lift.turn.request import Request
 from dsml_lift.turn.settling import settled, silence_of
 from dsml_lift.turn.turn import Turn
 from dsml_lift.turn.verdict import Verdict, spliced

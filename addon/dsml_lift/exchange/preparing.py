@@ -1,8 +1,8 @@
 """What we change in a client's request before upstream first gets it."""
 
 from dsml_lift.common.jsontext import write_bytes
+from dsml_lift.request.request import Request
 from dsml_lift.turn.history import clean_history
-from dsml_lift.turn.request import Request
 from dsml_lift.wire.memory import LIFTED
 from dsml_lift.wire.protocols import Protocol
 

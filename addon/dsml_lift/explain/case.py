@@ -3,15 +3,16 @@
 import re
 from copy import copy
 
-from dsml_lift.common.jsontext import INVALID, Json, read_value
+from dsml_lift.common.jsontext import INVALID, Json, read_value, strings_in
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.turn.agents import agent_of
+from dsml_lift.request.agents import agent_of
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.offer import Offer
+from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.report import AttemptReport, Report
-from dsml_lift.turn.request import Request, strings_in
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 

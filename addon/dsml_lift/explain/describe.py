@@ -10,8 +10,8 @@ from dsml_lift.explain.attempts import AttemptSummary, in_full
 from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
+from dsml_lift.request.request import Request
 from dsml_lift.turn.report import CallReport, Report, TurnReport
-from dsml_lift.turn.request import Request
 
 # What the right half of mitmweb shows in a window of 1280 pixels.
 _WIDTH = 72

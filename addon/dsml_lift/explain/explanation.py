@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from dsml_lift.common.jsontext import read_value
+from dsml_lift.common.jsontext import read_value, strings_in
 from dsml_lift.common.report_names import Reason
 from dsml_lift.explain.advice import CAUSES, STOPPED
 from dsml_lift.explain.attempts import AttemptSummary, attempts_of
@@ -11,7 +11,6 @@ from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.delivery import ENDINGS_IN_WORDS, IN_NATIVE_CALL, agent_got
 from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
 from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
-from dsml_lift.turn.request import strings_in
 
 _RETRY = "Tell the agent to try again. By default the proxy asks upstream again by itself (dsml_retries)."
 # These are a matter of chance, so asking again cures them.

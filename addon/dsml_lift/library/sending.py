@@ -5,7 +5,7 @@ from types import ModuleType
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.actions import Ask, describe_body
 from dsml_lift.library.httpx_family import HttpRequest
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 from dsml_lift.wire.packing import unpacked_or_as_is
 from dsml_lift.wire.protocols import Protocol
 from dsml_lift.wire.signing import signs_header

@@ -1,4 +1,4 @@
-"""Text in, prose and raw calls out. It knows no wire format, and asks `RequestFacts` about tools and schemas.
+"""Text in, prose and raw calls out. It knows no wire format, and asks the request about tools and schemas.
 
 Models damage what stands between names and values, and seldom the names and values. So those carry the meaning.
 

@@ -12,6 +12,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from dsml_lift.markup.object_bodies import read_gemma, read_json
+from dsml_lift.request.request import Request
 
 
 class Role(Enum):
@@ -230,8 +231,8 @@ _SIGN_WORDS = ("<tool_call", "/tool_call>", "arg_", "<function=", "<parameter=",
 DIALECTS = {dialect.name: dialect for dialect in (*_TAGGED, JSON)}
 
 
-def turned_on(choice: str) -> tuple[Dialect, ...]:
-    """By this value of dsml_dialects."""
+def turned_on(request: Request) -> tuple[Dialect, ...]:
+    choice = request.settings.dialects
     return tuple(each for each in DIALECTS.values() if choice == "auto" or each.name in choice.split(","))
 
 

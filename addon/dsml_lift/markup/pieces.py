@@ -1,79 +1,15 @@
-"""What the reader is told about the request and the turn, and what it returns.
+"""What the reader is told about the turn, and what it returns.
 
 It returns *pieces* of the text: calls, markup that stays unread, and spare tags. A *raw* call is as the model wrote
 it, before `resolve/` fits it to a tool.
 """
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple, TypeGuard
 
-from dsml_lift.common.jsontext import Json, literal
 from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Dialect
-from dsml_lift.markup.tags import Tag
-
-
-class RequestFacts(Protocol):
-    """The request's tools, as far as they help to tell structure from data."""
-
-    @property
-    def trusts_unmarked(self) -> bool:
-        """Whether markup with no marker at all may count for this model."""
-
-    @property
-    def is_deepseek(self) -> bool: ...
-
-    @property
-    def is_closed_vendors(self) -> bool:
-        """Whether only DeepSeek's own marker counts for this model."""
-
-    @property
-    def dialects(self) -> tuple[Dialect, ...]:
-        """Those that the options turn on."""
-
-    @property
-    def model_names(self) -> list[str]: ...
-
-    @property
-    def wants_json(self) -> bool:
-        """Whether the answer itself is to be JSON."""
-
-    @property
-    def possible_names(self) -> frozenset[str]:
-        """The tools' names and perhaps others, found without parsing the request."""
-
-    @property
-    def offers_any(self) -> bool: ...
-
-    @property
-    def tool_names(self) -> list[str]: ...
-
-    @property
-    def prefix(self) -> str:
-        """The start of the reply, if the request gave it."""
-
-    @property
-    def max_nesting(self) -> int: ...
-
-    def offers(self, name: str) -> bool: ...
-
-    def resolves(self, name: str, arguments: list["RawArgument"]) -> bool:
-        """Whether the call means an offered tool, under this name or another."""
-
-    def keys_of(self, tool: str) -> set[str]: ...
-
-    def declares(self, tool: str | None, key: str) -> bool | None:
-        """Whether the tool (any tool, for None) takes this key. None when there is no schema to ask."""
-
-    def wants_text(self, tool: str, key: str | None) -> bool:
-        """Whether the schema says that this key's value is a string."""
-
-    def fits(self, name: str, arguments: list["RawArgument"]) -> bool:
-        """Whether the call fits the schema of the tool that it resolves to. With no such tool, any does."""
-
-    def only_tool_for(self, arguments: list["RawArgument"]) -> str:
-        """The tool whose schema these arguments fit, if there is exactly one."""
+from dsml_lift.resolve.calls import RawArgument
 
 
 @dataclass(frozen=True)
@@ -108,32 +44,6 @@ def place_of(text: str, start: int, end: int) -> Place:
     return Place(before + tag + after, len(before), len(before + tag))
 
 
-class Encoding(Enum):
-    """What the markup says about a value's text."""
-
-    TEXT = auto()
-    JSON = auto()
-    UNSTATED = auto()
-
-
-@dataclass(frozen=True, slots=True)
-class RawArgument:
-    key: str | None
-    text: str
-    encoding: Encoding = Encoding.UNSTATED
-    # Where arrays and objects are nested elements: their lists, objects and texts, which only the schema can type.
-    tree: Any = None
-
-
-def raw_arguments(members: Json) -> list[RawArgument]:
-    return [
-        RawArgument(key, value, Encoding.TEXT)
-        if isinstance(value, str)
-        else RawArgument(key, literal(value), Encoding.JSON)
-        for key, value in members.items()
-    ]
-
-
 @dataclass(slots=True)
 class RawCall:
     start: int
@@ -160,14 +70,6 @@ class Unread:
     dialect: str = "dsml"
     # It ends in a value that never closed, so the text after it may be more of that value.
     may_run_on: bool = False
-
-
-class NotACall(Exception):
-    """Why something can't go out as a call. The reader adds the tag at which that became clear."""
-
-    def __init__(self, reason: Reason, detail: str, tag: Tag | None = None) -> None:
-        super().__init__(detail)
-        self.reason, self.detail, self.tag = reason, detail, tag
 
 
 @dataclass(slots=True)

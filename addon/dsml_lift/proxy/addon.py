@@ -25,7 +25,7 @@ from dsml_lift.proxy.model_flow import has_client, has_long_request, model_reque
 from dsml_lift.proxy.replay import ClientReplay, ServerReplay
 from dsml_lift.proxy.request_copy import RequestCopy
 from dsml_lift.proxy.saving import Saving
-from dsml_lift.turn.agents import agent_of
+from dsml_lift.request.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
 from dsml_lift.wire.signing import signs_header

@@ -11,8 +11,8 @@ from dsml_lift.proxy import old_records, record
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.finished_flows import rewrite
 from dsml_lift.proxy.model_flow import new_exchange
+from dsml_lift.request.request import Request
 from dsml_lift.turn.report import Report, TurnReport
-from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
 
 _NOT_APPLIED = "This reply is as upstream sent it. What follows is what the command dsml.lift would make of it."

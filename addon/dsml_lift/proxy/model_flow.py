@@ -5,8 +5,8 @@ from mitmproxy import http
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.proxy.bodies import content_of, is_compressed
+from dsml_lift.request.request import Request
 from dsml_lift.turn.report import Delivery
-from dsml_lift.turn.request import Request
 from dsml_lift.wire.protocols import Protocol, protocol_at
 from dsml_lift.wire.reply import SHORT_REQUEST
 

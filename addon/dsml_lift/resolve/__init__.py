@@ -1,1 +1,1 @@
-"""A raw call and the offered tools in, a call and the reason for each change out."""
+"""A name and raw arguments in, a call to an offered tool and the reason for each change out."""

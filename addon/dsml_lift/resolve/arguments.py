@@ -7,8 +7,7 @@ from typing import Any
 
 from dsml_lift.common.jsontext import INVALID, Json, read_value
 from dsml_lift.common.report_names import Reason, Recovery
-from dsml_lift.markup.pieces import Encoding, NotACall, RawArgument, raw_arguments
-from dsml_lift.resolve.changes import Changes
+from dsml_lift.resolve.calls import Changes, Encoding, NotACall, RawArgument, raw_arguments
 from dsml_lift.resolve.command_lists import COMMAND_KEYS, fit_command
 from dsml_lift.resolve.schema import Schema, has_type
 

@@ -5,8 +5,7 @@ Only the key `commands` is such a list. An array under `command` holds the words
 
 from dsml_lift.common.jsontext import read_value, write_value
 from dsml_lift.common.report_names import Recovery
-from dsml_lift.markup.pieces import Encoding, RawArgument
-from dsml_lift.resolve.changes import Changes
+from dsml_lift.resolve.calls import Changes, Encoding, RawArgument
 from dsml_lift.resolve.schema import Schema
 
 COMMAND_KEYS = {"cmd", "command"}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dsml_lift.common.report_names import Recovery
 from dsml_lift.common.settings import Settings
-from dsml_lift.resolve.tools import Offer, Tool, spelling
+from dsml_lift.resolve.tools import Tool, spelling
 
 SHELL_NAMES = frozenset(
     [
@@ -42,38 +42,25 @@ def is_shell(name: str, settings: Settings) -> bool:
     return name.lower() in SHELL_NAMES or name.lower() in settings.shell_names
 
 
-def find_tool(name: str, offer: Offer, settings: Settings) -> Match | str:
+def find_tool(name: str, spelled_alike: list[Tool], tools: list[Tool], settings: Settings) -> Match | str:
     """The one tool that a name can mean, or why there is none."""
-    if not offer.tools:
+    if not tools:
         return "the request lists no tools"
-    how: Recovery | None
-    if candidates := offer.named(name):
-        how = None if candidates[0].full_name == name else Recovery.NAME_SPELLING
-    elif candidates := _shells(name, offer, settings):
+    candidates, how = spelled_alike, Recovery.NAME_SPELLING
+    if not candidates and (is_shell(name, settings) or is_shell(spelling(name), settings)):
+        candidates = [tool for tool in tools if tool.kind != "freeform" and is_shell(tool.name, settings)]
         how = Recovery.NAME_SHELL
-    else:
+    if not candidates and settings.substring:
+        candidates = [tool for tool in tools if not tool.is_hosted and _overlap(name, tool.full_name)]
         how = Recovery.NAME_SUBSTRING
-        candidates = _alike(name, offer) if settings.substring else []
     if not candidates:
         return "no offered tool matches"
     if len(candidates) > 1:
         return "it could be any of " + ", ".join(tool.full_name for tool in candidates)
     (tool,) = candidates
-    if how is not Recovery.NAME_SUBSTRING:
-        return Match(tool, how)
-    if tool.kind == "freeform" or not _same_action(name, tool.full_name):
+    if how is Recovery.NAME_SUBSTRING and (tool.kind == "freeform" or not _same_action(name, tool.full_name)):
         return f"{tool.full_name} is alike but may do something else"
-    return Match(tool, how)
-
-
-def _shells(name: str, offer: Offer, settings: Settings) -> list[Tool]:
-    if not (is_shell(name, settings) or is_shell(spelling(name), settings)):
-        return []
-    return [tool for tool in offer.tools if tool.kind != "freeform" and is_shell(tool.name, settings)]
-
-
-def _alike(name: str, offer: Offer) -> list[Tool]:
-    return [tool for tool in offer.tools if not tool.is_hosted and _overlap(name, tool.full_name)]
+    return Match(tool, None if tool.full_name == name else how)
 
 
 def _overlap(name: str, other: str) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import replace
 from itertools import takewhile
 
 from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.request.request import Request
 from dsml_lift.turn.repeats import is_same_call, repeated_call
 from dsml_lift.turn.report import LeftAlone, Stopped
-from dsml_lift.turn.request import Request
 from dsml_lift.turn.verdict import Verdict
 
 # The model does not see the broken reply, so a note speaks only of the history. `tests.measure` compares wordings.

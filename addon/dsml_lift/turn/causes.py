@@ -9,10 +9,10 @@ from itertools import islice
 
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.report_names import Reason
+from dsml_lift.request.request import Request
 from dsml_lift.turn.echo_search import may_hold_call
 from dsml_lift.turn.history import holds_leak
 from dsml_lift.turn.report import Report
-from dsml_lift.turn.request import Request
 
 _ENDINGS = {
     "length": "token-limit",

@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from dsml_lift.common.jsontext import Json
+from dsml_lift.common.jsontext import Json, strings_in
 from dsml_lift.common.report_names import Reason
-from dsml_lift.markup.pieces import NotACall, RawCall
+from dsml_lift.markup.dialects import turned_on
+from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.markup.whole_text.named_objects import objects_anywhere
-from dsml_lift.resolve.resolving import ResolvedCall, resolve
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall, ToolCall
 from dsml_lift.turn.echo_search import WORD, around, may_hold_call, plain, readings_of, searches
 from dsml_lift.turn.echo_values import calls_anywhere
-from dsml_lift.turn.request import Request, strings_in
 
 # Less markup than this is a tag or two, which any page about DSML has.
 _SHORTEST_ECHO = 40
@@ -42,7 +43,7 @@ class Echoes:
         # For the whole turn, so that a turn of many calls costs no more than a few.
         self._work = 0
 
-    def refuse_echo(self, raw: RawCall, call: ResolvedCall) -> None:
+    def refuse_echo(self, raw: RawCall, call: ToolCall) -> None:
         """Raises NotACall if the call is an echo, or if that can't be ruled out."""
         self._refuse_repeated_object(raw, call)
         if not self._texts:
@@ -59,7 +60,7 @@ class Echoes:
             self._spend(len(text) // _READ_PER_UNIT)
             self._check(text, markup, call)
 
-    def _refuse_repeated_object(self, raw: RawCall, call: ResolvedCall) -> None:
+    def _refuse_repeated_object(self, raw: RawCall, call: ToolCall) -> None:
         """A name and an object have no word by which markup is known, so each place with the call's own is read."""
         if raw.dialect not in _WRITTEN_AS_JSON:
             return
@@ -82,7 +83,7 @@ class Echoes:
         return any(self._is_echo(replace(raw, markup=markup)) for raw in self._calls_in(markup) if raw.arguments)
 
     def _is_echo(self, raw: RawCall) -> bool:
-        call = self._resolved(raw, raw.name)
+        call = self._request.offer.try_resolve(raw.name, raw.arguments)
         try:
             if call:
                 self.refuse_echo(raw, call)
@@ -90,7 +91,7 @@ class Echoes:
             return refusal.reason is Reason.ECHOED
         return False
 
-    def _check(self, text: str, markup: str, call: ResolvedCall) -> list[RawCall]:
+    def _check(self, text: str, markup: str, call: ToolCall) -> list[RawCall]:
         """Raises NotACall if the text holds the call. Returns the calls that it does hold."""
         readings = list(readings_of(text)) if may_hold_call(text) else []
         self._spend(1 + sum(map(self._work_of, readings)))
@@ -100,16 +101,10 @@ class Echoes:
             raise NotACall(Reason.ECHOED, _ECHOED)
         return copies
 
-    def _is_part(self, copy: RawCall, call: ResolvedCall) -> bool:
+    def _is_part(self, copy: RawCall, call: ToolCall) -> bool:
         """Whether it has some of the call's values, and no other."""
-        theirs = self._resolved(copy, call.tool.full_name)
+        theirs = self._request.offer.try_resolve(call.tool.full_name, copy.arguments)
         return theirs is not None and set() < _values(theirs) < _values(call)
-
-    def _resolved(self, copy: RawCall, name: str) -> ResolvedCall | None:
-        try:
-            return resolve(RawCall(0, 0, name, copy.arguments), self._request.offer, self._request.settings)
-        except NotACall:
-            return None
 
     @cached_property
     def _outside(self) -> list[str]:
@@ -119,7 +114,7 @@ class Echoes:
     def _texts(self) -> list[str]:
         return list(filter(may_hold_call, self._outside))
 
-    def _places(self, raw: RawCall, call: ResolvedCall, texts: list[str]) -> Iterator[tuple[str, str]]:
+    def _places(self, raw: RawCall, call: ToolCall, texts: list[str]) -> Iterator[tuple[str, str]]:
         """Each stretch that has the call's words, after the text that it is in."""
         span, seen = _MOST_SWELLING * len(raw.markup), set()
         for words in searches(raw, call):
@@ -137,7 +132,7 @@ class Echoes:
             raise NotACall(Reason.UNCHECKED, _UNCHECKED)
 
     def _work_of(self, text: str) -> int:
-        heads = tags_for(self._request.dialects).head.finditer(text)
+        heads = tags_for(turned_on(self._request)).head.finditer(text)
         return sum(_WORK_PER_TAG for _ in heads)
 
     def _calls_in(self, text: str) -> list[RawCall]:
@@ -145,12 +140,12 @@ class Echoes:
             self._copies[text] = list(calls_anywhere(text, self._request))
         return self._copies[text]
 
-    def _is_copy(self, copy: RawCall, call: ResolvedCall) -> bool:
+    def _is_copy(self, copy: RawCall, call: ToolCall) -> bool:
         """Whether the copy names no other tool, and either call has all the values of the other."""
-        as_named = self._resolved(copy, copy.name) if copy.name else None
+        as_named = self._request.offer.try_resolve(copy.name, copy.arguments) if copy.name else None
         if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
             return False
-        theirs = self._resolved(copy, call.tool.full_name)
+        theirs = self._request.offer.try_resolve(call.tool.full_name, copy.arguments)
         if theirs is None:
             return False
         their_values, our_values = _values(theirs), _values(call)
@@ -159,11 +154,11 @@ class Echoes:
             return is_same_tool and their_values == our_values
         if our_values <= their_values:
             return True
-        is_whole_call = call.tool.shape.fits(theirs.arguments) and bool(call.tool.shape.required)
+        is_whole_call = call.tool.shape.fits(theirs.written) and bool(call.tool.shape.required)
         return is_whole_call and their_values <= our_values
 
 
-def _values(call: ResolvedCall) -> set[tuple[str, str]]:
+def _values(call: ToolCall) -> set[tuple[str, str]]:
     return {(key, plain(value)) for key, value in call.written.items()}
 
 

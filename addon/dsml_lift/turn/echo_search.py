@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dsml_lift.common.jsontext import as_text, read_value
+from dsml_lift.common.jsontext import as_text, read_value, strings_in
 from dsml_lift.markup.pieces import RawCall
-from dsml_lift.resolve.resolving import ResolvedCall
-from dsml_lift.turn.request import strings_in
+from dsml_lift.resolve.calls import ToolCall
 
 # Letters that survive any escaping: those of a call's tags, and those of markup in any spelling or dialect.
 _CALL_WORD = "nvoke"
@@ -43,20 +42,20 @@ def may_hold_call(text: str) -> bool:
     return any(word in text for word in _MARKUP_WORDS) or any(tag.search(text) for tag in _MARKUP_TAGS)
 
 
-def searches(raw: RawCall, call: ResolvedCall) -> list[re.Pattern[str]]:
+def searches(raw: RawCall, call: ToolCall) -> list[re.Pattern[str]]:
     """One for the call in any spelling. Resolving may add or decode its words, so one must find its own markup."""
     # The model may have added the optional values.
-    required = [value for key, value in call.arguments.items() if key in call.tool.shape.required]
-    words = _words_in(strings_in(required)) or _words_in(strings_in(call.arguments)) or _any_name_of(call)
+    required = [value for key, value in call.written.items() if key in call.tool.shape.required]
+    words = _words_in(strings_in(required)) or _words_in(strings_in(call.written)) or _any_name_of(call)
     if words.search(raw.markup):
         return [words]
     as_written = _words_in([raw.markup])
     return [words, as_written] if as_written else [words]
 
 
-def _any_name_of(call: ResolvedCall) -> re.Pattern[str]:
+def _any_name_of(call: ToolCall) -> re.Pattern[str]:
     """Markup may lack the tool's name, and then has its keys. Only whole words count, since every tag has an `n`."""
-    names = {spelling for name in (call.tool.name, *call.arguments) for spelling in _spellings(name) if spelling}
+    names = {spelling for name in (call.tool.name, *call.written) for spelling in _spellings(name) if spelling}
     return re.compile("|".join(_starting(name) + _WORD_END for name in sorted(names)), re.IGNORECASE)
 
 

@@ -6,25 +6,27 @@ Nothing here runs, so it takes what the reader would refuse: quoted, nested, nam
 import re
 from collections.abc import Iterator
 
-from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.dialects import Role, turned_on
 from dsml_lift.markup.one_block.block import BlockParser
 from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall, RequestFacts
+from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import Tags, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall, RawArgument
 
 _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
 
 
-def calls_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
+def calls_anywhere(text: str, request: Request) -> Iterator[RawCall]:
     """A call with no name that can be read has an empty one."""
-    for dialects in {(), dialects_of(text, request, request.dialects)}:
+    for dialects in {(), dialects_of(text, request, turned_on(request))}:
         yield from _tagged_calls(text, tags_for(dialects), request)
 
 
-def _tagged_calls(text: str, tags: Tags, request: RequestFacts) -> Iterator[RawCall]:
-    values = Values(text, tags, False, request.max_nesting)
+def _tagged_calls(text: str, tags: Tags, request: Request) -> Iterator[RawCall]:
+    values = Values(text, tags, False, request.settings.max_nesting)
     already_read: set[int] = set()
     for first in tags.all(text, with_plain=True):
         if first.start in already_read or not tags.head.match(text, first.start):

@@ -2,7 +2,7 @@
 
 from dsml_lift.markup.pieces import Piece, Unread, without
 from dsml_lift.markup.whole_text.forms import read
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 
 
 def clean_history(request: Request) -> bool:

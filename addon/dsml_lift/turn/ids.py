@@ -5,7 +5,7 @@ import string
 from xxhash import xxh3_64_intdigest, xxh3_128_intdigest
 
 from dsml_lift.markup.dialects import DIALECTS
-from dsml_lift.turn.calls import TurnCall
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.turn.turn import Turn
 
 _ALPHABET = string.ascii_letters + string.digits
@@ -13,7 +13,7 @@ _LENGTH = 20
 _INDEXES = 10**9
 
 
-def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
+def give_ids(calls: list[ToolCall], turn: Turn, first: Turn) -> None:
     """The ids must agree with the reasoning that the client's turn starts with, which is the `first` attempt's."""
     has_reasoning = bool(first.reasoning.length)
     loses_reasoning = bool(turn.reasoning.length) and not has_reasoning
@@ -28,7 +28,7 @@ def give_ids(calls: list[TurnCall], turn: Turn, first: Turn) -> None:
         call.id = _call_id(call, number, has_reasoning, seed, turn.reply_id)
 
 
-def _call_id(call: TurnCall, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
+def _call_id(call: ToolCall, number: int, has_reasoning: bool, seed: int, reply_id: str) -> str:
     """`seed` stands for the request, so a replay gives the same id."""
     dialect = DIALECTS.get(call.dialect)
     if dialect and dialect.id_form:

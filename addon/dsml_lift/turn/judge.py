@@ -5,9 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from dsml_lift.common.report_names import Problem, Reason, Recovery
-from dsml_lift.resolve.resolving import ResolvedCall
-from dsml_lift.turn.agents import forbids_calls, no_tools_mode, wants_only_text
-from dsml_lift.turn.calls import TurnCall
+from dsml_lift.request.agents import forbids_calls, no_tools_mode, wants_only_text
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.turn.ids import give_ids
 from dsml_lift.turn.leaks import Leaks
 from dsml_lift.turn.live_ends import ended_as
@@ -43,8 +42,8 @@ class _Judge:
         self._turn, self._ending, self._request = turn, ending, turn.request
         self._leaks = Leaks(turn)
         self._natives = [native.as_call() for native in turn.natives]
-        self._lifted: list[ResolvedCall] = []
-        self._doubted: list[ResolvedCall] = []
+        self._lifted: list[ToolCall] = []
+        self._doubted: list[ToolCall] = []
         # They are the first ones, since events go out in order.
         self._sent_natives = sum(native.has_gone_out for native in turn.natives)
         self._has_spoiled_call = False
@@ -91,9 +90,9 @@ class _Judge:
             self._turn,
             text,
             leaks.prose(),
-            calls=[*self._natives, *map(_as_turn_call, self._lifted)],
+            calls=[*self._natives, *self._lifted],
             kept_natives=kept,
-            doubted=list(map(_as_turn_call, self._doubted)),
+            doubted=self._doubted,
             sets_finish=has_our_calls and self._ending is not Ending.LENGTH,
             left=leaks.left,
             markup=leaks.markup,
@@ -110,7 +109,7 @@ class _Judge:
                 return sent
         return len(self._natives)
 
-    def _mended(self, call: TurnCall, native: NativeCall) -> TurnCall:
+    def _mended(self, call: ToolCall, native: NativeCall) -> ToolCall:
         if native.is_healthy or native.is_left_alone:
             return call
         better = mended(call, self._request)
@@ -241,7 +240,7 @@ def _failure(verdict: Verdict, ending: Ending) -> str:
     return "" if has_answer(verdict.text) else "it has no text and no call"
 
 
-def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCall]:
+def _without_loops(calls: list[ToolCall], ending: Ending) -> list[ToolCall]:
     """A model may mean a call two or three times, but not if it went on repeating it until it was stopped."""
     runs = [list(run) for _, run in groupby(calls, key=lambda call: (call.tool.full_name, call.payload))]
     for run in runs:
@@ -251,7 +250,3 @@ def _without_loops(calls: list[ResolvedCall], ending: Ending) -> list[ResolvedCa
             del run[1:]
             run[0].changes.recoveries.add(Recovery.LOOP_COLLAPSED)
     return [call for run in runs for call in run]
-
-
-def _as_turn_call(call: ResolvedCall) -> TurnCall:
-    return TurnCall(call.tool, call.payload, "lifted", changes=call.changes, offered=call.offered, dialect=call.dialect)

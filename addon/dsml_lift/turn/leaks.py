@@ -4,10 +4,10 @@ import re
 from functools import cached_property
 
 from dsml_lift.common.report_names import Reason, Recovery
+from dsml_lift.markup.dialects import known_for
 from dsml_lift.markup.pieces import (
     NOWHERE,
     MarkupBlock,
-    NotACall,
     Piece,
     Place,
     RawCall,
@@ -23,7 +23,7 @@ from dsml_lift.markup.tags import tags_for
 from dsml_lift.markup.whole_text.forms import read
 from dsml_lift.markup.whole_text.named_objects import may_end_in_object
 from dsml_lift.markup.whole_text.unknown_forms import call_in_unknown_form, ends_in_closer
-from dsml_lift.resolve.resolving import ResolvedCall, resolve
+from dsml_lift.resolve.calls import NotACall, ToolCall
 from dsml_lift.turn.echo import Echoes
 from dsml_lift.turn.report import LeftAlone
 from dsml_lift.turn.stripping import sure_markup
@@ -36,7 +36,7 @@ _WORD = re.compile(r"\w")
 
 class Leaks:
     def __init__(self, turn: Turn) -> None:
-        self.calls: list[ResolvedCall] = []
+        self.calls: list[ToolCall] = []
         self.markup: list[str] = []
         self.left: list[LeftAlone] = []
         self.repaired: dict[Recovery, Place] = {}
@@ -159,7 +159,8 @@ class Leaks:
     def _read_text(self) -> Reading:
         gate, text = self._turn.gate, self._text
         shows_markup = gate.has_tag or not gate.is_clear or "DSML" in text
-        if not (shows_markup or may_end_in_object(text) or self._request.may_write_dialect):
+        names = self._request.replying_models or self._request.model_names
+        if not (shows_markup or may_end_in_object(text) or known_for(names)):
             return Reading()  # This spares most replies a second reading, and their request its parsing.
         return read(text, self._request, TurnFacts(self._cut_off, bool(self._turn.natives), gate.cleared))
 
@@ -215,13 +216,15 @@ class Leaks:
         self._is_after_lost |= reason.is_damage
         self.leave(reason, detail, place)
 
-    def _admit(self, raw: RawCall) -> ResolvedCall:
+    def _admit(self, raw: RawCall) -> ToolCall:
         request = self._request
         if not request.body:
             raise NotACall(Reason.BAD_REQUEST, "the request is not valid JSON, so no guard can be checked")
         if self._is_after_lost:
             raise NotACall(Reason.AFTER_LOST, "it follows a call that was lost")
-        call = resolve(raw, request.offer, request.settings)
+        call = request.offer.resolve(raw.name, raw.arguments)
+        call.dialect = raw.dialect
+        call.changes.recoveries.update(raw.repaired)
         self._echoes.refuse_echo(raw, call)
         if not request.allows(call.tool):
             raise NotACall(Reason.TOOL_CHOICE, "the request's tool_choice does not allow it")

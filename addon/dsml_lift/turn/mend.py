@@ -6,16 +6,14 @@ from dataclasses import replace
 from dsml_lift.common.jsontext import Json, literal, read_value, write_value
 from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Role
-from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall, TurnFacts, raw_arguments
+from dsml_lift.markup.pieces import RawCall, TurnFacts
 from dsml_lift.markup.tags import MARKER, Tag
 from dsml_lift.markup.whole_text.reader import read_tags
+from dsml_lift.request.request import Request
 from dsml_lift.resolve.arguments import resolve_arguments
-from dsml_lift.resolve.changes import Changes
-from dsml_lift.resolve.resolving import resolve
+from dsml_lift.resolve.calls import Changes, NotACall, RawArgument, ToolCall, raw_arguments
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.native import flaw_in, is_shown_in_request, stray_tags
-from dsml_lift.turn.request import Request
 
 # Closers, whole or in part, up to the end of JSON that was left open.
 _CLOSERS = re.compile(r"(?:<|\\u003[cC]) ?\\?/[^\"<]{0,40}?DSML(?:[^\"]|\\n){0,400}\Z")
@@ -23,13 +21,13 @@ _MOST_TAGS = 64
 _TOKEN = re.compile("</?[|｜]")
 
 
-def mended(call: TurnCall, request: Request) -> TurnCall:
+def mended(call: ToolCall, request: Request) -> ToolCall:
     """A mended copy. A call that needs no mend, or has none, comes back itself."""
     if call.tool.kind != "function":
         return call
     changes = Changes()
     named = _without_token(call.tool, request, changes)
-    payload = _mended_arguments(call.payload, request.tool_like(named), request, changes)
+    payload = _mended_arguments(call.payload, request.offer.tool_like(named), request, changes)
     if not changes.recoveries:
         return call
     flaw = flaw_in(call, request, cut_off=True)
@@ -41,7 +39,7 @@ def mended(call: TurnCall, request: Request) -> TurnCall:
 
 def _without_token(tool: Tool, request: Request, changes: Changes) -> Tool:
     name = _TOKEN.split(tool.name, maxsplit=1)[0].strip()
-    if name == tool.name or name not in request.tool_names:
+    if name == tool.name or name not in request.offer.names:
         return tool
     changes.add(Recovery.NATIVE_NAME, "a special token taken off the end of the name")
     return Tool(name=name, namespace=tool.namespace)
@@ -158,13 +156,12 @@ def _resolved(members: Json, tool: Tool, request: Request, changes: Changes) -> 
     """As a lifted call's arguments would be, if they fail the schema and the result fits it."""
     if tool.shape.fits(members):
         return members
-    try:
-        call = resolve(RawCall(0, 0, tool.full_name, raw_arguments(members)), request.offer, request.settings)
-    except NotACall:
+    call = request.offer.try_resolve(tool.full_name, raw_arguments(members))
+    if not (call and tool.shape.fits(call.written)):
         return members
     # In markup, a list's text may be meant as a string. Here the model chose a list.
     structures = [literal(value) for value in members.values() if isinstance(value, list | dict)]
-    if not tool.shape.fits(call.arguments) or any(value in structures for value in call.arguments.values()):
+    if any(value in structures for value in call.written.values()):
         return members
     for recovery in call.changes.recoveries:
         changes.recoveries.add(Recovery.NATIVE_UNWRAPPED if recovery is Recovery.ARGUMENTS_UNWRAPPED else recovery)

@@ -2,17 +2,17 @@
 
 import re
 
-from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, write_value
+from dsml_lift.common.jsontext import INVALID, Json, as_object, is_strict_json, read_value, strings_in, write_value
 from dsml_lift.common.report_names import Reason
-from dsml_lift.markup.dialects import Role
+from dsml_lift.markup.dialects import Role, turned_on
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import NotACall
 from dsml_lift.markup.tags import Tag, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
-from dsml_lift.resolve.tools import Offer, Tool
-from dsml_lift.turn.calls import TurnCall
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall, ToolCall
+from dsml_lift.resolve.offer import Offer
+from dsml_lift.resolve.tools import Tool
 from dsml_lift.turn.live_ends import ended_broken
-from dsml_lift.turn.request import Request, strings_in
 
 _MARKUP_IN_NAME = re.compile(r'[<>｜"\n]')
 _MARKUP_IN_KEY = re.compile("[<>｜]")
@@ -27,11 +27,11 @@ _NO_SUCH_TOOL = Tool(name="damaged_call")
 _NOT_RUN = {"not_run": "This call, or one before it, was damaged. Make it again."}
 
 
-def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> NotACall | None:
+def flaw_in(call: ToolCall, request: Request, cut_off: bool) -> NotACall | None:
     if _MARKUP_IN_NAME.search(call.tool.name):
         return NotACall(Reason.SPOILED, "its name holds markup")
     arguments = _as_far_as_they_go(call)
-    shape = request.tool_like(call.tool).shape
+    shape = request.offer.tool_like(call.tool).shape
     if any(_MARKUP_IN_KEY.search(key) and not shape.takes(key) for key in as_object(arguments)):
         return NotACall(Reason.SPOILED, "a key holds markup")
     absent_keys = shape.properties.keys() - as_object(arguments)
@@ -46,11 +46,11 @@ def flaw_in(call: TurnCall, request: Request, cut_off: bool) -> NotACall | None:
     return _flaw_in_json(call.payload)
 
 
-def has_required_keys(call: TurnCall, request: Request) -> bool:
-    return request.tool_like(call.tool).shape.required <= call.arguments.keys()
+def has_required_keys(call: ToolCall, request: Request) -> bool:
+    return request.offer.tool_like(call.tool).shape.required <= call.arguments.keys()
 
 
-def disable(call: TurnCall, offer: Offer) -> None:
+def disable(call: ToolCall, offer: Offer) -> None:
     """Make it a call that the agent rejects. It keeps its name where a missing key is enough for that."""
     offered = offer.named(call.tool.full_name)
     needs_a_key = bool(offered) and all(tool.kind == "function" and tool.shape.required for tool in offered)
@@ -59,7 +59,7 @@ def disable(call: TurnCall, offer: Offer) -> None:
     _withhold(call, write_value(_NOT_RUN))
 
 
-def disable_end(call: TurnCall, sent: int) -> None:
+def disable_end(call: ToolCall, sent: int) -> None:
     """The same for a call of which so many characters have gone out."""
     if sent >= len(call.payload):
         return
@@ -71,11 +71,11 @@ def disable_end(call: TurnCall, sent: int) -> None:
 
 def stray_tags(value: str, request: Request) -> list[Tag]:
     """The marked tags in a value that are neither quoted on their line nor part of a balanced block."""
-    tags = tags_for(dialects_of(value, request, request.dialects))
+    tags = tags_for(dialects_of(value, request, turned_on(request)))
     strays: list[Tag] = []
     # Where each block that is still open starts in `strays`.
     open_at: list[int] = []
-    for tag in Values(value, tags, False, request.max_nesting).outside_quotes(0):
+    for tag in Values(value, tags, False, request.settings.max_nesting).outside_quotes(0):
         if tag.is_closer and tag.role is not Role.END and open_at:
             del strays[open_at.pop() :]
             continue
@@ -97,12 +97,12 @@ def is_shown_in_request(value: str, tags: list[Tag], request: Request) -> bool:
     return any(shown in text for text in strings_in(list(request.outside_input())))
 
 
-def _withhold(call: TurnCall, payload: str) -> None:
+def _withhold(call: ToolCall, payload: str) -> None:
     call.replaced_payload, call.payload = call.payload, payload
     call.withheld = True
 
 
-def _as_far_as_they_go(call: TurnCall) -> Json | str:
+def _as_far_as_they_go(call: ToolCall) -> Json | str:
     """Some agents complete JSON that was left open."""
     if call.tool.kind != "freeform":
         for ending in ("", "}", '"}'):
@@ -124,7 +124,7 @@ def _flaw_in_value(value: str, absent_keys: set[str], request: Request) -> NotAC
 
 
 def _names_tool(tag: Tag, request: Request) -> bool:
-    return tag.role is not Role.VALUE and bool(tag.name) and request.offers(tag.name)
+    return tag.role is not Role.VALUE and bool(tag.name) and request.offer.has(tag.name)
 
 
 def _is_in_long_quote(value: str, tag: Tag) -> bool:

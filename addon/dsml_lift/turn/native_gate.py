@@ -12,12 +12,12 @@ from pydantic_core import from_json
 from dsml_lift.common.braces import Braces
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json
+from dsml_lift.request.agents import forbids_calls
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.agents import forbids_calls
-from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.mend import mended
 from dsml_lift.turn.native import flaw_in, has_required_keys
-from dsml_lift.turn.request import Request
 
 # So many characters of arguments make a call long.
 _LONG = 500
@@ -84,8 +84,8 @@ class NativeCall(Channel):
     def is_calm(self) -> bool:
         return self.is_left_alone
 
-    def as_call(self) -> TurnCall:
-        return TurnCall(self.tool, self.read(), "native", self.id, extra=self.extra)
+    def as_call(self) -> ToolCall:
+        return ToolCall(self.tool, self.read(), "native", self.id, extra=self.extra)
 
     def feed(self, text: str) -> None:
         self._buffer.write(text)
@@ -149,7 +149,7 @@ class NativeCall(Channel):
             arguments = from_json(call.payload, allow_partial="trailing-strings")
         except (ValueError, TypeError):  # The second is for a lone surrogate.
             return False
-        return isinstance(arguments, dict) and self._request.tool_like(self.tool).shape.fits_so_far(arguments)
+        return isinstance(arguments, dict) and self._request.offer.tool_like(self.tool).shape.fits_so_far(arguments)
 
     def _keep_back(self, latest: str) -> None:
         kept = self._kept + latest

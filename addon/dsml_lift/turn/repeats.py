@@ -2,17 +2,16 @@
 
 import re
 
-from dsml_lift.common.jsontext import Json, as_object, read_value, write_value
+from dsml_lift.common.jsontext import Json, as_object, read_value, strings_in, write_value
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import spelling
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.request import strings_in
 from dsml_lift.turn.verdict import Verdict
 
 # A model words these anew each time, and they do not change what a call does.
 _ASIDES = re.compile("description|explanation|justification|reason|summary|timeout.*|yield_time_ms|max_output_tokens")
 
 
-def repeated_call(first: Verdict, later: Verdict) -> TurnCall | None:
+def repeated_call(first: Verdict, later: Verdict) -> ToolCall | None:
     """A call of the history's last assistant turn that the later attempt makes, and the first did not."""
     ran = list(later.turn.request.last_calls())
     for call in later.calls:
@@ -21,11 +20,11 @@ def repeated_call(first: Verdict, later: Verdict) -> TurnCall | None:
     return None
 
 
-def is_same_call(call: TurnCall, other: TurnCall) -> bool:
+def is_same_call(call: ToolCall, other: ToolCall) -> bool:
     return spelling(call.tool.name) == spelling(other.tool.name) and _deed(call) == _deed(other)
 
 
-def _deed(call: TurnCall) -> Json:
+def _deed(call: ToolCall) -> Json:
     """The arguments that say what the call does."""
     if call.tool.kind == "freeform":
         return {"input": call.payload.strip()}
@@ -38,7 +37,7 @@ def _trimmed(value: object) -> object:
     return value.strip() if isinstance(value, str) else value
 
 
-def _was_shown(call: TurnCall, first: Verdict) -> bool:
+def _was_shown(call: ToolCall, first: Verdict) -> bool:
     """Only markup and calls count, since prose and thought often speak of what has run."""
     shown = "\n".join([*first.markup, *(native.read() for native in first.turn.natives)])
     values = list(strings_in(_deed(call))) or [call.tool.name]

@@ -5,12 +5,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from dsml_lift.common.report_names import Problem, Reason
+from dsml_lift.resolve.calls import Origin
 
 # From the most to the least in need of attention.
 Outcome = Literal[
     "fault", "unrecovered", "interrupted", "rescued", "unresolved", "lifted", "mended", "echoed", "cleaned", "clean"
 ]
-Origin = Literal["lifted", "native", "mended"]
 Delivery = Literal["", "sent", "broken", "offline"]
 # Why we stopped reading a reply, or stopped asking for a better one. explain/advice.py has a sentence for each.
 Stopped = Literal[

@@ -2,9 +2,9 @@
 
 from dsml_lift.common.faults import cause_of, worded
 from dsml_lift.common.report_names import Reason
+from dsml_lift.request.request import Request
 from dsml_lift.turn.causes import likely_causes
 from dsml_lift.turn.report import AttemptReport, LeftAlone, Report, Stopped, TurnReport
-from dsml_lift.turn.request import Request
 
 
 def settled(

@@ -5,10 +5,10 @@ from enum import Enum, auto
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json
 from dsml_lift.markup.streaming.gate import Gate
+from dsml_lift.request.agents import no_tools_mode
+from dsml_lift.request.request import Request
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.agents import no_tools_mode
 from dsml_lift.turn.native_gate import NativeCall
-from dsml_lift.turn.request import Request
 
 
 class Ending(Enum):

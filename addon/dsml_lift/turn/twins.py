@@ -1,29 +1,26 @@
 """A call that came both as text and as a native call is sent once. The two are twins."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from dsml_lift.common.jsontext import INVALID, Json, as_object, read_value
 from dsml_lift.common.report_names import Recovery
-from dsml_lift.markup.pieces import NotACall, RawCall, raw_arguments
-from dsml_lift.resolve.resolving import ResolvedCall, resolve
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import ToolCall, raw_arguments
 from dsml_lift.resolve.tools import spelling
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.request import Request
 
 # Each lifted call is compared with each native one. Past this, a turn's lifted calls are refused.
 MOST_PAIRS = 250_000
 
 
 class _Native(NamedTuple):
-    call: TurnCall
+    call: ToolCall
     name: str
     # None if they are not JSON.
     arguments: Json | None
     may_change: bool
 
 
-def merge_twins(natives: list[TurnCall], lifted: list[ResolvedCall], request: Request, sent: int) -> list[ResolvedCall]:
+def merge_twins(natives: list[ToolCall], lifted: list[ToolCall], request: Request, sent: int) -> list[ToolCall]:
     """Give each native call but the `sent` first ones the fuller arguments of its twin.
 
     Returns the lifted calls that have none.
@@ -48,15 +45,15 @@ def merge_twins(natives: list[TurnCall], lifted: list[ResolvedCall], request: Re
     return lifted
 
 
-def _is_equal(native: _Native, lifted: ResolvedCall) -> bool:
+def _is_equal(native: _Native, lifted: ToolCall) -> bool:
     return native.arguments == lifted.written
 
 
-def _has_all(native: _Native, lifted: ResolvedCall) -> bool:
+def _has_all(native: _Native, lifted: ToolCall) -> bool:
     return native.arguments is not None and lifted.written.items() <= native.arguments.items()
 
 
-def _overlaps(native: _Native, lifted: ResolvedCall) -> bool:
+def _overlaps(native: _Native, lifted: ToolCall) -> bool:
     if _has_all(native, lifted):
         return True
     if native.arguments is None:
@@ -66,7 +63,7 @@ def _overlaps(native: _Native, lifted: ResolvedCall) -> bool:
     return native.arguments.items() <= lifted.written.items()
 
 
-def _merge(native: _Native, lifted: ResolvedCall) -> None:
+def _merge(native: _Native, lifted: ToolCall) -> None:
     call = native.call
     call.origin = "mended"
     if native.may_change and not _has_all(native, lifted):
@@ -80,7 +77,7 @@ def _squashed(text: str) -> str:
     return "".join(text.split())
 
 
-def _resolved(native: TurnCall, request: Request) -> Json | None:
+def _resolved(native: ToolCall, request: Request) -> Json | None:
     """Its arguments with the keys and types that a lifted call would get. None if they are not JSON."""
     if not native.payload.strip():
         arguments = {}
@@ -90,7 +87,5 @@ def _resolved(native: TurnCall, request: Request) -> Json | None:
         arguments = read_value(native.payload)
     if arguments is INVALID:
         return None
-    with suppress(NotACall):
-        raw = RawCall(0, 0, native.tool.full_name, raw_arguments(as_object(arguments)))
-        return resolve(raw, request.offer, request.settings).written
-    return as_object(arguments)
+    call = request.offer.try_resolve(native.tool.full_name, raw_arguments(as_object(arguments)))
+    return call.written if call else as_object(arguments)

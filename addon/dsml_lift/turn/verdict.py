@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from dsml_lift.common.jsontext import Json
 from dsml_lift.common.report_names import Problem, Recovery
 from dsml_lift.markup.pieces import Place
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.report import LeftAlone, TurnReport
+from dsml_lift.resolve.calls import ToolCall
+from dsml_lift.turn.report import CallReport, LeftAlone, TurnReport
 from dsml_lift.turn.thoughts import answer_in
 from dsml_lift.turn.turn import Turn
 
@@ -23,11 +23,11 @@ class Verdict:
     added_text: str = ""
     added_reasoning: list[Json] = field(default_factory=list)
     # The native calls first.
-    calls: list[TurnCall] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
     # So many native calls go out in upstream's own events. Those of the others are left out.
     kept_natives: int = 0
     # The calls that stay text because prose follows them.
-    doubted: list[TurnCall] = field(default_factory=list)
+    doubted: list[ToolCall] = field(default_factory=list)
     # The finish reason must become the one for tool use, or for an answer if there is no call.
     sets_finish: bool = False
     # The reply must end with the protocol's error, with this message.
@@ -50,12 +50,12 @@ class Verdict:
         )
 
     @property
-    def new_calls(self) -> list[TurnCall]:
+    def new_calls(self) -> list[ToolCall]:
         """The calls that upstream's own events do not carry."""
         return self.calls[self.kept_natives :]
 
     def report(self) -> TurnReport:
-        calls = [call.report() for call in self.calls]
+        calls = list(map(_call_report, self.calls))
         recoveries = {name for call in calls for name in call.recoveries}
         if self.dropped_stray_tags:
             recoveries.add(str(Recovery.STRAY_TAG))
@@ -103,3 +103,17 @@ def _added_text(first: Verdict, later: Verdict) -> str:
     if first.prose[-1].isspace() or answer[0].isspace():
         return answer
     return "\n\n" + answer
+
+
+def _call_report(call: ToolCall) -> CallReport:
+    return CallReport(
+        name=call.tool.full_name,
+        arguments=call.payload,
+        id=call.id,
+        origin=call.origin,
+        offered=call.offered,
+        recoveries=sorted(map(str, call.changes.recoveries)),
+        steps=call.changes.steps,
+        withheld=call.withheld,
+        replaced_arguments=call.replaced_payload,
+    )

@@ -4,7 +4,7 @@ import re
 
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, write_bytes
 from dsml_lift.common.settings import Settings
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 from dsml_lift.wire.openai_tools import read_tools
 from dsml_lift.wire.protocols import PROTOCOLS
 

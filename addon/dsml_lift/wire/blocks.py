@@ -4,8 +4,8 @@ from typing import Any
 
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json
+from dsml_lift.request.request import Request
 from dsml_lift.turn.native_gate import NativeCall
-from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Turn
 from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.entries import Block, Entry, Path, dig

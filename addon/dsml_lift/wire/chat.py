@@ -6,10 +6,10 @@ from typing import Any
 
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
+from dsml_lift.request.request import Request, earlier_call
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.calls import TurnCall
 from dsml_lift.turn.native_gate import NativeCall
-from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.codec import Codec
@@ -33,15 +33,12 @@ class ChatRequest(Request):
         return allowed_names(self.body.get("function_call")) if allowed is None else allowed
 
     def allows_parallel(self) -> bool:
-        return not self.is_legacy and self.body.get("parallel_tool_calls") is not False
+        return not self.is_legacy and super().allows_parallel()
 
     def outside_input(self) -> Iterable[Any]:
         return (each.get("content") for each in self.history if each.get("role") in ("user", "tool", "function"))
 
-    def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self.history)
-
-    def calls_in(self, message: Json) -> list[TurnCall]:
+    def calls_in(self, message: Json) -> list[ToolCall]:
         calls = []
         for call in [*objects_in(message.get("tool_calls")), {"function": message.get("function_call")}]:
             if function := as_object(call.get("function")):
@@ -304,7 +301,7 @@ class ChatCodec(Codec):
         else:
             last.before += chunks
 
-    def _call_delta(self, index: int, call: TurnCall) -> Json:
+    def _call_delta(self, index: int, call: ToolCall) -> Json:
         written = _tool_call(call)
         if self.request.is_legacy:
             return {"function_call": written["function"]}
@@ -328,6 +325,6 @@ def _is_plain_answer(turn: Turn) -> bool:
     return turn.gate.is_clear and not turn.natives and bool(turn.gate.read().strip())
 
 
-def _tool_call(call: TurnCall) -> Json:
+def _tool_call(call: ToolCall) -> Json:
     kind, key = ("custom", "input") if call.tool.kind == "freeform" else ("function", "arguments")
     return {"id": call.id, "type": kind, kind: {"name": call.tool.name, key: call.payload}} | call.extra

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, write_value
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.endings import PARSER_FAILED, worst

@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Any
 
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, read_object, write_bytes
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 
 # A request goes on from what the server has stored only with one of these.
 _REFERENCES = (b'"previous_response_id"', b'"conversation"', b'"item_reference"')

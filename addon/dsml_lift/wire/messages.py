@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
+from dsml_lift.request.request import Request, earlier_call
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockCodec
@@ -65,10 +65,7 @@ class MessagesRequest(Request):
                 parts = objects_in(message.get("content"))
                 yield [part for part in parts if as_text(part.get("type")).endswith("tool_result")]
 
-    def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self.history)
-
-    def calls_in(self, message: Json) -> list[TurnCall]:
+    def calls_in(self, message: Json) -> list[ToolCall]:
         uses = [part for part in objects_in(message.get("content")) if part.get("type") == "tool_use"]
         return [earlier_call(use.get("name"), use.get("input")) for use in uses]
 
@@ -218,7 +215,7 @@ def _delta(block: Block, kind: str, text: str) -> Json:
     return {"type": "content_block_delta", "index": block, "delta": {"type": delta_type, key: text}}
 
 
-def _tool_use(call: TurnCall, arguments: Json) -> Json:
+def _tool_use(call: ToolCall, arguments: Json) -> Json:
     return {"type": "tool_use", "id": call.id, "name": call.tool.name, "input": arguments}
 
 

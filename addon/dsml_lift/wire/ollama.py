@@ -2,9 +2,9 @@
 
 from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import Tool
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.request import Request
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.chat import ChatRequest
@@ -126,5 +126,5 @@ def _new_calls(verdict: Verdict) -> list[Json]:
     return [_tool_call(*numbered) for numbered in enumerate(verdict.new_calls, verdict.kept_natives)]
 
 
-def _tool_call(index: int, call: TurnCall) -> Json:
+def _tool_call(index: int, call: ToolCall) -> Json:
     return {"id": call.id, "function": {"index": index, "name": call.tool.name, "arguments": call.arguments}}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from dsml_lift.common.settings import Settings
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 from dsml_lift.wire.chat import ChatCodec, ChatRequest
 from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.credentials import owner_of

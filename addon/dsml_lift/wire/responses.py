@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from dsml_lift.common.jsontext import Json, as_list, as_object, as_text, objects_in
+from dsml_lift.request.request import Request, earlier_call
+from dsml_lift.resolve.calls import ToolCall
 from dsml_lift.resolve.tools import Kind, Tool
-from dsml_lift.turn.calls import TurnCall
-from dsml_lift.turn.request import Request, assistant_texts_in, earlier_call
 from dsml_lift.turn.turn import Ending, Turn
 from dsml_lift.turn.verdict import Verdict
 from dsml_lift.wire.blocks import BlockCodec
@@ -55,17 +55,11 @@ class ResponsesRequest(Request):
     def allowed_names(self) -> set[str] | None:
         return allowed_names(self.body.get("tool_choice"))
 
-    def allows_parallel(self) -> bool:
-        return self.body.get("parallel_tool_calls") is not False
-
     def outside_input(self) -> Iterable[Any]:
         for item in self.history:
             yield item.get("content") if item.get("role") == "user" else [item.get("output"), item.get("results")]
 
-    def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        return assistant_texts_in(self.history)
-
-    def calls_in(self, message: Json) -> list[TurnCall]:
+    def calls_in(self, message: Json) -> list[ToolCall]:
         kind = _KINDS.get(as_text(message.get("type")))
         if not kind:
             return []
@@ -376,7 +370,7 @@ def _is_ours(item: Json) -> bool:
     return bool(kind and _OUR_CALL_ID.fullmatch(call_id) and item.get("id") == _item_id(kind, call_id))
 
 
-def _item(call: TurnCall) -> Json:
+def _item(call: ToolCall) -> Json:
     tool, form = call.tool, _CALL_ITEMS[call.tool.kind]
     item: Json = {"type": form.type, "id": _item_id(tool.kind, call.id), "call_id": call.id, "status": "completed"}
     item |= call.extra
@@ -388,7 +382,7 @@ def _item(call: TurnCall) -> Json:
     return item
 
 
-def _call_events(call: TurnCall) -> Iterator[Json]:
+def _call_events(call: ToolCall) -> Iterator[Json]:
     item, form = _item(call), _CALL_ITEMS[call.tool.kind]
     block = Block(None, form.type)
     started = item | {"status": "in_progress", form.key: "" if form.events else {}}

@@ -9,9 +9,8 @@ from typing import Any
 
 from dsml_lift.commands.sessions.transcript import SessionTurn, Transcript
 from dsml_lift.common.faults import LimitExceeded
-from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, strings_in
 from dsml_lift.common.settings import Settings
-from dsml_lift.turn.request import strings_in
 
 WHERE_SESSIONS_ARE = (
     "Codex keeps sessions in ~/.codex/sessions, Claude Code in ~/.claude/projects and pi in ~/.pi/agent/sessions, "

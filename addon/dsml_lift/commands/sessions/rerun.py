@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from dsml_lift.commands.explain.paste import Paste
 from dsml_lift.commands.explain.reading import guessed_tools, run, tools_called
 from dsml_lift.commands.sessions.transcript import SessionTurn, Transcript
-from dsml_lift.common.jsontext import Json, as_text, write_bytes, write_value
+from dsml_lift.common.jsontext import Json, as_text, strings_in, write_bytes, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
 from dsml_lift.explain.explanation import reasons_of
 from dsml_lift.markup.whole_text.named_objects import may_end_in_object
+from dsml_lift.request.request import Request
 from dsml_lift.turn.echo_search import may_hold_call
 from dsml_lift.turn.report import Report
-from dsml_lift.turn.request import Request, strings_in
 
 # Every form of markup but a bare object has one of these.
 _SIGN_OF_MARKUP = re.compile(r"[<>｜▁]|DSML|\[/?[A-Z_]{4}")

@@ -13,9 +13,10 @@ from dsml_lift.markup.one_block.loose_text import BODY_START, LooseText
 from dsml_lift.markup.one_block.sorting import Kind, Position, Sorted, sort
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import NotACall, RawArgument, RequestFacts
 from dsml_lift.markup.streaming.prose import BLANK_LINE, starts_next_turn
 from dsml_lift.markup.tags import Tag, Tags, skip_space
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall, RawArgument
 
 _CLOSING_QUOTE = re.compile(r"""["'”]\s*>?\Z""")
 # A reply of 400,000 tokens has room for about so many.
@@ -25,7 +26,7 @@ MOST_TAGS = 100_000
 class BlockParser:
     """Fills `parts`, which holds what was read even after a refusal."""
 
-    def __init__(self, text: str, tags: Tags, values: Values, request: RequestFacts, cut_off: bool) -> None:
+    def __init__(self, text: str, tags: Tags, values: Values, request: Request, cut_off: bool) -> None:
         self.parts = BlockParts(request, cut_off)
         self._text, self._tags, self._values, self._request = text, tags, values, request
         self._loose_text = LooseText(text, tags, values, request, self.parts)
@@ -113,7 +114,7 @@ class BlockParser:
 
     def _is_argument(self, attribute: str, tool: str) -> bool:
         if attribute in ("id", "type"):
-            return bool(self._request.declares(tool, attribute))
+            return bool(self._request.offer.declares(tool, attribute))
         return attribute != "name"
 
     def _end_earlier_call(self, earlier: CallParts, call: CallParts) -> None:
@@ -124,7 +125,7 @@ class BlockParser:
         if not is_only_an_opener or earlier.name != call.name:
             self.parts.end_call(earlier, None)
             return
-        if self._request.offers(call.name) and self._request.fits(call.name, []):
+        if self._request.offer.has(call.name) and self._request.offer.fits(call.name, []):
             raise NotACall(Reason.AMBIGUOUS, "an empty opener may be a call or a false start", earlier.first)
         self.parts.glue.append(earlier.first)
         call.repairs[Recovery.FALSE_START] = earlier.first
@@ -201,7 +202,7 @@ class BlockParser:
             return True
         if call.opener:
             return tag.word in (call.opener.word, call.name)
-        if call.name or not self._request.offers(tag.word):
+        if call.name or not self._request.offer.has(tag.word):
             return False
         call.name = tag.word
         call.repairs[Recovery.NAME_AS_TAG] = tag

@@ -4,12 +4,13 @@ from dsml_lift.common.report_names import Reason, Recovery
 from dsml_lift.markup.dialects import Role
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.checks import confirm
-from dsml_lift.markup.pieces import NotACall, RequestFacts
 from dsml_lift.markup.tags import Tag
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall
 
 
 class BlockParts:
-    def __init__(self, request: RequestFacts, cut_off: bool) -> None:
+    def __init__(self, request: Request, cut_off: bool) -> None:
         # The calls that are complete, whether or not a later one is refused, and the one that is being read.
         self.calls: list[CallParts] = []
         self.open_call: CallParts | None = None
@@ -78,7 +79,7 @@ class BlockParts:
             call.end = max(call.end, closer.end)
         call.open_envelope(self._request)
         if not call.name and self._may_name_by_keys(call):
-            call.name = self._request.only_tool_for(list(call.arguments.values()))
+            call.name = self._request.offer.only_tool_for(list(call.arguments.values()))
             call.repairs[Recovery.NAME_FROM_KEYS] = call.first
         if not call.name:
             raise NotACall(Reason.NO_NAME, "the call names no tool", call.first)

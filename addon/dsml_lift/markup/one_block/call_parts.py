@@ -10,8 +10,9 @@ from dsml_lift.markup.envelopes import name_and_arguments
 from dsml_lift.markup.one_block.sorting import COMMAND_KEYS, NAME_KEYS
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import Encoding, NotACall, RawArgument, RequestFacts, raw_arguments
 from dsml_lift.markup.tags import Tag
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import Encoding, NotACall, RawArgument, raw_arguments
 
 # An envelope is a call whose two arguments are the true name and arguments. It goes by one of these names.
 _ENVELOPES = {
@@ -90,7 +91,7 @@ class CallParts:
         self.add(argument, tag)
         self.repairs[Recovery.VALUE_IN_ATTRIBUTE] = tag
 
-    def add_value(self, value: Value, values: Values, request: RequestFacts) -> None:
+    def add_value(self, value: Value, values: Values, request: Request) -> None:
         opener, key = value.opener, value.key
         self.values.append(value)
         if opener.is_bare and not self._takes(key, request):
@@ -120,7 +121,7 @@ class CallParts:
     def replace_arguments(self, members: Json) -> None:
         self.arguments = {argument.key: argument for argument in raw_arguments(members)}
 
-    def open_envelope(self, request: RequestFacts) -> None:
+    def open_envelope(self, request: Request) -> None:
         if len(self.arguments) != 2:
             return
         inner = name_and_arguments({key or "": argument.text for key, argument in self.arguments.items()})
@@ -129,18 +130,18 @@ class CallParts:
             self.replace_arguments(arguments)
             self.repairs[Recovery.NAME_IN_BODY] = self.first
 
-    def _is_envelope_of(self, inner_name: str, request: RequestFacts) -> bool:
+    def _is_envelope_of(self, inner_name: str, request: Request) -> bool:
         if not self.name:
             return True
-        if self.name in _ENVELOPES and not request.offers(self.name):
+        if self.name in _ENVELOPES and not request.offer.has(self.name):
             return True
         # It repeats its own name, and the tool surely has no key called `name`.
-        return inner_name == self.name and request.declares(inner_name, "name") is False
+        return inner_name == self.name and request.offer.declares(inner_name, "name") is False
 
-    def _takes(self, key: str | None, request: RequestFacts) -> bool:
+    def _takes(self, key: str | None, request: Request) -> bool:
         if key is None or not self.name:
             return False
-        return bool(request.declares(self.name, key))
+        return bool(request.offer.declares(self.name, key))
 
     def _without_layout(self, value: Value) -> str:
         """The text of a value with no `string` attribute. Only that of a `parameter` with a name is exact."""

@@ -6,8 +6,9 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.value_edges import Value
-from dsml_lift.markup.pieces import NotACall, RequestFacts
 from dsml_lift.markup.tags import WORD, Tag
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall
 
 _OFFICIAL_OPENER = re.compile(r' ?(?:invoke name="[^"]+"|parameter name="[^"]+" string="(?:true|false)")>')
 _PLAIN_CALL = re.compile(r'<function=|<invoke name="')
@@ -17,7 +18,7 @@ _SIGN_IN_KEY = re.compile(r"[$@#\[]")
 _QUOTED_NAME = re.compile(r"""name ?= ?\\?["'“][\w.:/-]+\\?["'”]""")
 
 
-def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
+def confirm(call: CallParts, request: Request, cut_off: bool) -> None:
     """Raises NotACall."""
     if cut_off and not _has_proper_closers(call):
         raise NotACall(Reason.INCOMPLETE, "no closer is inferred in a turn that was cut off", call.first)
@@ -33,27 +34,27 @@ def confirm(call: CallParts, request: RequestFacts, cut_off: bool) -> None:
         _check_against_schema(call, request)
 
 
-def _check_keys(call: CallParts, request: RequestFacts) -> None:
+def _check_keys(call: CallParts, request: Request) -> None:
     """An agent would ignore a damaged key, and run the call without that value."""
     for key in filter(None, call.arguments):
-        if _may_be_damaged(key, call, request) and not request.declares(call.name, key):
+        if _may_be_damaged(key, call, request) and not request.offer.declares(call.name, key):
             raise NotACall(Reason.MALFORMED, f"the key {key!r} is damaged", call.first)
 
 
-def _may_be_damaged(key: str, call: CallParts, request: RequestFacts) -> bool:
+def _may_be_damaged(key: str, call: CallParts, request: Request) -> bool:
     if _DAMAGE_IN_KEY.search(key):
         return True
     if call.dialect.is_deepseek or not _SIGN_IN_KEY.search(key):
         return False
     # `$ref` is a key, but `$ecursive` is what is left of one that the call lacks.
-    return bool(request.keys_of(call.name) - call.arguments.keys())
+    return bool(request.offer.keys_of(call.name) - call.arguments.keys())
 
 
-def _check_against_schema(call: CallParts, request: RequestFacts) -> None:
-    has_none_of_its_keys = call.is_blank and request.keys_of(call.name)
+def _check_against_schema(call: CallParts, request: Request) -> None:
+    has_none_of_its_keys = call.is_blank and request.offer.keys_of(call.name)
     if has_none_of_its_keys and not _has_proper_closers(call):
         raise NotACall(Reason.AMBIGUOUS, f"{call.name}: its parameters may be lost with its closer", call.first)
-    if not request.fits(call.name, list(call.arguments.values())):
+    if not request.offer.fits(call.name, list(call.arguments.values())):
         raise NotACall(Reason.AMBIGUOUS, f"{call.name}: it needed a repair and does not fit its schema", call.first)
 
 
@@ -77,9 +78,9 @@ def _has_proper_closer(value: Value) -> bool:
     return closer.ends_like(opener)
 
 
-def _check_spare_value_tags(call: CallParts, request: RequestFacts) -> None:
+def _check_spare_value_tags(call: CallParts, request: Request) -> None:
     """A value's closer may come again. Any other tag of a value that holds nothing shows that one is lost."""
-    has_nothing_to_lose = call.is_blank and not request.keys_of(call.name)
+    has_nothing_to_lose = call.is_blank and not request.offer.keys_of(call.name)
     if has_nothing_to_lose:
         return
     # Only DeepSeek is known to put a value's tags around a whole body.
@@ -110,7 +111,7 @@ def _check_no_tag_is_made_of_two(call: CallParts) -> None:
             raise NotACall(Reason.AMBIGUOUS, "a tag may be the start of one and the end of another", tag)
 
 
-def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> None:
+def _check_types_are_stated_alike(call: CallParts, request: Request) -> None:
     """A key that has lost its `string="true"` may have lost the start of its text with it."""
     openers = [value.opener for value in call.values]
     if not any("string" in tag.attributes or not tag.is_regular for tag in openers):
@@ -121,11 +122,11 @@ def _check_types_are_stated_alike(call: CallParts, request: RequestFacts) -> Non
         # Models do leave the type out where it could be a number or a boolean.
         if value.opener.is_regular and re.fullmatch(WORD, value.text):
             continue
-        if request.wants_text(call.name, value.key):
+        if request.offer.wants_text(call.name, value.key):
             raise NotACall(Reason.AMBIGUOUS, f"the value of {value.key!r} may have lost its start", value.opener)
 
 
-def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> None:
+def _check_tags_are_of_its_dialect(call: CallParts, request: Request) -> None:
     """Only DeepSeek mixes its own forms with another model's. From any other model, they are a part of a value."""
     if call.dialect.is_deepseek or request.is_deepseek:
         return
@@ -139,21 +140,21 @@ def _check_tags_are_of_its_dialect(call: CallParts, request: RequestFacts) -> No
             raise NotACall(Reason.AMBIGUOUS, "a value's tags are not those of its dialect", value.opener)
 
 
-def _check_no_value_holds_a_plain_key(call: CallParts, request: RequestFacts) -> None:
+def _check_no_value_holds_a_plain_key(call: CallParts, request: Request) -> None:
     """With no marker, the tag of the next key is spelled like data, so a value may have taken it in."""
     for value in call.values:
         if value.opener.is_marked:
             continue
         before_any_call = _PLAIN_CALL.split(value.text, maxsplit=1)[0]
-        if any(request.declares(None, key) for key in _PLAIN_KEY.findall(before_any_call)):
+        if any(request.offer.declares(None, key) for key in _PLAIN_KEY.findall(before_any_call)):
             raise NotACall(Reason.AMBIGUOUS, "a value may hold a parameter of this call or the next", value.opener)
 
 
-def _check_no_value_holds_an_absent_key(call: CallParts, request: RequestFacts) -> None:
+def _check_no_value_holds_an_absent_key(call: CallParts, request: Request) -> None:
     """If the tags between two values are damaged, the first takes in the second, and its key with it."""
     if call.has_body and call.dialect.has_json_bodies:
         return
-    absent = request.keys_of(call.name) - call.arguments.keys()
+    absent = request.offer.keys_of(call.name) - call.arguments.keys()
     marked = {value.key for value in call.values if value.opener.is_marked and value.end_tag.is_marked}
     for argument in call.arguments.values():
         for key in absent:
@@ -172,21 +173,22 @@ def _swallowed(key: str, is_in_body: bool, is_between_marked_tags: bool) -> str:
     return rf"""[="'>]{key}\b[^\n]{{0,40}}[<>]|{key}["']?[<>]"""
 
 
-def _check_tool_is_offered(call: CallParts, request: RequestFacts) -> None:
+def _check_tool_is_offered(call: CallParts, request: Request) -> None:
     """An unknown name goes to the agent only if it is sure that the model wrote it so."""
-    if not request.offers_any or request.offers(call.name):
+    if not request.offer.tools or request.offer.has(call.name):
         return
     if not _has_sure_name(call, request):
         raise NotACall(Reason.MALFORMED, f"{call.name}: the request does not offer it", call.first)
 
 
-def _has_sure_name(call: CallParts, request: RequestFacts) -> bool:
+def _has_sure_name(call: CallParts, request: Request) -> bool:
     dialect = call.dialect
     if dialect.is_deepseek:
         return not _may_have_damaged_name(call.opener)
     if not is_official(call):
         return False
-    if request.resolves(call.name, list(call.arguments.values())):
+    resolved = request.offer.try_resolve(call.name, list(call.arguments.values()))
+    if resolved and resolved.offered:
         return True
     if dialect.is_common_xml or not re.fullmatch(WORD, call.name, re.ASCII):
         return False

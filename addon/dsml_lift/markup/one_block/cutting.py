@@ -9,9 +9,10 @@ from dsml_lift.markup.one_block.block_parts import BlockParts
 from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.checks import is_official
 from dsml_lift.markup.one_block.repairs import repairs_around, repairs_in
-from dsml_lift.markup.pieces import MarkupBlock, NotACall, RawCall, SpareTag, Unread, place_of
+from dsml_lift.markup.pieces import MarkupBlock, RawCall, SpareTag, Unread, place_of
 from dsml_lift.markup.streaming.prose import BLANK_LINE, NEARBY
 from dsml_lift.markup.tags import Tag, Tags
+from dsml_lift.resolve.calls import NotACall
 
 
 class Cutter:

@@ -16,9 +16,10 @@ from dsml_lift.markup.one_block.call_parts import CallParts
 from dsml_lift.markup.one_block.sorting import NAMELESS_COMMAND
 from dsml_lift.markup.one_block.value_edges import Value
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import NotACall, RequestFacts, raw_arguments
 from dsml_lift.markup.streaming.prose import REST_OF_TAG
 from dsml_lift.markup.tags import WORD, Tag, Tags
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall, raw_arguments
 
 BODY_START = re.compile(
     r"""
@@ -44,7 +45,7 @@ _LONGEST_TAG = 200
 
 
 class LooseText:
-    def __init__(self, text: str, tags: Tags, values: Values, request: RequestFacts, parts: BlockParts) -> None:
+    def __init__(self, text: str, tags: Tags, values: Values, request: Request, parts: BlockParts) -> None:
         self._text, self._tags, self._values, self._request, self._parts = text, tags, values, request, parts
 
     def read(self, position: int) -> bool:
@@ -79,7 +80,7 @@ class LooseText:
 
     def _tool_name_at(self, position: int, holder: Tag) -> str:
         found = _NAME_BEFORE_BODY_OR_TAG.match(self._text, position)
-        if not (found and self._request.offers(found["name"])):
+        if not (found and self._request.offer.has(found["name"])):
             return ""
         if found["body"] or holder.role is Role.CALL:
             return found["name"]
@@ -125,7 +126,7 @@ class LooseText:
                 has_closer = self._tags.after(self._text, parts.end) is not None
                 parts.end_call(parts.open_call, None, is_in_open_list=not has_closer)
             parts.open_call = call
-            if dialect is DSML and not self._request.offers(call.name):
+            if dialect is DSML and not self._request.offer.has(call.name):
                 raise NotACall(Reason.NO_NAME, "the JSON names no offered tool", holder)
 
     def _dialect_of_json_calls(self, holder: Tag) -> Dialect:

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dsml_lift.markup.dialects import DSML, Role
-from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.tags import GROUPS, WORD, Tag
+from dsml_lift.request.request import Request
 
 # The keys whose value is the tool's name, and those whose value is a shell's command.
 NAME_KEYS = frozenset({"tool_method", "tool_name", "method"})
@@ -53,7 +53,7 @@ class Position(NamedTuple):
 _GLUE, _BROKEN, _TEXT = Sorted(Kind.GLUE), Sorted(Kind.BROKEN), Sorted(Kind.TEXT)
 
 
-def sort(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+def sort(tag: Tag, position: Position, request: Request) -> Sorted:
     if tag.dialect is not DSML:
         return _tag_of_dialect(tag)
     if not tag.is_regular:
@@ -73,7 +73,7 @@ def _tag_of_dialect(tag: Tag) -> Sorted:
     return Sorted(Kind.TOOL if tag.role is Role.CALL else Kind.KEY, tag.name)
 
 
-def _tag_with_attributes(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+def _tag_with_attributes(tag: Tag, position: Position, request: Request) -> Sorted:
     """A tag with a name opens something, slash or not."""
     name = tag.name
     if not tag.is_call_markup:
@@ -91,19 +91,19 @@ def _tag_with_attributes(tag: Tag, position: Position, request: RequestFacts) ->
     if _names_tool(name, position, request):
         return _BROKEN if position.is_in_call else Sorted(Kind.TOOL, name)
     may_group_arguments = name in GROUPS and not position.holds_text
-    if may_group_arguments and not request.declares(position.tool, name):
+    if may_group_arguments and not request.offer.declares(position.tool, name):
         return _GLUE
     return Sorted(Kind.KEY, name)
 
 
-def _irregular_tag(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+def _irregular_tag(tag: Tag, position: Position, request: Request) -> Sorted:
     """Its punctuation can't be trusted. It must have one word besides the grammar's, a known tool or key."""
     word = _only_own_word(tag)
     may_name_tool = tag.role is not Role.VALUE or "invoke" in tag.body
     if word and may_name_tool and _names_tool(word, position, request):
         return Sorted(Kind.TOOL, word)
     damaged = _DAMAGED_KEY.fullmatch(tag.body) if position.tool else None
-    if damaged and request.declares(position.tool, damaged["key"]):
+    if damaged and request.offer.declares(position.tool, damaged["key"]):
         return Sorted(Kind.KEY, damaged["key"])
     # Inside a call, a damaged tag may have taken a value with it.
     if position.is_in_call or _PART_OF_ATTRIBUTE.search(tag.body):
@@ -128,7 +128,7 @@ def _bare_closer(tag: Tag, position: Position) -> Sorted:
     return _TEXT
 
 
-def _bare_opener(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
+def _bare_opener(tag: Tag, position: Position, request: Request) -> Sorted:
     """With no attributes, its word is all that it says."""
     word = tag.word
     if _is_key_of_call(word, position, request):
@@ -136,7 +136,7 @@ def _bare_opener(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     if word == NAMELESS_COMMAND and tag.is_marked:
         return Sorted(Kind.TOOL, "shell")
     for name in (word, word.removesuffix("_tool")):
-        if name and request.offers(name):
+        if name and request.offer.has(name):
             return Sorted(Kind.TOOL, name)
     if tag.role is not Role.OTHER:
         return _GLUE
@@ -150,9 +150,9 @@ def _bare_opener(tag: Tag, position: Position, request: RequestFacts) -> Sorted:
     return _BROKEN if position.is_in_call else _GLUE
 
 
-def _is_key_of_call(word: str, position: Position, request: RequestFacts) -> bool:
-    return position.is_in_call and bool(request.declares(position.tool, word))
+def _is_key_of_call(word: str, position: Position, request: Request) -> bool:
+    return position.is_in_call and bool(request.offer.declares(position.tool, word))
 
 
-def _names_tool(word: str, position: Position, request: RequestFacts) -> bool:
-    return not _is_key_of_call(word, position, request) and request.offers(word)
+def _names_tool(word: str, position: Position, request: Request) -> bool:
+    return not _is_key_of_call(word, position, request) and request.offer.has(word)

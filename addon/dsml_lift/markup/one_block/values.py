@@ -12,8 +12,8 @@ from typing import Any
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, V3, Role
 from dsml_lift.markup.one_block.value_edges import Edges, Value
-from dsml_lift.markup.pieces import NotACall
 from dsml_lift.markup.tags import Tag, Tags, end_of_match
+from dsml_lift.resolve.calls import NotACall
 
 _QUOTE_MARK = re.compile(
     r"""

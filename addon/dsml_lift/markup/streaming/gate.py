@@ -6,11 +6,11 @@ That is everything from the first tag that may open a block, and a line for as l
 import re
 
 from dsml_lift.common.channel import Channel
-from dsml_lift.markup.dialects import JSON
-from dsml_lift.markup.pieces import RequestFacts
+from dsml_lift.markup.dialects import JSON, turned_on
 from dsml_lift.markup.streaming.leads import LEAD_STARTS
 from dsml_lift.markup.streaming.object_watch import ObjectWatch
 from dsml_lift.markup.streaming.prose import ProseWatcher, Undecided
+from dsml_lift.request.request import Request
 
 # Reading more characters for quotes at once would hold up other streams.
 _LONGEST_BACKLOG = 2**16
@@ -18,14 +18,14 @@ _STEP = 256
 
 
 class Gate(Channel):
-    def __init__(self, request: RequestFacts) -> None:
+    def __init__(self, request: Request) -> None:
         super().__init__()
         self._request = request
-        self._prose = ProseWatcher(request, request.dialects)
+        self._prose = ProseWatcher(request, turned_on(request))
         self._tags = self._prose.tags
-        self._names = request.possible_names if JSON in request.dialects else frozenset()
+        self._names = request.possible_names if JSON in turned_on(request) else frozenset()
         # A tag starts with one of these. One that has lost its start is found only when the text is read.
-        tag_starts = "".join({"<", "｜", *(head[0] for each in request.dialects for head in each.heads)})
+        tag_starts = "".join({"<", "｜", *(head[0] for each in turned_on(request) for head in each.heads)})
         self.alarms = tag_starts + "\n" if self._names else tag_starts
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         self._lead_starts = {name[0] for name in self._names} | LEAD_STARTS

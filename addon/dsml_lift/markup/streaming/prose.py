@@ -6,9 +6,9 @@ The gate and the reader both ask here. It looks only a few characters past a tag
 import re
 
 from dsml_lift.markup.dialects import DSML, Dialect, Role
-from dsml_lift.markup.pieces import RequestFacts
 from dsml_lift.markup.streaming.quoting import Quoting
 from dsml_lift.markup.tags import Tag, Tags, tags_for
+from dsml_lift.request.request import Request
 
 # How far from a block the prose is searched for the rest of a damaged tag.
 NEARBY = 512
@@ -82,7 +82,7 @@ class Undecided(Exception):
 class ProseWatcher:
     """The caller feeds it all that stands before a tag, then asks about the tag."""
 
-    def __init__(self, request: RequestFacts, dialects: tuple[Dialect, ...]) -> None:
+    def __init__(self, request: Request, dialects: tuple[Dialect, ...]) -> None:
         self.tags = tags_for(dialects)
         self.quoting = Quoting()
         # A marked tag has stood in a sentence.
@@ -129,10 +129,10 @@ class ProseWatcher:
         if tag.is_marked:
             return True
         if tag.dialect is not DSML:
-            return tag.is_opener or self._request.offers_any
+            return tag.is_opener or bool(self._request.offer.tools)
         if tag.has_slash:
             return False
-        return tag.is_call_markup or self._request.offers(tag.word)
+        return tag.is_call_markup or self._request.offer.has(tag.word)
 
     def _is_mention(self, tag: Tag, after: str) -> bool:
         if _MORE_MARKUP.match(after):
@@ -190,9 +190,9 @@ def follows_answer(text: str, prose_start: int, position: int) -> bool:
     return not before or _ANSWER.fullmatch(before) is not None
 
 
-def clue_pattern(request: RequestFacts, dialects: tuple[Dialect, ...]) -> re.Pattern[str]:
+def clue_pattern(request: Request, dialects: tuple[Dialect, ...]) -> re.Pattern[str]:
     """A *clue* in prose is the end of the turn (the group `turn_end`), or else the residue of a dialect's call."""
-    any_tool = "|".join(map(re.escape, request.tool_names)) or "(?!)"
+    any_tool = "|".join(map(re.escape, request.offer.names)) or "(?!)"
     clues = [f"(?P<turn_end>(?x:{_TURN_END.pattern}))"]
     for dialect in dialects:
         if dialect.residue:

@@ -3,20 +3,21 @@
 from dataclasses import replace
 
 from dsml_lift.common.report_names import Reason
-from dsml_lift.markup.dialects import DIALECTS, JSON, Dialect, known_for, shown_first
-from dsml_lift.markup.pieces import Piece, RawCall, Reading, RequestFacts, TurnFacts, Unread
+from dsml_lift.markup.dialects import DIALECTS, JSON, Dialect, known_for, shown_first, turned_on
+from dsml_lift.markup.pieces import Piece, RawCall, Reading, TurnFacts, Unread
 from dsml_lift.markup.tags import tags_for
 from dsml_lift.markup.whole_text.named_objects import calls_at_end
 from dsml_lift.markup.whole_text.reader import read_tags
+from dsml_lift.request.request import Request
 
 _PLAIN_TURN = TurnFacts()
 
 
-def read(text: str, request: RequestFacts, turn: TurnFacts = _PLAIN_TURN) -> Reading:
+def read(text: str, request: Request, turn: TurnFacts = _PLAIN_TURN) -> Reading:
     if request.is_closed_vendors:
         return read_tags(text, request, turn, ())
-    reading = _read_in(request.dialects, text, request, turn)
-    if len(request.dialects) == len(DIALECTS) or _calls_of(reading):
+    reading = _read_in(turned_on(request), text, request, turn)
+    if len(turned_on(request)) == len(DIALECTS) or _calls_of(reading):
         return reading
     for call in _calls_of(_read_in(tuple(DIALECTS.values()), text, request, replace(turn, sent=0)))[:1]:
         left = Unread(0, 0, Reason.DIALECT_OFF, f"the dialect is {call.dialect}", call.place, call.dialect)
@@ -24,13 +25,13 @@ def read(text: str, request: RequestFacts, turn: TurnFacts = _PLAIN_TURN) -> Rea
     return reading
 
 
-def dialects_of(text: str, request: RequestFacts, allowed: tuple[Dialect, ...]) -> tuple[Dialect, ...]:
+def dialects_of(text: str, request: Request, allowed: tuple[Dialect, ...]) -> tuple[Dialect, ...]:
     """Those in which the text may be written. A model's name helps only where damage has taken every sign."""
     likely = shown_first(text) | known_for(request.model_names)
     return tuple(each for each in allowed if each in likely)
 
 
-def _read_in(allowed: tuple[Dialect, ...], text: str, request: RequestFacts, turn: TurnFacts) -> Reading:
+def _read_in(allowed: tuple[Dialect, ...], text: str, request: Request, turn: TurnFacts) -> Reading:
     reading = _read_tagged(text, request, turn, dialects_of(text, request, allowed))
     if JSON not in allowed or turn.cut_off or turn.beside_native or _calls_of(reading):
         return reading
@@ -44,7 +45,7 @@ def _read_in(allowed: tuple[Dialect, ...], text: str, request: RequestFacts, tur
     return Reading([*earlier, pieces])
 
 
-def _read_tagged(text: str, request: RequestFacts, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> Reading:
+def _read_tagged(text: str, request: Request, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> Reading:
     other = read_tags(text, request, turn, dialects)
     if not dialects or (known_for(request.model_names) and not request.is_deepseek):
         return other

@@ -4,13 +4,14 @@ import re
 
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.block_parts import BlockParts
-from dsml_lift.markup.pieces import MarkupBlock, RequestFacts, Unread
+from dsml_lift.markup.pieces import MarkupBlock, Unread
 from dsml_lift.markup.streaming.prose import SENTENCE_AFTER, follows_answer, follows_open_sentence
 from dsml_lift.markup.tags import Tag, Tags, starts_line
+from dsml_lift.request.request import Request
 
 
 class Mentions:
-    def __init__(self, text: str, tags: Tags, clues: re.Pattern[str], request: RequestFacts, cut_off: bool) -> None:
+    def __init__(self, text: str, tags: Tags, clues: re.Pattern[str], request: Request, cut_off: bool) -> None:
         self._text, self._tags, self._clues, self._request, self._cut_off = text, tags, clues, request, cut_off
 
     def is_in_sentence(self, block: MarkupBlock) -> bool:
@@ -39,7 +40,7 @@ class Mentions:
 
     def _is_model_markup(self, block: MarkupBlock, tags: list[Tag], parts: BlockParts) -> bool:
         is_marked = any(tag.is_marked for tag in tags)
-        if not self._request.offers_any:
+        if not self._request.offer.tools:
             return is_marked and all(tag.dialect.is_deepseek for tag in tags)
         if is_marked:
             return True
@@ -63,7 +64,7 @@ class Mentions:
         if not starts_line(self._text, block[0].start):
             return False
         calls = [*parts.calls, parts.open_call] if parts.open_call else parts.calls
-        if any(request.offers(call.name) for call in calls):
+        if any(request.offer.has(call.name) for call in calls):
             return tags[0].role is not Role.OTHER
         if not isinstance(block[-1], Unread):
             return False

@@ -12,11 +12,13 @@ from dsml_lift.common.jsontext import INVALID, Json, read_prefix
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import JSON
 from dsml_lift.markup.envelopes import ENVELOPE_KEYS, listed, name_and_arguments
-from dsml_lift.markup.pieces import Piece, RawCall, RequestFacts, Unread, place_of, raw_arguments
+from dsml_lift.markup.pieces import Piece, RawCall, Unread, place_of
 from dsml_lift.markup.streaming.leads import AFTER_OBJECT, ONLY_GLUE, Lead, lead_at
 from dsml_lift.markup.streaming.prose import NEARBY, follows_open_sentence
 from dsml_lift.markup.streaming.quoting import quoting_at
 from dsml_lift.markup.tags import end_of_match
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import raw_arguments
 
 # A line's start, the end of a thought, or a token that opens a call.
 _START = re.compile(
@@ -36,11 +38,11 @@ def may_end_in_object(text: str) -> bool:
     return "}" in tail and ONLY_GLUE.fullmatch(tail, tail.rfind("}") + 1) is not None
 
 
-def calls_at_end(text: str, request: RequestFacts, ignores_quotes: bool) -> list[Piece]:
+def calls_at_end(text: str, request: Request, ignores_quotes: bool) -> list[Piece]:
     """The calls, or one piece that says why they can't run, or nothing if the text ends in none."""
     if not may_end_in_object(text) or request.wants_json:
         return []
-    names, position, may_follow_a_call = set(request.tool_names), 0, False
+    names, position, may_follow_a_call = set(request.offer.names), 0, False
     for start in _START.finditer(text):
         is_in_sentence = start["token"] is not None and follows_open_sentence(text, start.end())
         if start.end() < position or is_in_sentence:
@@ -60,15 +62,15 @@ def calls_at_end(text: str, request: RequestFacts, ignores_quotes: bool) -> list
     return []
 
 
-def objects_anywhere(text: str, request: RequestFacts) -> Iterator[RawCall]:
+def objects_anywhere(text: str, request: Request) -> Iterator[RawCall]:
     """Wherever they stand, and whether or not they fit. This is for text from outside, which a model may repeat."""
-    names = set(request.tool_names)
+    names = set(request.offer.names)
     for word in _WORD_START.finditer(text):
         if lead := lead_at(text, word.start(), names, is_complete=True):
             yield from _calls_in(read_prefix(text, lead.object_at)[0], lead)
 
 
-def _run_at(text: str, start: int, names: set[str], request: RequestFacts) -> tuple[list[RawCall], int]:
+def _run_at(text: str, start: int, names: set[str], request: Request) -> tuple[list[RawCall], int]:
     """The calls that follow each other from here, and where they end. One object that is no call spoils them all."""
     run: list[RawCall] = []
     position, is_spoiled = start, False
@@ -101,7 +103,7 @@ def _calls_in(value: Any, lead: Lead) -> Iterator[RawCall]:
         yield RawCall(0, 0, name, raw_arguments(arguments), dialect=JSON.name)
 
 
-def _are_sure(calls: list[RawCall], value: Json, lead: Lead, text: str, request: RequestFacts) -> bool:
+def _are_sure(calls: list[RawCall], value: Json, lead: Lead, text: str, request: Request) -> bool:
     if lead.name:
         # `test {}` is an empty block in many a language.
         is_plain = bool(value) or not text[lead.object_at - 1].isspace()
@@ -112,10 +114,10 @@ def _are_sure(calls: list[RawCall], value: Json, lead: Lead, text: str, request:
         )
     if not (calls and is_plain):
         return False
-    return all(call.name in request.tool_names and request.fits(call.name, call.arguments) for call in calls)
+    return all(call.name in request.offer.names and request.offer.fits(call.name, call.arguments) for call in calls)
 
 
-def _is_attempt(text: str, start: int, names: set[str], request: RequestFacts) -> bool:
+def _is_attempt(text: str, start: int, names: set[str], request: Request) -> bool:
     """Whether what starts here looks like a call. The one at the end may depend on it."""
     lead = lead_at(text, start, names, is_complete=True)
     if not lead:

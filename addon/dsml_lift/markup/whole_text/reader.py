@@ -11,11 +11,13 @@ from dsml_lift.markup.dialects import Dialect
 from dsml_lift.markup.one_block.block import MOST_TAGS, BlockParser
 from dsml_lift.markup.one_block.cutting import Cutter
 from dsml_lift.markup.one_block.values import Values
-from dsml_lift.markup.pieces import NotACall, Reading, RequestFacts, TurnFacts, Unread, place_of
+from dsml_lift.markup.pieces import Reading, TurnFacts, Unread, place_of
 from dsml_lift.markup.streaming.prose import NEARBY, ProseWatcher, clue_pattern, starts_next_turn
 from dsml_lift.markup.tags import Tag
 from dsml_lift.markup.whole_text.mentions import Mentions
 from dsml_lift.markup.whole_text.whole_turn import WholeTurn
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall
 
 _JSON_START = re.compile(
     r"""
@@ -32,7 +34,7 @@ _BLOCK_STAND_IN = "<>."
 _MOST_BLOCKS = 15_000
 
 
-def read_tags(text: str, request: RequestFacts, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> Reading:
+def read_tags(text: str, request: Request, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> Reading:
     """Reads the tags of DSML and of these dialects."""
     if _is_one_json_value(request.prefix + text, turn.cut_off):
         return Reading()
@@ -50,12 +52,12 @@ def _is_one_json_value(text: str, cut_off: bool) -> bool:
 
 
 class _TextParser:
-    def __init__(self, text: str, request: RequestFacts, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> None:
+    def __init__(self, text: str, request: Request, turn: TurnFacts, dialects: tuple[Dialect, ...]) -> None:
         self._text, self._request, self._turn = text, request, turn
         self._prose = ProseWatcher(request, dialects)
         self._tags = self._prose.tags
         self._clues = clue_pattern(request, dialects)
-        self._values = Values(text, self._tags, turn.cut_off, request.max_nesting)
+        self._values = Values(text, self._tags, turn.cut_off, request.settings.max_nesting)
         self._cutter = Cutter(text, self._tags, turn.cut_off, turn.sent)
         self._mentions = Mentions(text, self._tags, self._clues, request, turn.cut_off)
         self._reading = Reading(dialects=dialects)

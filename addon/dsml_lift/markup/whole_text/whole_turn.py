@@ -10,21 +10,12 @@ from itertools import groupby
 from dsml_lift.common.report_names import Reason
 from dsml_lift.markup.dialects import DSML, Role
 from dsml_lift.markup.one_block.block_parts import BlockParts
-from dsml_lift.markup.pieces import (
-    MarkupBlock,
-    NotACall,
-    Piece,
-    RawCall,
-    Reading,
-    RequestFacts,
-    SpareTag,
-    TurnFacts,
-    Unread,
-    place_of,
-)
+from dsml_lift.markup.pieces import MarkupBlock, Piece, RawCall, Reading, SpareTag, TurnFacts, Unread, place_of
 from dsml_lift.markup.streaming.prose import NEARBY, REST_OF_TAG, dialect_of_clue, follows_answer, prose_before
 from dsml_lift.markup.streaming.quoting import Quoting
 from dsml_lift.markup.tags import MARKER, Tag
+from dsml_lift.request.request import Request
+from dsml_lift.resolve.calls import NotACall
 
 _WHOLE_TAG = re.compile(r"</?\w[^<>|]*>")
 _HALF_A_TAG = re.compile(r"(?:>\s*|<[^<>\s]*)\Z")
@@ -34,7 +25,7 @@ _OTHER_XML = "XML with no marker calls no offered tool"
 class WholeTurn:
     """Is told of the blocks and clues in the order of the text, and fills `reading`."""
 
-    def __init__(self, text: str, request: RequestFacts, turn: TurnFacts, quoting: Quoting, reading: Reading) -> None:
+    def __init__(self, text: str, request: Request, turn: TurnFacts, quoting: Quoting, reading: Reading) -> None:
         self._text, self._request, self._turn, self._quoting, self._reading = text, request, turn, quoting, reading
         # Where the last block ended.
         self.prose_start = 0
@@ -136,7 +127,7 @@ class WholeTurn:
         if isinstance(piece, Unread):
             self._has_lost_call = True
             return piece
-        if piece.dialect == DSML.name and not self._request.offers(piece.name):
+        if piece.dialect == DSML.name and not self._request.offer.has(piece.name):
             if first_marker is None:
                 self._has_lost_call = True
                 return _unread(piece, Reason.MALFORMED, f"{piece.name}: the request does not offer it")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_value
-from dsml_lift.turn.request import Request
+from dsml_lift.request.request import Request
 
 _CLAUDE_ASIDES = re.compile(r"<system-reminder>(?:[^<]++|<(?!/?system-reminder>))*+</system-reminder>|\Ax-anthropic-.*")
 _CLAUDE_COMPACTS = "CRITICAL: Respond with TEXT ONLY. Do NOT call any tools."

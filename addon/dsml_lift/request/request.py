@@ -7,14 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from dsml_lift.common.faults import LimitExceeded
-from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, write_value
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, strings_in, write_value
 from dsml_lift.common.settings import Settings
-from dsml_lift.markup.dialects import Dialect, known_for, turned_on
-from dsml_lift.markup.pieces import NotACall, RawArgument, RawCall
-from dsml_lift.resolve.arguments import matching_keys
-from dsml_lift.resolve.resolving import ResolvedCall, resolve
-from dsml_lift.resolve.tools import Kind, Offer, Tool
-from dsml_lift.turn.calls import TurnCall
+from dsml_lift.resolve.calls import ToolCall
+from dsml_lift.resolve.offer import Offer
+from dsml_lift.resolve.tools import Kind, Tool
 
 _CLOSED_VENDORS = re.compile(
     r"""(?<![a-z])(?:
@@ -30,7 +27,7 @@ _CONVERSATION_KEYS = ("conversation", "conversation_id", "thread", "thread_id")
 
 
 class Request(ABC):
-    """Each protocol says where things stand in its body. It also gives the reader its RequestFacts."""
+    """Each protocol says where things stand in its body."""
 
     history_key = "messages"
 
@@ -44,8 +41,7 @@ class Request(ABC):
         self.owner = owner
         # A signed request can only be sent unchanged.
         self.is_signed = is_signed
-        self._replying_models: list[str] = []
-        self._declared: dict[tuple[str | None, str], bool | None] = {}
+        self.replying_models: list[str] = []
 
     @abstractmethod
     def tools(self) -> Iterable[Tool]: ...
@@ -59,16 +55,24 @@ class Request(ABC):
         """The content of the user and tool messages."""
 
     @abstractmethod
-    def assistant_texts(self) -> Iterable[tuple[Json, str]]:
-        """Each earlier assistant text, as the object and key that hold it."""
-
-    @abstractmethod
-    def calls_in(self, message: Json) -> list[TurnCall]:
+    def calls_in(self, message: Json) -> list[ToolCall]:
         """The calls that one item of the history made."""
 
     def allows_parallel(self) -> bool:
         """Whether a turn may have more than one call."""
-        return True
+        return self.body.get("parallel_tool_calls") is not False
+
+    def assistant_texts(self) -> Iterator[tuple[Json, str]]:
+        """Each earlier assistant text, as the object and key that hold it."""
+        # A last message from the assistant is a prefix that the model is asked to continue.
+        for message in self.history[:-1]:
+            if message.get("role") != "assistant":
+                continue
+            if isinstance(message.get("content"), str):
+                yield message, "content"
+            for part in objects_in(message.get("content")):
+                if part.get("type") in ("text", "output_text", "input_text") and isinstance(part.get("text"), str):
+                    yield part, "text"
 
     def is_kept_by_server(self) -> bool:
         """Whether sending it again would add to a conversation twice."""
@@ -78,7 +82,7 @@ class Request(ABC):
         """Whether it answers calls that only the server knows."""
         return False
 
-    def last_calls(self) -> Iterator[TurnCall]:
+    def last_calls(self) -> Iterator[ToolCall]:
         """Those of the history's last assistant turn."""
         in_that_turn = False
         for message in reversed(self.history):
@@ -154,7 +158,7 @@ class Request(ABC):
 
     @cached_property
     def offer(self) -> Offer:
-        return Offer(self.tools())
+        return Offer(self.tools(), self.settings)
 
     @property
     def model(self) -> str:
@@ -162,21 +166,16 @@ class Request(ABC):
 
     @property
     def model_names(self) -> list[str]:
-        return [self.model, *self._replying_models]
+        return [self.model, *self.replying_models]
 
     def add_model(self, name: str) -> None:
         """A reply names its model. Behind a gateway, the name in the request is only an alias."""
-        if name and name not in self._replying_models:
-            self._replying_models.append(name)
-
-    @property
-    def may_write_dialect(self) -> bool:
-        """By the model's name, which spares parsing the request if the reply gave one."""
-        return bool(known_for(self._replying_models or self.model_names))
+        if name and name not in self.replying_models:
+            self.replying_models.append(name)
 
     @property
     def is_deepseek(self) -> bool:
-        if any(map(self.settings.models.search, self._replying_models)):  # This spares parsing the request.
+        if any(map(self.settings.models.search, self.replying_models)):  # This spares parsing the request.
             return True
         return bool(self.settings.models.search(self.model))
 
@@ -187,16 +186,14 @@ class Request(ABC):
 
     @property
     def trusts_unmarked(self) -> bool:
+        """Whether markup with no marker at all may count for this model."""
         if self.settings.dialects != "auto":  # It would read the dialects that are turned off.
             return self.is_deepseek
         return not self.is_closed_vendors
 
     @cached_property
-    def dialects(self) -> tuple[Dialect, ...]:
-        return turned_on(self.settings.dialects)
-
-    @cached_property
     def wants_json(self) -> bool:
+        """Whether the answer itself is to be JSON."""
         body = self.body
         formats = [body.get("response_format"), body.get("output_format")]
         formats += (as_object(body.get(key)).get("format") for key in ("text", "output_config"))
@@ -206,22 +203,12 @@ class Request(ABC):
 
     @cached_property
     def possible_names(self) -> frozenset[str]:
+        """The tools' names and perhaps others, found without parsing the request."""
         return frozenset(name.decode() for name in set(_NAME_IN_JSON.findall(self.raw)))
-
-    @property
-    def offers_any(self) -> bool:
-        return bool(self.offer.tools)
-
-    @property
-    def tool_names(self) -> list[str]:
-        return [tool.name for tool in self.offer.tools]
-
-    @property
-    def max_nesting(self) -> int:
-        return self.settings.max_nesting
 
     @cached_property
     def prefix(self) -> str:
+        """The start of the reply, if the request gave it."""
         if not self.ends_in_prefix():
             return ""
         content = self.history[-1].get("content")
@@ -230,60 +217,15 @@ class Request(ABC):
             raise LimitExceeded("max_prose", self.settings.max_prose)
         return prefix
 
-    def tool_like(self, called: Tool) -> Tool:
-        """The offered tool that a native call names, with its schema, if there is one."""
-        return next(iter(self.offer.named(called.full_name)), called)
-
-    def keys_of(self, tool: str) -> set[str]:
-        return {key for each in self.offer.named(tool) for key in each.shape.properties}
-
     def allows(self, tool: Tool) -> bool:
         allowed = self.allowed_names()
         return allowed is None or tool.name in allowed or tool.full_name in allowed
 
-    def offers(self, name: str) -> bool:
-        return bool(self.offer.named(name))
 
-    def declares(self, tool: str | None, key: str) -> bool | None:
-        if (tool, key) not in self._declared:
-            tools = self.offer.tools if tool is None else self.offer.named(tool)
-            schemas = [each.shape for each in tools if each.shape.is_known]
-            takes = (matching_keys(key, schema) for schema in schemas)
-            self._declared[tool, key] = any(takes) if schemas else None
-        return self._declared[tool, key]
-
-    def wants_text(self, tool: str, key: str | None) -> bool:
-        for each in self.offer.named(tool):
-            for declared in matching_keys(key or "", each.shape):
-                if each.shape.types(declared) - {"null"} == {"string"}:
-                    return True
-        return False
-
-    def resolves(self, name: str, arguments: list[RawArgument]) -> bool:
-        call = self._resolved(name, arguments)
-        return call is not None and call.offered
-
-    def fits(self, name: str, arguments: list[RawArgument]) -> bool:
-        call = self._resolved(name, arguments)
-        return call is not None and call.tool.shape.fits(call.arguments)
-
-    def _resolved(self, name: str, arguments: list[RawArgument]) -> ResolvedCall | None:
-        try:
-            return resolve(RawCall(0, 0, name, arguments), self.offer, self.settings)
-        except NotACall:
-            return None
-
-    def only_tool_for(self, arguments: list[RawArgument]) -> str:
-        names = [tool.full_name for tool in self.offer.tools]
-        declaring = [name for name in names if all(each.key and self.declares(name, each.key) for each in arguments)]
-        fitting = [name for name in declaring if arguments and self.fits(name, arguments)]
-        return fitting[0] if len(fitting) == 1 else ""
-
-
-def earlier_call(name: Any, arguments: Any, kind: Kind = "function") -> TurnCall:
+def earlier_call(name: Any, arguments: Any, kind: Kind = "function") -> ToolCall:
     """A call in the history, whose arguments may be text or an object."""
     payload = arguments if isinstance(arguments, str) else write_value(as_object(arguments))
-    return TurnCall(Tool(name=name, kind=kind), payload, "native")
+    return ToolCall(Tool(as_text(name), kind=kind), payload, "native")
 
 
 def _is_closed_vendors(name: str) -> bool:
@@ -292,24 +234,3 @@ def _is_closed_vendors(name: str) -> bool:
 
 def _must_stay_last(message: Json) -> bool:
     return message.get("role") in ("system", "developer") or message.get("type") == "compaction_trigger"
-
-
-def assistant_texts_in(messages: list[Json]) -> Iterator[tuple[Json, str]]:
-    # A last message from the assistant is a prefix that the model is asked to continue.
-    for message in messages[:-1]:
-        if message.get("role") == "assistant":
-            if isinstance(message.get("content"), str):
-                yield message, "content"
-            for part in objects_in(message.get("content")):
-                if part.get("type") in ("text", "output_text", "input_text") and isinstance(part.get("text"), str):
-                    yield part, "text"
-
-
-def strings_in(content: Any) -> Iterator[str]:
-    waiting = [content]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
