@@ -1,6 +1,6 @@
 import pytest
 
-from dsml_lift.common.settings import Settings, parse_settings
+from dsml_lift.common.settings import Settings, settings_from
 
 SIZES = [field for field in Settings.model_fields if field.startswith("max_") and field != "max_nesting"]
 
@@ -11,7 +11,7 @@ SIZES = [field for field in Settings.model_fields if field.startswith("max_") an
     ["8000000", "8,000,000", "8_000_000", "8 000 000", "8000000.0", "8MB", "8M", " 8 mb ", "0.008GB", 8_000_000],
 )
 def test_a_size_is_read_whole(field, written):
-    assert getattr(parse_settings({field: written}), field) == 8_000_000
+    assert getattr(settings_from({field: written}), field) == 8_000_000
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ def test_a_size_is_read_whole(field, written):
 )
 def test_any_other_size_is_refused_by_name(written):
     with pytest.raises(ValueError, match=r"^dsml_max_held="):
-        parse_settings({"max_held": written})
+        settings_from({"max_held": written})

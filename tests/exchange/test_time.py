@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from dsml_lift.common.keywords import settings_from
+from dsml_lift.common.settings import settings_from
 from dsml_lift.exchange.actions import Ask, Close, Done, Pause, Send, SendWhole, Start, WakeIn
 from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, HangUp, Headers, Tick

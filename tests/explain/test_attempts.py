@@ -7,7 +7,7 @@ import pytest
 from dsml_lift.commands.launch.totals import Totals
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import describe, summary
-from dsml_lift.explain.explanation import explain
+from dsml_lift.explain.explanation import diagnosis, happened, problems
 from tests.support.cases import LEAK, block, dsml, turn
 from tests.support.inprocess import start
 from tests.support.replies import stream_for
@@ -42,6 +42,10 @@ def asked(*replies, **options):
     return exchange.report().model_copy(update={"delivery": "sent"}), exchange.request
 
 
+def step_for(report):
+    return diagnosis(report.causes[0], report).step
+
+
 def shown(*replies, **options):
     return " ".join(describe(*asked(*replies, **options)).split())
 
@@ -64,7 +68,7 @@ def test_the_cause_is_the_first_replys_however_the_turn_ends(first, later, cause
     rescued, failed = asked(first, later)[0], asked(first, "HTTP 429")[0]
     assert (rescued.outcome, rescued.causes, rescued.leaked) == ("rescued", [cause], leaked)
     assert (failed.gave_up, failed.causes, failed.leaked) == (True, [cause], leaked)
-    assert "try again" not in explain(rescued).diagnoses[0].step
+    assert "try again" not in step_for(rescued)
 
 
 @pytest.mark.parametrize(
@@ -72,10 +76,9 @@ def test_the_cause_is_the_first_replys_however_the_turn_ends(first, later, cause
 )
 def test_a_broken_turn_that_was_not_asked_for_again_is_not_clean(first, words):
     report = asked(first, retries=0)[0]
-    found = explain(report)
     assert (report.outcome, report.retried) == ("unrecovered", False)
-    assert words in found.happened[0]
-    assert "dsml_retries" in found.diagnoses[0].step
+    assert words in next(happened(report))
+    assert "dsml_retries" in step_for(report)
     assert "extra request" not in summary(report)
 
 
@@ -107,11 +110,11 @@ def test_the_view_shows_what_each_attempt_held_and_calls_only_one_sent():
 
 def test_the_arguments_of_a_withheld_call_are_kept_and_marked():
     assert """Upstream's arguments for it {"command">ls""" in shown(DEAD, native('{"command">ls'), GOOD)
-    assert explain(asked(RUN_ON, GOOD)[0]).problems[0].where.line.startswith("ls</think>Done.")
+    assert problems(asked(RUN_ON, GOOD)[0])[0][1].line.startswith("ls</think>Done.")
 
 
 def test_a_rescued_run_on_is_not_said_to_have_run():
-    assert "it did not run" in explain(asked(RUN_ON, GOOD)[0]).diagnoses[0].step
+    assert "it did not run" in step_for(asked(RUN_ON, GOOD)[0])
 
 
 def test_a_later_attempts_text_stays_text():

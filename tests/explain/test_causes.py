@@ -6,8 +6,9 @@ import re
 import pytest
 
 from dsml_lift.common.report_names import Problem, Reason, Recovery
+from dsml_lift.explain.delivery import agent_got
 from dsml_lift.explain.describe import describe, summary
-from dsml_lift.explain.explanation import explain
+from dsml_lift.explain.explanation import diagnosis, happened, problems
 from dsml_lift.explain.glossary import OUTCOMES, PROBLEMS, REASONS, RECOVERIES
 from dsml_lift.turn import causes
 from dsml_lift.turn.report import Outcome
@@ -50,10 +51,9 @@ def test_every_case_that_is_not_clean_has_a_place_a_cause_and_a_step():
     for case in CASES.values():
         reply = finished(case, protocols_of(case)[0], [body_for(case, protocols_of(case)[0])])
         report = reply.report()
-        found = explain(report)
-        assert bool(found.diagnoses) == (found.outcome != "clean"), case["id"]
-        assert all(each.why and each.step for each in found.diagnoses)
-        if found.outcome != "clean" and report.turns[0].markup:
+        assert bool(report.causes) == (report.outcome != "clean"), case["id"]
+        assert all(all(diagnosis(cause, report)) for cause in report.causes)
+        if report.outcome != "clean" and report.turns[0].markup:
             assert re.search(r"^ +\^+$", describe(report, reply.request), re.M), case["id"]
 
 
@@ -117,18 +117,17 @@ def test_a_native_call_that_runs_on_is_marked_in_its_value_and_is_not_called_tex
     value = dsml('a = 1\nb = 2</think>Done.<§tool_calls>\n<§invoke name="bash">')
     native = {"name": "write_file", "arguments": json.dumps({"path": "a.py", "content": value})}
     report = run(turn(native_calls=[native], finish_reason="tool_calls"), native_calls="live")[1]
-    found = explain(report)
-    where = found.problems[0].where
+    _, where = problems(report)[0]
     assert (where.line[: where.start], where.line[where.start : where.end]) == (
         "b = 2</think>Done.",
         dsml("<§tool_calls>"),
     )
-    assert found.happened[0].startswith("The server made a real call")
-    assert (found.diagnoses[0].cause, "check what it wrote" in found.diagnoses[0].step) == ("run-on", True)
+    assert next(happened(report)).startswith("The server made a real call")
+    assert (report.causes[0], "check what it wrote" in diagnosis("run-on", report).step) == ("run-on", True)
     kept_back = report.turns[0].model_copy(update={"calls": [report.calls[0].model_copy(update={"withheld": True})]})
     report = report.model_copy(update={"turns": [kept_back], "delivery": "sent"})
-    assert "it did not run" in explain(report).diagnoses[0].step
-    assert explain(report).agent_got == "No text, no call that can run and 1 that can't."
+    assert "it did not run" in diagnosis("run-on", report).step
+    assert agent_got(report) == "No text, no call that can run and 1 that can't."
 
 
 @pytest.mark.parametrize("delivery", ["", "offline", "broken", "sent"])

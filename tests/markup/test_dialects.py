@@ -7,7 +7,7 @@ import re
 import pytest
 
 from dsml_lift.common.report_names import DIALECT_NAMES
-from dsml_lift.common.settings import parse_settings
+from dsml_lift.common.settings import settings_from
 from dsml_lift.markup.dialects import DIALECTS, Dialect, Role, Row
 from dsml_lift.turn.turn import Turn
 from tests.support.cases import LS, block, tool, turn
@@ -128,7 +128,7 @@ def test_a_key_with_a_sign_may_be_what_is_left_of_an_absent_one(dialect, key):
 @pytest.mark.parametrize("choice", ["llama", "qwen,llama", "auto,qwen", "true"])
 def test_an_unknown_name_is_refused_with_the_valid_ones(choice):
     with pytest.raises(ValueError, match=r"dsml_dialects=.*off, auto, or any of " + ", ".join(DIALECTS)):
-        parse_settings({"dialects": choice})
+        settings_from({"dialects": choice})
 
 
 def test_dsml_is_lifted_beside_them(dialect):

@@ -12,7 +12,7 @@ from mitmproxy.exceptions import CommandError
 from mitmproxy.test import taddons
 from mitmproxy.utils.emoji import emoji
 
-from dsml_lift.common.settings import parse_settings
+from dsml_lift.common.settings import settings_from
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.commands import Commands
 from tests.support.cases import LEAK, PATHS, block, request_for, turn
@@ -75,7 +75,7 @@ def flow_named(path, name):
 )
 def test_the_view_and_the_comment(recorded, name, sent, words, comment):
     flow = flow_named(recorded, name)
-    shown = view.render(flow, parse_settings({}))
+    shown = view.render(flow, settings_from({}))
     assert re.findall(r"^(\w+) sent\b", shown, re.M) == sent
     assert words in " ".join(shown.split())
     assert "edited" not in shown
@@ -93,7 +93,7 @@ def test_a_rescued_flow_is_marked_and_keeps_its_record_when_opened(recorded, tmp
 
 
 def test_lifting_a_live_turn_again_makes_a_copy_and_restoring_drops_the_attempts(recorded):
-    flows, commands = View(), Commands(lambda: parse_settings({}))
+    flows, commands = View(), Commands(lambda: settings_from({}))
     with taddons.context(flows):
         flows.add(saved_flows(recorded))
         before = [flow.get_state() for flow in flows]

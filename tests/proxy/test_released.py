@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dsml_lift.common.settings import parse_settings
+from dsml_lift.common.settings import settings_from
 from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.proxy import record, view
 from dsml_lift.proxy.finished_flows import lift
@@ -90,7 +90,7 @@ def test_report_gives_what_was_recorded_and_the_causes_that_were_not(released, f
 
 def test_the_view_has_the_calls_and_markup_and_claims_only_a_recorded_delivery(released, flows):
     for flow in flows:
-        shown = view.render(flow, parse_settings({}))
+        shown = view.render(flow, settings_from({}))
         assert shown.startswith(f"Outcome:      {EXPECTED[kind(flow)][0]}: ")
         assert ("Call sent" in shown) == (released is SECOND and kind(flow) == "lifted")
         assert "edited" not in shown
@@ -124,7 +124,7 @@ def test_restoring_gives_upstreams_reply_and_leaves_the_users_comment(flows):
 )
 def test_an_agents_own_retries_are_still_told_as_they_were(name, words):
     flow = next(flow for flow in saved_flows(SECOND) if kind(flow) == name)
-    shown = " ".join(view.render(flow, parse_settings({})).split())
+    shown = " ".join(view.render(flow, settings_from({})).split())
     assert words in shown
     assert "extra request" not in shown
 
@@ -132,7 +132,7 @@ def test_an_agents_own_retries_are_still_told_as_they_were(name, words):
 def test_lifting_again_replaces_the_record_and_its_comment(flows):
     for flow in flows:
         original = record.original_body(flow)
-        lift(flow, parse_settings({}))
+        lift(flow, settings_from({}))
         assert record.original_body(flow) == original
         assert flow.response.status_code == 200
         if kind(flow) != "clean":
@@ -161,7 +161,7 @@ def test_format_2_opens_whole_and_explains_signs_that_no_longer_count(tmp_path):
         "other-model": ("unrecovered", "other-model"),
         "refused": ("unrecovered", "model-damage"),
     }
-    shown = {kind(flow): " ".join(view.render(flow, parse_settings({})).split()) for flow in flows}
+    shown = {kind(flow): " ".join(view.render(flow, settings_from({})).split()) for flow in flows}
     assert not any("newer dsml-lift" in text or "edited" in text for text in shown.values())
     assert "more tokens than the reply has bytes" in shown["swallowed"]
     assert "it has prose on both sides" in shown["example"]

@@ -1,4 +1,4 @@
-"""Keeps model text from reaching a terminal as control codes."""
+"""Lays text out for a terminal, which must never get a model's words as control codes."""
 
 import re
 from collections.abc import Sequence
@@ -20,3 +20,7 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[one_line(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
@@ -111,9 +112,21 @@ class Settings(BaseModel):
 _SIZE_LIMITS = ("max_request", "max_event", "max_held", "max_prose", "max_record")
 
 
-def parse_settings(values: dict[str, Any]) -> Settings:
+LISTS = frozenset(field for field, info in Settings.model_fields.items() if isinstance(info.default, list))
+# One string, which may hold several names.
+COMMA_LISTS = frozenset({"dialects"})
+
+
+def settings_from(options: Mapping[str, object]) -> Settings:
+    """Raises ValueError, which names the option. Names may come as a list or as one string."""
     try:
-        return Settings.model_validate(values)
+        return Settings.model_validate({field: _as_declared(field, value) for field, value in options.items()})
     except ValidationError as error:
         problems = (f"dsml_{each['loc'][0]}={each['input']!r}: {each['msg']}" for each in error.errors())
         raise ValueError("; ".join(problems)) from None
+
+
+def _as_declared(field: str, value: object) -> object:
+    if field in COMMA_LISTS and isinstance(value, list | tuple | set):
+        return ",".join(map(str, value))
+    return [value] if field in LISTS and isinstance(value, str) else value

@@ -158,7 +158,7 @@ def _choice(request: Request) -> Json:
 
 
 def _options_and_agent(request: Request) -> Json:
-    usual, given = _options(Settings.model_validate({})), _options(request.settings)
+    usual, given = _options(Settings()), _options(request.settings)
     setting: Json = {}
     if options := {name: value for name, value in given.items() if value != usual[name]}:
         setting["options"] = options

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from dsml_lift.common.printable import counted
 from dsml_lift.turn.report import Report
 
 
@@ -40,10 +41,6 @@ def tokens(read: int | None, written: int | None) -> str:
     if read is None and written is None:
         return "tokens not counted"
     return f"{_number(read)} tokens in, {_number(written)} out"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _number(count: int | None) -> str:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from dsml_lift.common.printable import counted
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.cost import counted
 from dsml_lift.turn.report import Report, TurnReport
 
 _OFFLINE = "None of this: it was worked out afterwards, from a saved reply."
 # These are about a call that the server made itself.
 IN_NATIVE_CALL = (Reason.SPOILED, Reason.RUN_ON, Reason.STRAY_MARKER)
-ENDINGS_IN_WORDS = {
+_ENDINGS = {
     "length": "The token limit cut it short.",
     "looped": "The server cut it short, as it repeated itself.",
     "filtered": "The content filter cut it short.",
@@ -32,6 +32,10 @@ def agent_got(report: Report, received: list[TurnReport] | None = None) -> str:
         return f"No call, and this error: {_our_error(report)}"
     turns = report.turns if received is None else received
     return " ".join([_text_and_calls(report, turns), *_troubles(report, turns)])
+
+
+def early_ends(report: Report) -> list[str]:
+    return list(dict.fromkeys(_ENDINGS[turn.ending] for turn in report.turns if turn.ending in _ENDINGS))
 
 
 def _text_and_calls(report: Report, turns: list[TurnReport]) -> str:
@@ -64,10 +68,8 @@ def _troubles(report: Report, turns: list[TurnReport]) -> Iterator[str]:
     elif error := _our_error(report):
         yield f"It ended in this error: {error}"
     else:
-        yield from dict.fromkeys(
-            ENDINGS_IN_WORDS[turn.ending] for turn in report.turns if turn.ending in ENDINGS_IN_WORDS
-        )
-    was_cut_short = any(turn.calls and turn.ending in ENDINGS_IN_WORDS for turn in turns)
+        yield from early_ends(report)
+    was_cut_short = any(turn.calls and turn.ending in _ENDINGS for turn in turns)
     ends_in_native_call = bool(report.calls) and report.calls[-1].origin == "native"
     if was_cut_short and ends_in_native_call:
         yield "Its last call may be incomplete."

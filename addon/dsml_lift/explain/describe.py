@@ -6,10 +6,21 @@ from unicodedata import east_asian_width
 
 from dsml_lift.common.printable import one_line, printable
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.attempts import AttemptSummary, in_full
+from dsml_lift.explain.attempts import in_brief, in_full
 from dsml_lift.explain.call_layout import laid_out
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.explanation import Explanation, Where, explain, is_suspect
+from dsml_lift.explain.delivery import agent_got
+from dsml_lift.explain.explanation import (
+    diagnosis,
+    happened,
+    is_suspect,
+    meaning_of,
+    problems,
+    repaired_tag,
+    start_of_markup,
+)
+from dsml_lift.explain.glossary import REASONS
+from dsml_lift.markup.pieces import Place
 from dsml_lift.request.request import Request
 from dsml_lift.turn.report import CallReport, Report, TurnReport
 
@@ -37,10 +48,7 @@ def describe(
 
     `received` is what the client's own bytes hold.
     """
-    found = explain(report, notes, received)
-    # One attempt that was never going to be repeated says nothing new.
-    shows_attempts = report.delivery in ("sent", "broken") or report.extra_requests > 0
-    lines = list(_overview(report, found, found.attempts if shows_attempts else []))
+    lines = [*_overview(report, notes, received), *_findings(report)]
     for label, text in {**_about(request), **facts}.items():
         lines += _labelled(label, text)
     is_sent = report.delivery == "sent" and not report.fault
@@ -62,19 +70,18 @@ def headline(report: Report) -> str:
 
 def summary(report: Report) -> str:
     """The flow's comment and log line. Where the user has to act, it says why and how."""
-    found = explain(report)
     line = headline(report)
     if report.ended_with_error:
         line += ", to be retried"
     if report.extra_requests:
         result = "gave up after" if report.gave_up else "it took"
         line += f"; {result} {cost_of(report)}"
-        line += "".join(f"; {attempt.brief()}" for attempt in found.attempts)
+        for number, attempt in enumerate(report.attempts, 1):
+            line += f"; attempt {number}{' with a note' if attempt.has_note else ''}: {in_brief(attempt)}"
     if report.delivery == "broken":
         line += "; the connection broke"
-    if found.diagnoses and found.outcome not in ("rescued", "lifted", "mended", "cleaned"):
-        first = found.diagnoses[0]
-        line += f". Likely cause: {first.cause}. {first.step}"
+    if report.causes and report.outcome not in ("rescued", "lifted", "mended", "cleaned"):
+        line += f". Likely cause: {report.causes[0]}. {diagnosis(report.causes[0], report).step}"
     return line
 
 
@@ -110,33 +117,41 @@ def _about(request: Request) -> dict[str, str]:
     return {"Model": one_line(request.model), "Offered": tools or "no tools"}
 
 
-def _overview(report: Report, found: Explanation, attempts: list[AttemptSummary]) -> Iterator[str]:
-    yield from _labelled("Outcome", f"{found.outcome}: {' '.join(found.happened)}")
-    yield from _labelled("Agent got", found.agent_got)
-    for note in found.notes:
+def _overview(report: Report, notes: Iterable[str], received: list[TurnReport] | None) -> Iterator[str]:
+    yield from _labelled("Outcome", f"{report.outcome}: {' '.join(happened(report))}")
+    yield from _labelled("Agent got", agent_got(report, received))
+    for note in notes:
         yield from _labelled("Note", note)
-    for attempt in attempts:
-        yield from _labelled(f"Attempt {attempt.number}", " ".join(in_full(attempt, report)))
-    is_marked = any(each.where for each in found.problems) or any(each.where for each in found.repairs)
-    if found.where and found.outcome != "clean" and not is_marked:
+    # One attempt that was never going to be repeated says nothing new.
+    if report.delivery in ("sent", "broken") or report.extra_requests:
+        for number, attempt in enumerate(report.attempts, 1):
+            yield from _labelled(f"Attempt {number}", " ".join(in_full(attempt, report)))
+
+
+def _findings(report: Report) -> Iterator[str]:
+    found, start = problems(report), start_of_markup(report)
+    repairs = {name: repaired_tag(name, report) for name in report.recoveries}
+    is_marked = any(place for _, place in found) or any(repairs.values())
+    if start and report.outcome != "clean" and not is_marked:
         yield from _labelled("Where", "The markup starts here.")
-        yield from _marked(found.where)
-    for problem in found.problems[:_PROBLEMS_SHOWN]:
-        label = "Problem" if Reason(problem.reason).meant_as_call else "Left as text"
-        yield from _labelled(label, f"{problem.reason}: {one_line(problem.detail)}. {problem.meaning}")
-        yield from _marked(problem.where)
-    if more := found.problems[_PROBLEMS_SHOWN:]:
+        yield from _marked(start)
+    for left, place in found[:_PROBLEMS_SHOWN]:
+        label = "Problem" if left.reason.meant_as_call else "Left as text"
+        yield from _labelled(label, f"{left.reason}: {one_line(left.detail)}. {REASONS[left.reason]}")
+        yield from _marked(place)
+    if more := found[_PROBLEMS_SHOWN:]:
         yield from _labelled("Not shown", f"{len(more)} more")
-    for repair in found.repairs:
-        yield from _labelled("Recovery", f"{repair.recovery}: {repair.meaning}")
-        yield from _marked(repair.where)
-    for each in found.diagnoses:
-        yield from _labelled("Likely cause", f"{each.cause}: {each.why}")
-        yield from _labelled("Next step", each.step)
-    yield from _labelled("Dialect", found.dialect)
+    for name, place in repairs.items():
+        yield from _labelled("Recovery", f"{name}: {meaning_of(name)}")
+        yield from _marked(place)
+    for cause in report.causes:
+        why, step = diagnosis(cause, report)
+        yield from _labelled("Likely cause", f"{cause}: {why}")
+        yield from _labelled("Next step", step)
+    yield from _labelled("Dialect", report.dialect)
 
 
-def _marked(where: Where | None) -> Iterator[str]:
+def _marked(where: Place | None) -> Iterator[str]:
     """The line, and carets under the offending tag."""
     if where:
         line = where.line.replace("\t", " ").replace("\n", " ")

@@ -1,16 +1,15 @@
 """What happened to a reply, where, why, and what to do. All that people read about a turn comes from here."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from dsml_lift.common.jsontext import read_value, strings_in
 from dsml_lift.common.report_names import Reason
-from dsml_lift.explain.advice import CAUSES, STOPPED
-from dsml_lift.explain.attempts import AttemptSummary, attempts_of
+from dsml_lift.explain.advice import CAUSES, STOPPED, Cause
 from dsml_lift.explain.cost import cost_of
-from dsml_lift.explain.delivery import ENDINGS_IN_WORDS, IN_NATIVE_CALL, agent_got
-from dsml_lift.explain.glossary import OUTCOMES, REASONS, RECOVERIES
-from dsml_lift.turn.report import LeftAlone, Outcome, Report, TurnReport
+from dsml_lift.explain.delivery import IN_NATIVE_CALL, early_ends
+from dsml_lift.explain.glossary import OUTCOMES, RECOVERIES
+from dsml_lift.markup.pieces import Place
+from dsml_lift.turn.report import LeftAlone, Report, TurnReport
 
 _RETRY = "Tell the agent to try again. By default the proxy asks upstream again by itself (dsml_retries)."
 # These are a matter of chance, so asking again cures them.
@@ -38,108 +37,13 @@ _LINE = 80
 _UNKNOWN = "A newer dsml-lift explains this."
 
 
-@dataclass(frozen=True)
-class Where:
-    """`line[start:end]` is the offending tag."""
-
-    line: str
-    start: int
-    end: int
-
-
-@dataclass(frozen=True)
-class LeftAsText:
-    """Markup that yielded no call, or spoiled one."""
-
-    reason: str
-    meaning: str
-    detail: str
-    where: Where | None
-
-
-@dataclass(frozen=True)
-class Repair:
-    recovery: str
-    meaning: str
-    where: Where | None
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    cause: str
-    why: str
-    step: str
-
-
-@dataclass(frozen=True)
-class Explanation:
-    outcome: Outcome
-    happened: list[str]
-    agent_got: str
-    dialect: str
-    # The first tag of the markup.
-    where: Where | None
-    # Every request to upstream, if there was more than one or the only one had a problem.
-    attempts: list[AttemptSummary]
-    problems: list[LeftAsText]
-    repairs: list[Repair]
-    diagnoses: list[Diagnosis]
-    notes: list[str]
-
-
-def explain(report: Report, notes: Iterable[str] = (), received: list[TurnReport] | None = None) -> Explanation:
-    first_turns = report.first_reply.turns
-    return Explanation(
-        outcome=report.outcome,
-        happened=[_outcome(report), *_events(report)],
-        agent_got=agent_got(report, received),
-        dialect=dialect_of(report),
-        where=next((_first_tag(turn.markup[0]) for turn in first_turns if turn.markup), None),
-        attempts=attempts_of(report),
-        problems=[_problem(left, turn) for turn in first_turns for left in turn.left],
-        repairs=[Repair(name, repair(name), _repaired_tag(name, report)) for name in report.recoveries],
-        diagnoses=[diagnosis(cause, report) for cause in report.causes],
-        notes=list(notes),
-    )
-
-
-def diagnosis(cause: str, report: Report | None = None) -> Diagnosis:
-    why, step = CAUSES.get(cause, (_UNKNOWN, ""))
-    return Diagnosis(cause, why, _fitted_step(cause, step, report) if report else step)
-
-
-def repair(name: str) -> str:
-    return RECOVERIES.get(name, _UNKNOWN)
-
-
-def dialect_of(report: Report) -> str:
-    turns = [*report.first_reply.turns, *report.turns]
-    return next((turn.dialect for turn in turns if turn.dialect), "")
-
-
-def reasons_of(report: Report) -> list[str]:
-    """Why calls were lost. Each reason stands once."""
-    return list(dict.fromkeys(str(left.reason) for left in report.unrecovered))
-
-
-def is_suspect(report: Report) -> bool:
-    """Whether the trouble lies inside a native call, with no markup in the text."""
-    reasons = {left.reason for left in report.unrecovered}
-    if reasons == {Reason.RUN_ON}:
-        return True
-    if any(turn.markup for turn in report.turns):
-        return False
-    return bool(reasons and report.calls)
-
-
-def _events(report: Report) -> Iterator[str]:
-    """What was done besides, in sentences."""
+def happened(report: Report) -> Iterator[str]:
+    """The outcome, and what was done besides, in sentences."""
+    yield _outcome(report)
     if report.fault:
         yield f"It stopped here: {report.fault}."
     if report.outcome == "clean":
-        yield from dict.fromkeys(
-            ENDINGS_IN_WORDS[turn.ending] for turn in report.turns if turn.ending in ENDINGS_IN_WORDS
-        )
+        yield from early_ends(report)
     if report.upstream_said:
         yield f'Upstream said: "{report.upstream_said}"'
     if report.stripped and report.outcome != "cleaned":
@@ -150,6 +54,38 @@ def _events(report: Report) -> Iterator[str]:
         yield f"That cost {cost_of(report)}."
     if report.ended_with_error:
         yield "The turn ends in an error, so that it is retried."
+
+
+def start_of_markup(report: Report) -> Place | None:
+    return next((_first_tag(turn.markup[0]) for turn in report.first_reply.turns if turn.markup), None)
+
+
+def problems(report: Report) -> list[tuple[LeftAlone, Place | None]]:
+    """Markup that yielded no call, or spoiled one, with its offending tag."""
+    return [(left, _offending_tag(left, turn)) for turn in report.first_reply.turns for left in turn.left]
+
+
+def repaired_tag(recovery: str, report: Report) -> Place | None:
+    return next((Place(*turn.repaired[recovery]) for turn in report.turns if recovery in turn.repaired), None)
+
+
+def meaning_of(recovery: str) -> str:
+    return RECOVERIES.get(recovery, _UNKNOWN)
+
+
+def diagnosis(cause: str, report: Report | None = None) -> Cause:
+    why, step = CAUSES.get(cause, (_UNKNOWN, ""))
+    return Cause(why, _fitted_step(cause, step, report) if report else step)
+
+
+def is_suspect(report: Report) -> bool:
+    """Whether the trouble lies inside a native call, with no markup in the text."""
+    reasons = {left.reason for left in report.unrecovered}
+    if reasons == {Reason.RUN_ON}:
+        return True
+    if any(turn.markup for turn in report.turns):
+        return False
+    return bool(reasons and report.calls)
 
 
 def _fitted_step(cause: str, usual: str, report: Report) -> str:
@@ -174,13 +110,9 @@ def _is_stalled(report: Report) -> bool:
     return bool(report.unrecovered)
 
 
-def _problem(left: LeftAlone, turn: TurnReport) -> LeftAsText:
-    return LeftAsText(str(left.reason), REASONS[left.reason], left.detail, _offending_tag(left, turn))
-
-
-def _offending_tag(left: LeftAlone, turn: TurnReport) -> Where | None:
+def _offending_tag(left: LeftAlone, turn: TurnReport) -> Place | None:
     if left.line:
-        return Where(left.line, left.start, left.end)
+        return Place(left.line, left.start, left.end)
     if left.reason in IN_NATIVE_CALL and (where := _tag_in_value(turn)):
         return where
     if not turn.markup or left.detail == turn.error:
@@ -192,11 +124,7 @@ def _offending_tag(left: LeftAlone, turn: TurnReport) -> Where | None:
     return None
 
 
-def _repaired_tag(recovery: str, report: Report) -> Where | None:
-    return next((Where(*turn.repaired[recovery]) for turn in report.turns if recovery in turn.repaired), None)
-
-
-def _tag_in_value(turn: TurnReport) -> Where | None:
+def _tag_in_value(turn: TurnReport) -> Place | None:
     for text in _texts_in_native_calls(turn):
         before, marker, after = text.partition("DSML")
         if marker:
@@ -213,17 +141,17 @@ def _texts_in_native_calls(turn: TurnReport) -> Iterator[str]:
             yield arguments
 
 
-def _first_tag(markup: str) -> Where:
+def _first_tag(markup: str) -> Place:
     line = markup.strip().partition("\n")[0][:_LINE]
     tag, bracket, _ = line.partition(">")
-    return Where(line, 0, len(tag + bracket))
+    return Place(line, 0, len(tag + bracket))
 
 
-def _last_tag(markup: str) -> Where:
+def _last_tag(markup: str) -> Place:
     start = max(0, markup.rfind("<"))
     before = markup[:start].rpartition("\n")[2][-_LINE // 2 :]
     tag = _first_tag(markup[start:])
-    return Where(before + tag.line, len(before), len(before) + tag.end)
+    return Place(before + tag.line, len(before), len(before) + tag.end)
 
 
 def _outcome(report: Report) -> str:

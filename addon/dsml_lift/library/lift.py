@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from dsml_lift.common.keywords import settings_from
+from dsml_lift.common.settings import settings_from
 from dsml_lift.exchange.at_once import read_text
 from dsml_lift.explain.describe import describe
 from dsml_lift.library.shapes import read_messages, read_tools

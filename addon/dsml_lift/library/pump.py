@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from dsml_lift.common.jsontext import write_bytes
-from dsml_lift.common.keywords import settings_from
+from dsml_lift.common.settings import settings_from
 from dsml_lift.exchange.actions import Ask, Head, Pause, Send, SendWhole, Start, describe_body
 from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, Headers, Tick

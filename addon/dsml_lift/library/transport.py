@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from anyio import to_thread
 
-from dsml_lift.common.keywords import settings_from
-from dsml_lift.common.settings import Settings
+from dsml_lift.common.settings import Settings, settings_from
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse, HttpTransport, ProxyRoutes, package_of
 from dsml_lift.library.links import AsyncLink, BlockingLink, run_blocking
 from dsml_lift.library.relay import Relay

@@ -59,7 +59,7 @@ class _Watched:
 
 class DsmlLift:
     def __init__(self) -> None:
-        self.settings = Settings.model_validate({})
+        self.settings = Settings()
         self.addons = [
             Commands(lambda: self.settings),
             ClientReplay(),

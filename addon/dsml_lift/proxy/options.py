@@ -9,9 +9,8 @@ from mitmproxy import ctx, flowfilter
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-from dsml_lift.common.keywords import COMMA_LISTS, LISTS
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import Settings, parse_settings
+from dsml_lift.common.settings import COMMA_LISTS, LISTS, Settings, settings_from
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def read(updated: Set[str] = frozenset()) -> Settings:
         if updated != ctx.options.keys():
             raise OptionsError(str(error)) from None
         _stop_start(str(error))
-        return parse_settings({})
+        return Settings()
 
 
 def _validated() -> Settings:
@@ -49,7 +48,7 @@ def _validated() -> Settings:
         if name.lower().startswith("dsml") and name not in names:
             hint = "".join(f". Did you mean {each}?" for each in get_close_matches(name.lower(), names, 1, 0.8))
             raise ValueError(f"{name} is not an option of dsml-lift{hint}")
-    settings = parse_settings({name.removeprefix(PREFIX): getattr(ctx.options, name) for name in names})
+    settings = settings_from({name.removeprefix(PREFIX): getattr(ctx.options, name) for name in names})
     try:
         if settings.filter:
             flowfilter.parse(settings.filter)
@@ -75,7 +74,7 @@ def _as_option(field: str, given: Any) -> object:
         raise ValueError(f"{PREFIX}{field} takes one value, and was given {len(texts)}")
     text = ",".join(texts)
     if _type_of(field) is bool:
-        return getattr(parse_settings({field: text or "true"}), field)
+        return getattr(settings_from({field: text or "true"}), field)
     return text
 
 

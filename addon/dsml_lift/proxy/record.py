@@ -17,7 +17,6 @@ from dsml_lift.common.jsontext import Json, as_object, as_text, read_object, wri
 from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline, summary
-from dsml_lift.explain.explanation import dialect_of, reasons_of
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Outcome, Report
@@ -124,7 +123,7 @@ def _searchable(report: Report) -> dict[str, str | int]:
     cost = cost_of(report)
     values: dict[str, str | int] = {
         "dsml_outcome": report.outcome,
-        "dsml_dialect": dialect_of(report),
+        "dsml_dialect": report.dialect,
         "dsml_extra_requests": cost.requests,
         "dsml_extra_tokens": cost.input_tokens + cost.output_tokens,
         "dsml_retried": report.retried,
@@ -134,7 +133,7 @@ def _searchable(report: Report) -> dict[str, str | int]:
     lists = {
         "dsml_lifted": [call.name for call in report.calls if call.origin != "native"],
         "dsml_unresolved": [call.name for call in report.calls if not call.offered],
-        "dsml_unrecovered": reasons_of(report),
+        "dsml_unrecovered": report.reasons,
         "dsml_recoveries": report.recoveries,
         "dsml_causes": report.causes,
         "dsml_problems": list(dict.fromkeys(str(each.problem) for each in report.attempts if each.problem)),

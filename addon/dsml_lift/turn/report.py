@@ -83,6 +83,15 @@ class AttemptReport(BaseModel, frozen=True):
     # The message of upstream's error.
     upstream_said: str = ""
 
+    @property
+    def result(self) -> Literal["delivered", "broken", "failed"]:
+        """A broken attempt has a problem, and a failed one gave no turn that could be used."""
+        if self.failure:
+            return "failed"
+        if self.problem:
+            return "broken"
+        return "delivered" if self.delivered else "failed"
+
 
 class Report(BaseModel, frozen=True):
     """One client request."""
@@ -113,6 +122,15 @@ class Report(BaseModel, frozen=True):
     @property
     def unrecovered(self) -> list[LeftAlone]:
         return [left for turn in self.turns for left in turn.left if left.reason.meant_as_call]
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why calls were lost. Each reason stands once."""
+        return list(dict.fromkeys(str(left.reason) for left in self.unrecovered))
+
+    @property
+    def dialect(self) -> str:
+        return next((turn.dialect for turn in [*self.first_reply.turns, *self.turns] if turn.dialect), "")
 
     @property
     def recoveries(self) -> list[str]:

@@ -5,18 +5,17 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from dsml_lift.commands.check.conclusion import Conclusion, conclusion_of
-from dsml_lift.commands.check.endpoint import Endpoint, endpoint_at
+from dsml_lift.commands.check.endpoint import endpoint_at
 from dsml_lift.commands.check.judging import Saved, Trial
 from dsml_lift.commands.check.posting import Answer
 from dsml_lift.commands.check.session import Check
 from dsml_lift.commands.check.wording import SAVED, what_came_back
+from dsml_lift.commands.terminal import BAD_USAGE, Refusal, settings_in, take_options
 from dsml_lift.common.jsontext import Json
-from dsml_lift.common.keywords import settings_assigned
 from dsml_lift.common.printable import one_line, table
 from dsml_lift.wire.protocols import PROTOCOLS
 
@@ -35,8 +34,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--repeat", metavar="N", type=_number, default=1, help="send each probe N times, for a rate")
     add("--max-tokens", metavar="N", type=_number, default=8192, help="for each reply, with reasoning (default: 8192)")
     add("--timeout", metavar="SECONDS", type=_number, default=300, help="for each reply (default: 300)")
-    add("--set", action="append", default=[], metavar="dsml_NAME=VALUE", help="an option to judge the replies under")
-    add("--json", action="store_true", help="print JSON")
+    take_options(parser, "an option to judge the replies under")
     add("-w", dest="file", metavar="FILE", type=Path, help="save the requests and replies as flows, with no key")
 
 
@@ -47,63 +45,47 @@ def _number(text: str) -> int:
 
 
 def main(options: argparse.Namespace) -> int:
-    with ExitStack() as stack:
-        try:
-            check = _check(options)
-            keep = stack.enter_context(_saving(options.file, check.endpoint)) if options.file else None
-        except ValueError as error:
-            _say(f"dsml-lift: {error}")
-            return _STATUS["unchecked"]
-        is_interrupted = _run(check, keep)
+    check = _check(options)
+    if options.file:
+        from dsml_lift.commands.check.saved_check import SavedCheck  # mitmproxy takes a second to load.
+
+        saved = SavedCheck(options.file.expanduser(), check.endpoint)
+        with saved.file:
+            is_interrupted = _run(check, saved.keep)
+        _tell(saved.last_line)
+    else:
+        is_interrupted = _run(check, None)
     conclusion = conclusion_of(check)
     print(json.dumps(_as_json(check, conclusion), indent=2) if options.json else _as_text(check, conclusion))
     return _INTERRUPTED if is_interrupted else _STATUS[conclusion.verdict]
 
 
 def _check(options: argparse.Namespace) -> Check:
-    key = _key_in(options.key_env)
+    key = os.environ.get(options.key_env or "", "").strip()
+    if options.key_env is not None and not key:  # What was given is not shown, since it may be the key itself.
+        raise Refusal("the variable that --key-env names is not set, or empty. Give its name, with no $", BAD_USAGE)
     if not options.model.strip():
-        raise ValueError("--model is empty")
-    endpoint = endpoint_at(options.url, options.protocol, key)
-    settings = settings_assigned(options.set)
-    return Check(endpoint, options.model, settings, options.repeat, options.max_tokens, options.timeout)
-
-
-def _key_in(variable: str | None) -> str:
-    if variable is None:
-        return ""
-    if key := os.environ.get(variable, "").strip():
-        return key
-    # What was given is not shown, since it may be the key itself.
-    raise ValueError("the variable that --key-env names is not set, or empty. Give its name, with no $")
-
-
-@contextmanager
-def _saving(path: Path, endpoint: Endpoint) -> Iterator[Callable[[bytes, Answer], None]]:
-    from dsml_lift.commands.check.saved_check import SavedCheck  # mitmproxy takes a second to load.
-
+        raise Refusal("--model is empty", BAD_USAGE)
     try:
-        saved = SavedCheck(path.expanduser(), endpoint)
-    except OSError as error:
-        raise ValueError(f"{path} can't be written: {error.strerror}") from None
-    with saved.file:
-        yield saved.keep
-    _say(f"dsml-lift: {path} is incomplete: {saved.error.strerror}" if saved.error else f"The flows are in {path}.")
+        endpoint = endpoint_at(options.url, options.protocol, key)
+    except ValueError as error:
+        raise Refusal(error, BAD_USAGE) from None
+    return Check(endpoint, options.model, settings_in(options), options.repeat, options.max_tokens, options.timeout)
 
 
 def _run(check: Check, keep: Callable[[bytes, Answer], None] | None) -> bool:
     """Returns whether it was interrupted."""
     key = "with your key" if check.endpoint.sends_key else "with no key"
-    _say(f"Sending {check.planned} requests to {check.endpoint.shown_url}, {key}. No tool is run.")
+    _tell(f"Sending {check.planned} requests to {check.endpoint.shown_url}, {key}. No tool is run.")
     try:
         for number, trial in enumerate(check.run(keep), 1):
-            _say(f"{number}/{check.planned} {trial.probe.name}, {_REPLY[trial.streamed]}: {what_came_back(trial)}")
+            _tell(f"{number}/{check.planned} {trial.probe.name}, {_REPLY[trial.streamed]}: {what_came_back(trial)}")
     except KeyboardInterrupt:
         return True
     return False
 
 
-def _say(line: str) -> None:
+def _tell(line: str) -> None:
     print(one_line(line, 1000), file=sys.stderr, flush=True)
 
 

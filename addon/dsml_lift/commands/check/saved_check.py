@@ -4,38 +4,43 @@ Only this part of the check loads mitmproxy.
 """
 
 import os
-import stat
 from pathlib import Path
 
 from mitmproxy import connection, flow, http, io
 
 from dsml_lift.commands.check.endpoint import Endpoint
 from dsml_lift.commands.check.posting import Answer
+from dsml_lift.commands.terminal import BAD_USAGE, Refusal
 from dsml_lift.proxy.masking import masked
 from dsml_lift.proxy.saving import OWNER_ONLY
 
 
 class SavedCheck:
-    """Raises OSError if the file can't be made. A later failure is kept in `error`, and the check goes on."""
+    """If the file can't be written to the end, the check goes on."""
 
     def __init__(self, path: Path, endpoint: Endpoint) -> None:
-        self.error: OSError | None = None
-        self._endpoint = endpoint
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, OWNER_ONLY)
+        self.last_line = f"The flows are in {path}."
+        self._path, self._endpoint = path, endpoint
+        self._has_failed = False
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, OWNER_ONLY)
+            if path.is_file():  # It may have been there before.
+                path.chmod(OWNER_ONLY)
+        except OSError as error:
+            raise Refusal(f"{path} can't be written: {error.strerror}", BAD_USAGE) from None
         # With no buffer, each flow is in the file at once.
         self.file = os.fdopen(descriptor, "wb", buffering=0)
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):  # It may have been there before.
-            path.chmod(OWNER_ONLY)
 
     def keep(self, body: bytes, answer: Answer) -> None:
-        if self.error:
+        if self._has_failed:
             return
         made = _flow(self._endpoint, body, answer)
         try:
             with masked([made]):
                 io.FlowWriter(self.file).add(made)
         except OSError as error:
-            self.error = error
+            self._has_failed = True
+            self.last_line = f"dsml-lift: {self._path} is incomplete: {error.strerror}"
 
 
 def _flow(endpoint: Endpoint, body: bytes, answer: Answer) -> http.HTTPFlow:

@@ -7,21 +7,22 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict
 
 from dsml_lift.commands.explain.paste import read_paste, request_in
 from dsml_lift.commands.explain.reading import assumptions, guessed_tools, refuse_misreading, run
 from dsml_lift.commands.sessions.agent_formats import read_session
 from dsml_lift.commands.sessions.rerun import judged_turns
 from dsml_lift.commands.sessions.transcript import Transcript
+from dsml_lift.commands.terminal import BAD_USAGE, Refusal, say, settings_in, take_options
 from dsml_lift.common.faults import LimitExceeded
 from dsml_lift.common.jsontext import Json, as_text, read_value
-from dsml_lift.common.keywords import settings_assigned
-from dsml_lift.common.printable import one_line
+from dsml_lift.common.printable import counted
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.cost import counted
+from dsml_lift.explain.attempts import attempts_as_json
 from dsml_lift.explain.describe import describe
-from dsml_lift.explain.explanation import explain, reasons_of
+from dsml_lift.explain.explanation import diagnosis, happened, meaning_of, problems, repaired_tag, start_of_markup
+from dsml_lift.explain.glossary import REASONS
+from dsml_lift.markup.pieces import Place
 from dsml_lift.turn.report import CallReport, Report
 from dsml_lift.wire.endings import ENDINGS
 
@@ -37,36 +38,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--finish-reason", metavar="REASON", default="", help="how a text's turn ended: stop (default), length, ..."
     )
-    parser.add_argument("--set", action="append", default=[], metavar="dsml_NAME=VALUE", help="an option")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-
-
-class _BadInput(Exception):
-    pass
+    take_options(parser, "an option")
 
 
 def main(options: argparse.Namespace) -> int:
-    try:
-        settings = settings_assigned(options.set)
-        _check_usage(options)
-    except ValueError as error:
-        return _refuse(str(error), 2)
-    try:
-        request = _given_request(options, settings)
-        with _blaming(options.file):
-            given = _session_or_bytes(options.file, settings)
-        if isinstance(given, Transcript):
-            return _explain_session(given, request, options, settings)
-        return _explain_reply(given, request, options, settings)
-    except _BadInput as error:
-        return _refuse(str(error), 1)
-
-
-def _check_usage(options: argparse.Namespace) -> None:
+    settings = settings_in(options)
     if options.finish_reason and options.finish_reason.lower() not in ENDINGS:
-        raise ValueError(f"the finish reason {options.finish_reason!r} is none of {', '.join(ENDINGS)}")
+        raise Refusal(f"the finish reason {options.finish_reason!r} is none of {', '.join(ENDINGS)}", BAD_USAGE)
     if options.file == options.tools == "-":
-        raise ValueError("only one of the reply and the tools can come from standard input")
+        raise Refusal("only one of the reply and the tools can come from standard input", BAD_USAGE)
+    request = _given_request(options, settings)
+    with _blaming(options.file):
+        given = _session_or_bytes(options.file, settings)
+    if isinstance(given, Transcript):
+        return _explain_session(given, request, options, settings)
+    return _explain_reply(given, request, options, settings)
 
 
 def _given_request(options: argparse.Namespace, settings: Settings) -> Json:
@@ -118,7 +104,7 @@ def _explain_session(session: Transcript, request: Json, options: argparse.Names
         print(f"Broken: {len(broken)} of {counted(len(turns), 'finished turn')} that could be read.")
     sys.stdout.flush()
     for problem in session.problems:
-        _refuse(f"{_name_of(options.file)}: {problem}", 1)
+        say(_about(options.file, problem))
     return 1 if session.problems else 0
 
 
@@ -127,12 +113,16 @@ def _blaming(source: str) -> Iterator[None]:
     """What goes wrong inside is the fault of this file."""
     try:
         yield
-    except (ValueError, OSError, RecursionError, LimitExceeded) as error:
-        raise _BadInput(f"{_name_of(source)}: {_cause(error)}") from None
+    except OSError as error:
+        raise Refusal(_about(source, f"it can't be read: {error.strerror}"), 1) from None
+    except RecursionError:
+        raise Refusal(_about(source, "its JSON nests too deeply"), 1) from None
+    except (ValueError, LimitExceeded) as error:
+        raise Refusal(_about(source, error), 1) from None
 
 
-def _name_of(source: str) -> str:
-    return "standard input" if source == "-" else source
+def _about(source: str, problem: object) -> str:
+    return f"{'standard input' if source == '-' else source}: {problem}"
 
 
 def _facts(report: Report, options: argparse.Namespace) -> dict[str, str]:
@@ -143,17 +133,6 @@ def _facts(report: Report, options: argparse.Namespace) -> dict[str, str]:
     if not options.tools:
         facts["Offered"] = ""
     return facts
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"it can't be read: {error.strerror}"
-    return "its JSON nests too deeply" if isinstance(error, RecursionError) else str(error)
-
-
-def _refuse(message: str, status: int) -> int:
-    print(one_line(f"dsml-lift: {message}", 1000), file=sys.stderr)
-    return status
 
 
 def _read(source: str, settings: Settings, limit_name: str) -> bytes:
@@ -168,16 +147,33 @@ def _read(source: str, settings: Settings, limit_name: str) -> bytes:
 
 
 def _as_json(report: Report, notes: list[str], shown: str) -> Json:
-    found = asdict(explain(report, notes))
-    del found["agent_got"]  # No agent is waiting.
-    return found | {
+    return {
+        "outcome": report.outcome,
+        "happened": list(happened(report)),
+        "dialect": report.dialect,
+        "where": _where(start_of_markup(report)),
+        "attempts": attempts_as_json(report),
+        "problems": [
+            {"reason": left.reason, "meaning": REASONS[left.reason], "detail": left.detail, "where": _where(place)}
+            for left, place in problems(report)
+        ],
+        "repairs": [
+            {"recovery": name, "meaning": meaning_of(name), "where": _where(repaired_tag(name, report))}
+            for name in report.recoveries
+        ],
+        "diagnoses": [{"cause": cause, **diagnosis(cause, report)._asdict()} for cause in report.causes],
+        "notes": notes,
         "text": report.turns[0].text if report.turns else "",
         "calls": list(map(_call, report.calls)),
-        "reasons": reasons_of(report),
+        "reasons": report.reasons,
         "recoveries": report.recoveries,
         "causes": report.causes,
         "explanation": shown,
     }
+
+
+def _where(place: Place | None) -> Json | None:
+    return place._asdict() if place else None
 
 
 def _call(call: CallReport) -> Json:

@@ -10,7 +10,6 @@ from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.at_once import read_reply, read_text
 from dsml_lift.exchange.exchange import Exchange
-from dsml_lift.explain.explanation import reasons_of
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.any_request import body_for, request_of
 from dsml_lift.wire.protocols import PROTOCOLS
@@ -72,7 +71,7 @@ def assumptions(paste: Paste, report: Report, has_tools: bool, finish_reason: st
     if report.leaked and not has_tools:
         yield "No tools were given, so each name was taken as offered and no argument was checked. Use --tools."
     is_ending_assumed = not (paste.protocol or finish_reason)
-    if is_ending_assumed and Reason.INCOMPLETE in reasons_of(report):
+    if is_ending_assumed and Reason.INCOMPLETE in report.reasons:
         yield (
             "Text does not show how its turn ended. If the token limit ended it, add --finish-reason length. "
             "If you copied only a part, copy the rest."

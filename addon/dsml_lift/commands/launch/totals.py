@@ -4,7 +4,8 @@ from collections import Counter
 
 from pydantic import BaseModel
 
-from dsml_lift.explain.cost import Cost, counted
+from dsml_lift.common.printable import counted
+from dsml_lift.explain.cost import Cost
 from dsml_lift.turn.report import Report
 
 

@@ -12,13 +12,12 @@ from typing import Any
 
 from dsml_lift.commands.report.files import files_in, read_file
 from dsml_lift.commands.report.tally import Tally
+from dsml_lift.commands.terminal import say, settings_in, take_options
 from dsml_lift.common.jsontext import Json
-from dsml_lift.common.keywords import settings_assigned
-from dsml_lift.common.printable import one_line, table
+from dsml_lift.common.printable import counted, one_line, table
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.attempts import AttemptSummary
-from dsml_lift.explain.cost import Cost, counted
-from dsml_lift.explain.explanation import repair
+from dsml_lift.explain.cost import Cost
+from dsml_lift.explain.explanation import meaning_of
 from dsml_lift.explain.glossary import PROBLEMS, REASONS
 
 # From so many bytes on, progress is shown.
@@ -30,18 +29,11 @@ _MOST_LISTED = 100
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", metavar="PATH", nargs="+", type=Path, help="a session, flow or HAR file, or a folder")
     parser.add_argument("--all", action="store_true", help=f"list clean turns too, even of over {_MOST_LISTED} turns")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="dsml_NAME=VALUE", help="an option for turns with no record"
-    )
+    take_options(parser, "an option for turns with no record")
 
 
 def main(options: argparse.Namespace) -> int:
-    try:
-        settings = settings_assigned(options.set)
-    except ValueError as error:
-        print(f"dsml-lift: {error}", file=sys.stderr)
-        return 2
+    settings = settings_in(options)
     tally = Tally()
     for path in options.files:
         _read(path, settings, tally)
@@ -49,7 +41,7 @@ def main(options: argparse.Namespace) -> int:
     print(json.dumps(summary, indent=2) if options.json else _in_words(summary, options.all), flush=True)
     # These come last, so that a long table does not hide them.
     for problem in tally.problems:
-        print(one_line(f"dsml-lift: {problem['file']}: {problem['message']}", 1000), file=sys.stderr)
+        say(f"{problem['file']}: {problem['message']}")
     return 1 if tally.problems else 0
 
 
@@ -118,7 +110,7 @@ def _tables(summary: Json) -> list[str]:
     ]
     reasons = [(name, count, REASONS[name]) for name, count in summary["reasons"].items()]
     broken = [(name, count, PROBLEMS[name]) for name, count in summary["broken_attempts"].items()]
-    recoveries = [(name, count, repair(name)) for name, count in summary["recoveries"].items()]
+    recoveries = [(name, count, meaning_of(name)) for name, count in summary["recoveries"].items()]
     causes = []
     for name, advice in summary["advice"].items():
         causes.append((name, summary["causes"][name], advice["why"]))
@@ -138,19 +130,19 @@ def _tables(summary: Json) -> list[str]:
 def _attempts(turns: list[Json]) -> list[tuple[object, ...]]:
     """A row for each attempt of the turns that had several."""
     return [
-        (Path(turn["file"]).name, turn["flow"], *_attempt_cells(AttemptSummary(**attempt)))
+        (Path(turn["file"]).name, turn["flow"], *_attempt_cells(attempt))
         for turn in turns
         if turn["extra"]["requests"]
         for attempt in turn["attempts"]
     ]
 
 
-def _attempt_cells(attempt: AttemptSummary) -> tuple[object, ...]:
-    why = attempt.failure or attempt.problem
-    if attempt.reasons:
-        why += f" ({', '.join(attempt.reasons)})"
-    tokens = ("?" if count is None else count for count in (attempt.input_tokens, attempt.output_tokens))
-    return attempt.number, "yes" if attempt.has_note else "no", attempt.result, why.strip(), *tokens
+def _attempt_cells(attempt: Json) -> tuple[object, ...]:
+    why = attempt["failure"] or attempt["problem"]
+    if attempt["reasons"]:
+        why += f" ({', '.join(attempt['reasons'])})"
+    tokens = ("?" if attempt[key] is None else attempt[key] for key in ("input_tokens", "output_tokens"))
+    return attempt["number"], "yes" if attempt["has_note"] else "no", attempt["result"], why.strip(), *tokens
 
 
 def _outcome(turn: Json) -> str:

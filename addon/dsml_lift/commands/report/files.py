@@ -7,7 +7,7 @@ from collections.abc import Callable
 from io import BufferedReader
 from pathlib import Path
 
-from dsml_lift.commands.report.tally import SavedTurn, Tally
+from dsml_lift.commands.report.tally import FileProblem, SavedTurn, Tally
 from dsml_lift.commands.sessions.agent_formats import WHERE_SESSIONS_ARE, read_session
 from dsml_lift.commands.sessions.rerun import judged_turns
 from dsml_lift.commands.sessions.transcript import Transcript
@@ -43,6 +43,8 @@ def read_file(path: Path, is_named: bool, settings: Settings, progress: Callable
                 tally.passed_over += 1
     except OSError as error:
         tally.add_problem(path, f"it can't be read: {error.strerror}")
+    except FileProblem as problem:
+        tally.add_problem(path, str(problem))
     except LimitExceeded as error:
         tally.add_problem(path, f"a line of it is too long: {error}")
 
@@ -51,7 +53,7 @@ def _add_flows(
     path: Path, file: BufferedReader, settings: Settings, progress: Callable[[float], None], tally: Tally
 ) -> None:
     # mitmproxy takes a second to load, and sessions have no need of it.
-    from dsml_lift.commands.report.flow_turns import read_turns
+    from dsml_lift.commands.report.flow_files import read_turns
 
     for found in read_turns(file, settings, progress):
         if isinstance(found, SavedTurn):

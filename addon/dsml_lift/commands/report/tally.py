@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from dsml_lift.common.jsontext import Json
-from dsml_lift.explain.attempts import attempts_of
+from dsml_lift.explain.attempts import attempts_as_json
 from dsml_lift.explain.cost import Cost, cost_of
-from dsml_lift.explain.explanation import diagnosis, dialect_of, reasons_of
+from dsml_lift.explain.explanation import diagnosis
 from dsml_lift.turn.report import Report
 
 
@@ -54,7 +54,7 @@ class Tally:
             "broken_attempts": _counts(each["problem"] for each in attempts if each["problem"]),
             "recoveries": _counts(name for turn in turns for name in turn["recoveries"]),
             "causes": causes,
-            "advice": {name: {"why": diagnosis(name).why, "step": diagnosis(name).step} for name in causes},
+            "advice": {name: diagnosis(name)._asdict() for name in causes},
             "extra": self._cost.model_dump(),
             "notes": sorted(self.notes),
             "problems": self.problems,
@@ -74,15 +74,15 @@ def _row(file: Path, turn: SavedTurn) -> Json:
         "leaked": found.leaked,
         "recorded": turn.recorded,
         "calls": [call.name for call in found.calls if call.origin != "native" or found.rescued],
-        "reasons": reasons_of(found),
+        "reasons": found.reasons,
         "recoveries": found.recoveries,
         "causes": found.causes,
-        "dialect": dialect_of(found),
+        "dialect": found.dialect,
         "delivery": found.delivery,
         "retried": found.retried,
         "gave_up": found.gave_up,
         "stripped": found.stripped,
-        "attempts": list(map(asdict, attempts_of(found))),
+        "attempts": attempts_as_json(found),
         "extra": cost_of(found).model_dump(),
     }
 
@@ -102,3 +102,7 @@ def _leaks(turns: list[Json]) -> Json:
 
 def _counts(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(names).most_common())
+
+
+class FileProblem(Exception):
+    """What keeps a file, or one flow in it, from being read."""

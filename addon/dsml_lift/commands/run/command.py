@@ -20,10 +20,11 @@ from dsml_lift.commands.run.hosts import known_hosts, own_hosts
 from dsml_lift.commands.run.orphans import Orphans
 from dsml_lift.commands.run.processes import has_started, start_agent, start_proxy, traffic_in
 from dsml_lift.commands.run.settings_files import Surroundings
+from dsml_lift.commands.terminal import BAD_USAGE, Refusal
 from dsml_lift.common.printable import printable
 
 # As `env` and shells use them.
-_BAD_USAGE, _PROXY_FAILED, _NOT_EXECUTABLE, _NOT_FOUND, _SIGNALLED = 2, 125, 126, 127, 128
+_PROXY_FAILED, _NOT_EXECUTABLE, _NOT_FOUND, _SIGNALLED = 125, 126, 127, 128
 # The others are part of a good run too.
 _ALWAYS_SAID = (Missed.OTHER_HOST, Missed.WEBSOCKET)
 _NO_REQUESTS = (
@@ -49,15 +50,13 @@ def main(options: Namespace) -> int:
     arguments, rest = split_at_dashes(options.further)
     agent = rest[1:]
     if not agent:
-        _say("name the agent after --, as in: dsml-lift run -- codex")
-        return _BAD_USAGE
+        raise Refusal("name the agent after --, as in: dsml-lift run -- codex", BAD_USAGE)
     try:
         # The certificate authority lives in here, so nothing trusts it once the agent has ended.
         with TemporaryDirectory(prefix="dsml-lift-") as folder:
             return _run(AgentCommand.parse(agent), options.host, arguments, Path(folder))
     except CannotChain as reason:
-        _say(f"the proxy did not start: {reason}")
-        return _PROXY_FAILED
+        raise Refusal(f"the proxy did not start: {reason}", _PROXY_FAILED) from None
 
 
 def _run(command: AgentCommand, named_hosts: list[Host], arguments: list[str], folder: Path) -> int:

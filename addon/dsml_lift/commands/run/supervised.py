@@ -14,10 +14,9 @@ from dsml_lift.commands.launch.turn_watch import TurnWatch
 from dsml_lift.commands.run.forwarding import Forwarding
 from dsml_lift.commands.run.handover import FOLDER_VARIABLE, ROUTES_FILE, TRAFFIC_FILE, Missed, Routes, Traffic
 from dsml_lift.common.printable import one_line
-from dsml_lift.explain.explanation import explain
+from dsml_lift.explain.explanation import diagnosis
 from dsml_lift.proxy.masking import masked_url
 from dsml_lift.proxy.model_flow import has_turn, protocol_of
-from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Report
 
 _MOST_PLACES = 8
@@ -73,7 +72,7 @@ class Supervised:
     def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self._traffic.totals.add(report)
         if report.outcome in ("unrecovered", "fault"):
-            self._traffic.advice = _advice(OwnKeys(flow.request).masked_report(report))
+            self._traffic.advice = _advice(report)
         if _IMITATION in report.causes and report.outcome != "interrupted":
             self._traffic.history_leaks = ctx.options.dsml_history != "clean"
         self._publish()
@@ -95,9 +94,10 @@ class Supervised:
 
 def _advice(report: Report) -> list[str]:
     # The history has a line of its own, which knows whether its option is set.
-    for found in explain(report).diagnoses:
-        if found.cause != _IMITATION:
-            return [f"Likely cause of the last {report.outcome} turn: {found.why}", f"Next step: {found.step}"]
+    for cause in report.causes:
+        if cause != _IMITATION:
+            why, step = diagnosis(cause, report)
+            return [f"Likely cause of the last {report.outcome} turn: {why}", f"Next step: {step}"]
     return []
 
 

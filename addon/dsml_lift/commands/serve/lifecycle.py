@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from mitmproxy import ctx, http
 
-from dsml_lift.explain.cost import counted
+from dsml_lift.common.printable import counted
 from dsml_lift.proxy.flow_log import warn
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,6 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Counter, disable_created_metrics, start_http_server
 
 from dsml_lift.commands.launch.totals import actions
-from dsml_lift.explain.attempts import attempts_of
 from dsml_lift.turn.report import Report
 
 MOST_MODELS = 20
@@ -42,7 +41,7 @@ class Metrics:
         for action in actions(report):
             self._actions.labels(action, model).inc()
         problem = report.problem or "none"
-        for attempt in attempts_of(report)[1:]:
+        for attempt in report.attempts[1:]:
             self._extra_requests.labels(problem, attempt.result, model).inc()
             for direction, tokens in (("input", attempt.input_tokens), ("output", attempt.output_tokens)):
                 if tokens and 0 < tokens < _MOST_TOKENS:

@@ -10,7 +10,6 @@ from dsml_lift.commands.sessions.transcript import SessionTurn, Transcript
 from dsml_lift.common.jsontext import Json, as_text, strings_in, write_bytes, write_value
 from dsml_lift.common.report_names import Reason
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.explanation import reasons_of
 from dsml_lift.markup.whole_text.named_objects import may_end_in_object
 from dsml_lift.request.request import Request
 from dsml_lift.turn.echo_search import may_hold_call
@@ -89,7 +88,7 @@ def _judged(turn: SessionTurn, session: Transcript, called: set[str], given: Jso
         return JudgedTurn(turn, _CLEAN)
     if judged.report.leaked and stored is None:
         judged.notes.append(_NO_TOOLS)
-    if Reason.INCOMPLETE in reasons_of(judged.report) and not turn.finish:
+    if Reason.INCOMPLETE in judged.report.reasons and not turn.finish:
         judged.notes.append(_NO_ENDING)
     return judged
 

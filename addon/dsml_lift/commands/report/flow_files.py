@@ -1,4 +1,4 @@
-"""Reads the flows in a mitmproxy flow file or a HAR file, and says what is wrong with a file that is damaged."""
+"""Reads as many turns as it can in a mitmproxy flow file or a HAR file, and says what is wrong with the rest."""
 
 import codecs
 import json
@@ -9,24 +9,23 @@ from io import BufferedReader
 from typing import Any
 from urllib.parse import urlsplit
 
-from mitmproxy import io
+from mitmproxy import http, io
 from mitmproxy.flow import Flow
 from pydantic_core import from_json
 
+from dsml_lift.commands.report.tally import FileProblem, SavedTurn
 from dsml_lift.common.jsontext import Json, as_object, as_text
+from dsml_lift.common.printable import counted
 from dsml_lift.common.settings import Settings
-from dsml_lift.explain.cost import counted
-from dsml_lift.proxy import har
+from dsml_lift.proxy import har, record
+from dsml_lift.proxy.inspection import examine
+from dsml_lift.proxy.model_flow import CannotLift, has_turn, protocol_of
 from dsml_lift.wire.protocols import protocol_at
 
 # A flow's length, then the length of its first key.
 _FLOW_START = re.compile(rb"(\d{1,12}):(?=\d*(?:[:;]|\Z))")
 _FOREIGN = "it is neither a mitmproxy flow file nor a HAR file"
 _CUT_OFF = "it is cut off"
-
-
-class FileProblem(Exception):
-    pass
 
 
 class _LimitedFile(BufferedReader):
@@ -50,18 +49,38 @@ class _LimitedFile(BufferedReader):
             raise FileProblem(f"{what} is over the limit of {self._limit} bytes, dsml_max_request plus dsml_max_record")
 
 
-def read_flows(
+def read_turns(
     file: BufferedReader, settings: Settings, progress: Callable[[float], None]
-) -> Iterator[Flow | FileProblem | None]:
-    """One item for each flow or entry, so that they can be counted. A problem with the whole file comes last."""
+) -> Iterator[SavedTurn | FileProblem]:
+    """Raises FileProblem where the file can be read no further."""
+    seen = set()
+    with _LimitedFile(file, settings) as limited:
+        for number, flow in enumerate(_flows(limited, os.fstat(file.fileno()).st_size, progress), 1):
+            if isinstance(flow, FileProblem):
+                yield flow
+            elif isinstance(flow, http.HTTPFlow) and has_turn(flow):
+                # mitmproxy saves a flow twice if it has both a response and an error.
+                identity = flow.id, flow.request.timestamp_start
+                if identity not in seen:
+                    seen.add(identity)
+                    yield _turn(number, flow, settings)
+
+
+def _turn(number: int, flow: http.HTTPFlow, settings: Settings) -> SavedTurn | FileProblem:
+    protocol = protocol_of(flow)
+    assert protocol
     try:
-        with _LimitedFile(file, settings) as limited:
-            yield from _flows(limited, os.fstat(file.fileno()).st_size, progress)
-    except FileProblem as problem:
-        yield problem
+        found = examine(flow, settings)
+    except (CannotLift, record.UnreadableRecord) as reason:
+        return FileProblem(f"flow {number}: {reason}")
+    if not found.report.turns and not found.report.fault:
+        return FileProblem(f"flow {number}: its reply is not {protocol.name} JSON or events in UTF-8")
+    host, model = flow.request.pretty_host, found.request.model
+    return SavedTurn(f"flow {number}", host, model, found.report, number, protocol.name, found.recorded)
 
 
 def _flows(file: BufferedReader, size: int, progress: Callable[[float], None]) -> Iterator[Flow | FileProblem | None]:
+    """One item for each flow or entry, so that they can be counted."""
     if not _FLOW_START.match(file.peek(16)):
         yield from _har_flows(file.read(), progress)
         return

@@ -1,1 +1,0 @@
-"""`dsml-lift script`."""
