@@ -111,7 +111,7 @@ def test_few_of_a_real_servers_events_are_parsed(server, protocol, count_parsed)
 def test_no_spelling_of_an_alarm_is_calm(alarm):
     channel, shape = Channel(), None
     channel.alarms = f"|{alarm}~"
-    span = Span(Slot(channel, dict), 0, 1, ("text",), True)
+    span = Span(Slot(channel, dict), 0, 1, ("text",))
     for text in "abcd":
         shape = Shape.of(Entry(sse({"text": text}), (span,)), shape)
     match_calm = shape.matcher().match_calm

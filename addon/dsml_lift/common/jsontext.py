@@ -1,7 +1,6 @@
 """JSON as calls need it. `json` is used because it alone accepts the lone surrogates that real traffic has."""
 
 import json
-import json.scanner
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -61,7 +60,7 @@ def is_strict_json(text: str) -> bool:
     return True
 
 
-def read_object(data: bytes) -> Json | None:
+def read_object(data: bytes | str) -> Json | None:
     """The object in a request, reply or event, if that is what it holds."""
     try:
         value = json.loads(data)

@@ -143,9 +143,6 @@ class ChatCodec(Codec):
         else:
             last.before += (self.error_body(message),)
 
-    def error_body(self, message: str) -> Json:
-        return {"error": {"message": message, "type": "server_error", "param": None, "code": "server_error"}}
-
     def idle_event(self) -> Json | None:
         return self._chunk(min(self._choices), {"content": ""}) if self._choices else None
 

@@ -88,11 +88,11 @@ class Codec(ABC):
         """End a stream with an error in place of the turn's finish."""
 
     @abstractmethod
-    def error_body(self, message: str) -> Json: ...
-
-    @abstractmethod
     def idle_event(self) -> Json | None:
         """An event that changes nothing, if the client has had enough of the reply to take one."""
+
+    def error_body(self, message: str) -> Json:
+        return {"error": {"message": message, "type": "server_error", "param": None, "code": "server_error"}}
 
     def error_event(self, message: str) -> Json:
         return self.error_body(message)
@@ -139,14 +139,14 @@ class Codec(ABC):
                 slot.start = start
             channel.feed(text)
             slot.end = channel.length
-            entry.spans += (Span(slot, start, slot.end, path, True),)
+            entry.spans += (Span(slot, start, slot.end, path),)
             self.check_size(channel)
 
     def repeat(self, entry: Entry, slot: Slot, path: Path | None, whole: Any, is_decoded: bool = False) -> None:
         """The event holds all of the slot's text, or if `is_decoded` its JSON value. It counts if no delta came."""
         if slot.start == slot.end and whole:
             self.carry(Entry(b""), slot, None, write_value(whole) if is_decoded else whole)
-        entry.spans += (Span(slot, slot.start, slot.end, path, False),)
+        entry.spans += (Span(slot, slot.start, slot.end, path),)
 
     def check_size(self, channel: Channel) -> None:
         if channel.length - channel.cleared > self._max_held:
@@ -241,10 +241,9 @@ class Codec(ABC):
 
     def _read_model(self, data: Json) -> None:
         """Only before the turn starts, so that all of its text is read by the same rules."""
-        for holder in (data, as_object(data.get("response")), as_object(data.get("message"))):
-            if name := as_text(holder.get("model")):
-                self._has_model = True
-                self.request.add_model(name[:_LONGEST_MODEL])
+        if name := model_named_in(data):
+            self.request.add_model(name[:_LONGEST_MODEL])
+            self._has_model = True
 
     def _end_in_error(self, message: str, turn: Turn, last: Entry) -> None:
         self.ends_in_error = last.is_last = True
@@ -259,3 +258,8 @@ def _keep_calls(message_in: Callable[[Json], Json], stays: list[bool], data: Jso
     message.pop("function_call", None)
     if calls := list(compress(objects_in(message.pop("tool_calls", None)), stays)):
         message["tool_calls"] = calls
+
+
+def model_named_in(event: Json) -> str:
+    holders = event, as_object(event.get("response")), as_object(event.get("message"))
+    return next(filter(None, (as_text(holder.get("model")) for holder in holders)), "")

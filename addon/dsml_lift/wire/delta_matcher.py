@@ -1,8 +1,6 @@
 """Reads an event that has the shape of the deltas before it, without parsing its JSON.
 
 It knows no protocol. A value may vary once the full path has seen it vary and has read the same delta all the same.
-Text is "calm" if it has no character that may start a tag, and is "skimmed" if its event has gone out before the
-turn got the text.
 """
 
 import re
@@ -91,8 +89,6 @@ class Shape:
 class DeltaMatcher:
     """An event is `head`, a middle and `tail`. Only the middle is matched, as comparing is much faster."""
 
-    __slots__ = ("_match_any", "block", "head", "match_calm", "middle", "path", "skimmed", "slot", "tail")
-
     def __init__(self, entry: Entry, parts: list[bytes], varying: dict[int, bytes], text_at: int) -> None:
         span = entry.spans[0]
         self.block, self.slot, self.path = entry.block, span.slot, span.path
@@ -106,48 +102,13 @@ class DeltaMatcher:
         calm_text = _text_without(span.slot.channel.alarms)
         self._match_any = re.compile(b'%s"(%s)"%s' % (before, _ANY_TEXT, after)).fullmatch
         self.match_calm = re.compile(b'%s"(%s)"%s' % (before, calm_text, after)).fullmatch
-        # Calm text whose events have gone out, still escaped. The channel gets it when something else comes.
-        self.skimmed = bytearray()
-
-    def text_of(self, event: bytes) -> str:
-        """The event's text, or nothing if it has to be read in full."""
-        return self.text_in(event[self.middle]) if self._has_shape(event) else ""
-
-    def _has_shape(self, event: bytes) -> bool:
-        return event.startswith(self.head) and event.endswith(self.tail)
 
     def text_in(self, middle: bytes) -> str:
+        """The event's text, or nothing if it has to be read in full."""
         try:
-            return _unescaped(match[1]) if (match := self._match_any(middle)) else ""
+            return unescaped(match[1]) if (match := self._match_any(middle)) else ""
         except UnicodeDecodeError:
             return ""
-
-    def skim(self, unread: list[bytes], out: list[bytes], max_event: int) -> bool:
-        """Move calm events from the end of `unread` to `out`. True if there were any."""
-        count = len(unread)
-        while unread and len(unread[-1]) <= max_event:
-            event = unread[-1]
-            calm = self._has_shape(event) and self.match_calm(event[self.middle])
-            if not calm:
-                break
-            self.skimmed += calm[1]
-            out.append(unread.pop())
-        self.catch_up()
-        return len(unread) < count
-
-    def catch_up(self) -> None:
-        if self.skimmed:
-            self.feed("")
-
-    def feed(self, text: str) -> int:
-        """Give the channel the skimmed text and then this. Returns its length."""
-        if self.skimmed:
-            text = _unescaped(self.skimmed) + text
-            self.skimmed.clear()
-        slot = self.slot
-        slot.channel.feed(text)
-        slot.end = slot.channel.length
-        return slot.end
 
 
 def _patterns_at(parts: list[bytes], position: int) -> tuple[bytes, ...]:
@@ -160,7 +121,7 @@ def _patterns_at(parts: list[bytes], position: int) -> tuple[bytes, ...]:
     return _STRING if token.startswith(b'"') else _NUMBER
 
 
-def _unescaped(literal: bytes | bytearray) -> str:
+def unescaped(literal: bytes | bytearray) -> str:
     text = literal.decode()
     return scanstring(text + '"', 0)[0] if "\\" in text else text
 

@@ -72,7 +72,6 @@ class Span(NamedTuple):
     end: int
     # Where the text stands in the event. None if the event must only wait for it.
     path: Path | None
-    is_delta: bool
 
 
 @dataclass(slots=True, eq=False)

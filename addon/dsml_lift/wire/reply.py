@@ -3,6 +3,8 @@
 Nothing is changed before `deliver`, so after a fault the events that are held can always go out as they came.
 """
 
+from contextlib import suppress
+
 from dsml_lift.common.faults import LimitExceeded, Unreadable
 from dsml_lift.common.jsontext import read_object, write_bytes
 from dsml_lift.turn.verdict import Verdict
@@ -48,10 +50,12 @@ class Reply:
         if not self._is_reading:
             return self._take_tail(chunk)
         try:
-            sent = self._fast_path.take(chunk)
+            # A chunk is nearly always one whole event.
+            sent = None if self._framer.rest else self._fast_path.take(chunk)
         except Exception as fault:
-            return self.stop(fault)
+            return self.stop(fault) + chunk
         if sent is None:
+            self._framer.rest += chunk
             sent = self._read_events(is_last=False)
         if sent:
             self._last_sent = sent
@@ -109,43 +113,44 @@ class Reply:
         if self._passes_on:
             return b""
         self.fault, self.is_complete = fault, False
-        self._fast_path.pause()
+        with suppress(Exception):  # The turn may refuse its text, which has gone out anyway.
+            self._fast_path.catch_up()
         return b"".join(self._outbox.release()) + self._release()
 
     def _read_events(self, is_last: bool) -> bytes:
+        """At every point each event is in exactly one of the framer, `_unread`, the outbox and `out`."""
         out: list[bytes] = []
         try:
-            self._fast_path.pause()
-            self._fast_path.check_size()
-            self._take_complete(out, is_last)
-            self._drain(out)
+            self._unread = self._framer.take_events(is_last)[::-1]
+            while self._unread and self._is_reading:
+                self._read_next(out)
+            if is_last:
+                self._catch_up()
+            if self._is_reading and len(self._framer.rest) > self._max_event:
+                raise LimitExceeded("max_event", self._max_event)
         except Exception as fault:
-            return b"".join(out) + self.stop(fault)
-        self._fast_path.resume()
+            out.append(self.stop(fault))
         return b"".join(out)
 
-    def _take_complete(self, out: list[bytes], is_last: bool) -> None:
-        """Move events to the outbox. At every point each is in exactly one of the framer, `_unread` and it."""
-        if self._framer.rest:
-            self._unread[:0] = reversed(self._framer.take_events(is_last))
-        while self._unread:
-            if self._fast_path.skim(self._unread, out):
-                continue
-            if len(self._unread[-1]) > self._max_event:
-                raise LimitExceeded("max_event", self._max_event)
-            self._outbox.waiting.append(entry := Entry(self._unread.pop()))
-            if not self._fast_path.read(entry):
-                self._read(entry)
-            if self.codec.is_complete:
-                self._complete()
-                return
-            self._drain(out)
-        if len(self._framer.rest) > self._max_event:
+    def _read_next(self, out: list[bytes]) -> None:
+        sent = self._fast_path.take(self._unread[-1])
+        if sent is not None:
+            self._unread.pop()
+            out.append(sent)
+            return
+        self._catch_up()
+        if len(self._unread[-1]) > self._max_event:
             raise LimitExceeded("max_event", self._max_event)
-
-    def _drain(self, out: list[bytes]) -> None:
-        if not self._holds_all:
+        self._outbox.waiting.append(entry := Entry(self._unread.pop()))
+        self._read(entry)
+        if self.codec.is_complete:
+            self._complete()
+        elif not self._holds_all:
             self._outbox.drain(out)
+
+    def _catch_up(self) -> None:
+        self._fast_path.catch_up()
+        self._fast_path.check_size()
 
     def _read(self, entry: Entry) -> None:
         framing, codec = self._framer.framing, self.codec

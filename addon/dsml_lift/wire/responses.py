@@ -183,9 +183,6 @@ class ResponsesCodec(BlockCodec):
         """Where the response stands in the last event or the body."""
         return ("response",) if self.streamed else ()
 
-    def error_body(self, message: str) -> Json:
-        return {"error": {"code": "server_error", "type": "server_error", "message": message, "param": None}}
-
     def _stand_for(self, source: "ResponsesCodec") -> None:
         """A stream can't change its id, so a request that names this response is sent on to the other."""
         LIFTED.remember_stand_in(self.request, as_text(self.reply_id), as_text(source.reply_id))

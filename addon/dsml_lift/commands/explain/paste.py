@@ -10,6 +10,7 @@ from dsml_lift.commands.sessions.agent_formats import WHERE_SESSIONS_ARE
 from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, read_value
 from dsml_lift.common.settings import Settings
 from dsml_lift.wire.any_request import body_for
+from dsml_lift.wire.codec import model_named_in
 from dsml_lift.wire.framing import Framer
 from dsml_lift.wire.framing.base import Framing
 from dsml_lift.wire.protocols import PROTOCOLS
@@ -128,7 +129,7 @@ def _raw_reply(text: str) -> Paste | None:
         raise ValueError(_GIVE_THE_ORIGINAL)
     if any(_says_more(event, framing) for event in _after_the_end([*events, last], protocol)):
         raise ValueError(_SEVERAL)
-    return Paste(b"".join(whole).decode(), protocol, _model_of(objects))
+    return Paste(b"".join(whole).decode(), protocol, next(filter(None, map(model_named_in, objects)), ""))
 
 
 def _is_damaged(event: bytes, framing: Framing) -> bool:
@@ -168,12 +169,4 @@ def _protocol_of(event: Json) -> str:
         return "messages"
     if isinstance(event.get("message"), dict) and event.keys() & {"done", "created_at"}:
         return "ollama"
-    return ""
-
-
-def _model_of(events: list[Json]) -> str:
-    for event in events:
-        for holder in (event, event.get("response"), event.get("message")):
-            if model := as_text(as_object(holder).get("model")):
-                return model
     return ""

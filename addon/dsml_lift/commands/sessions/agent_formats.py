@@ -5,11 +5,10 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any
 
 from dsml_lift.commands.sessions.transcript import SessionTurn, Transcript
 from dsml_lift.common.faults import LimitExceeded
-from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, strings_in
+from dsml_lift.common.jsontext import Json, as_object, as_text, objects_in, read_object, strings_in
 from dsml_lift.common.settings import Settings
 
 WHERE_SESSIONS_ARE = (
@@ -61,19 +60,12 @@ def _read_lines(lines: Iterator[tuple[int, str]]) -> Transcript | None:
 
 def _records(lines: Iterable[tuple[int, str]], problems: list[str]) -> Iterator[tuple[str, Json]]:
     for number, line in lines:
-        if record := _object_in(line):
+        if record := read_object(line):
             yield f"line {number}", record
         elif line.endswith("\n"):
             problems.append(f"line {number} is damaged, and was not read")
         else:
             problems.append(f"line {number} is cut off, and was not read. The agent may still be writing it")
-
-
-def _object_in(text: str) -> Json:
-    try:
-        return as_object(json.loads(text))
-    except (ValueError, RecursionError):
-        return {}
 
 
 def _reader_of(record: Json) -> Callable[[_Records], Transcript] | None:
@@ -188,7 +180,7 @@ def _pi(records: _Records) -> Transcript:
 
 def _opencode(export: str) -> Transcript | None:
     session = Transcript(shell=("bash", "command"))
-    messages: Any = _object_in(export).get("messages")
+    messages = as_object(read_object(export)).get("messages")
     if '"ses_' not in export:  # Other JSON opens with "info" too.
         return None
     if not isinstance(messages, list):

@@ -5,10 +5,9 @@ import re
 from dsml_lift.wire.framing.base import Framing, IsWhole
 from dsml_lift.wire.framing.ndjson import JsonLines
 from dsml_lift.wire.framing.sse import FILLER, ServerSentEvents
-from dsml_lift.wire.framing.whole import WholeBody
 
 # The first that fits is taken.
-_FRAMINGS = (ServerSentEvents(), JsonLines(), WholeBody())
+_FRAMINGS = (ServerSentEvents(), JsonLines(), Framing())
 _LINE = re.compile(rb"[^\r\n]*+[\r\n]")
 
 
