@@ -3,28 +3,25 @@
 A reply that a client waits for is read through a tap (tap.py). Any other is lifted whole (finished_flows.py).
 """
 
+import asyncio
 import logging
 from dataclasses import dataclass
-from functools import partial
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
 
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.preparing import prepare
-from dsml_lift.proxy import options, record, tap, view
+from dsml_lift.proxy import har, log, options, record, replay, saving, tap, view
 from dsml_lift.proxy.bodies import set_content
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.finished_flows import lift
 from dsml_lift.proxy.flow_log import contained, place, warn
-from dsml_lift.proxy.har import HarRecords
 from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.live import LiveReply
-from dsml_lift.proxy.log import Log
 from dsml_lift.proxy.model_flow import has_client, has_long_request, model_request, protocol_of, user_agent
-from dsml_lift.proxy.replay import ClientReplay, ServerReplay
+from dsml_lift.proxy.patches import Patches
 from dsml_lift.proxy.request_copy import RequestCopy
-from dsml_lift.proxy.saving import Saving
 from dsml_lift.request.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
@@ -60,20 +57,16 @@ class _Watched:
 class DsmlLift:
     def __init__(self) -> None:
         self.settings = Settings()
-        self.addons = [
-            Commands(lambda: self.settings),
-            ClientReplay(),
-            ServerReplay(),
-            Saving(lambda: self.settings),
-            HarRecords(),
-            Log(),
-        ]
+        self.addons = [Commands(lambda: self.settings), replay.Replay()]
+        self._patches = Patches()
         self._filter: flowfilter.TFilter | None = None
         self._watched: dict[str, _Watched] = {}
 
     def load(self, loader: Loader) -> None:
         options.declare(loader)
         view.register(lambda: self.settings)
+        for module in (saving, har, log, replay):
+            module.patch(self._patches)
         if missing := tap.missing_names():
             logger.error(_NO_TAP, ", ".join(missing))  # mitmproxy exits after an error while it starts.
 
@@ -128,8 +121,8 @@ class DsmlLift:
         if watched and watched.needs_reader and response.status_code == 200:
             if not callable(response.stream):  # Another addon's stream goes first.
                 response.stream = False
-        elif _is_stream(response):
-            _let_stream(response)
+        elif is_stream(response.headers.get("content-type", "")):
+            response.stream = response.stream or True  # Another addon's function stays.
 
     def response(self, flow: http.HTTPFlow) -> None:
         self._end(flow, completed=True)
@@ -139,11 +132,15 @@ class DsmlLift:
 
     def done(self) -> None:
         view.unregister()
-        # mitmproxy is about to save the flows that are under way. When the script only reloads, they go on.
-        if ctx.master.should_exit.is_set():
-            for watched in list(self._watched.values()):
-                if not watched.link or watched.link.outwaits_job():
-                    self._end(watched.flow, completed=False)
+        if (
+            not ctx.master.should_exit.is_set()
+        ):  # The script only reloads: flows go on, and its next copy patches again.
+            self._patches.undo()
+            return
+        # mitmproxy is about to save the flows that are under way.
+        for watched in list(self._watched.values()):
+            if not watched.link or watched.link.outwaits_job():
+                self._end(watched.flow, completed=False)
 
     def _selects(self, flow: http.HTTPFlow) -> bool:
         return not self._filter or bool(self._filter(flow))
@@ -184,11 +181,6 @@ def _awaits_lift(watched: _Watched) -> bool:
     return response is not None and response.status_code == 200
 
 
-def _let_stream(response: http.Response) -> None:
-    if not response.stream:  # Another addon's function stays.
-        response.stream = True
-
-
 def _meet_websocket(flow: http.HTTPFlow, settings: Settings) -> None:
     agent = agent_of(user_agent(flow))
     may_refuse = settings.websocket == "auto" and _awaits_upstream(flow)
@@ -207,9 +199,7 @@ def _ask_for_no_compression(request: http.Request) -> None:
 
 async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
     if has_long_request(flow):
-        job = Job(partial(_mend_history, flow, settings))
-        await job.wait()
-        job.future.result()
+        await asyncio.to_thread(_mend_history, flow, settings)
     else:
         _mend_history(flow, settings)
 
@@ -221,7 +211,3 @@ def _mend_history(flow: http.HTTPFlow, settings: Settings) -> None:
         set_content(flow.request, request.raw)
     for change in changes:
         logger.info("dsml: %s [%s]", change, place(flow))
-
-
-def _is_stream(response: http.Response) -> bool:
-    return is_stream(response.headers.get("content-type", ""))

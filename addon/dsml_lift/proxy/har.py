@@ -14,19 +14,10 @@ from dsml_lift.proxy.patches import Patches
 FIELD = "_dsml"
 
 
-class HarRecords:
-    name = "dsml_har"
-
-    def __init__(self) -> None:
-        self._patches = Patches()
-
-    def load(self, _: object) -> None:
-        self._patches.replace(io, "request_to_flow", flow_of)
-        if saver := ctx.master.addons.get("savehar"):
-            self._patches.replace(saver, "flow_entry", partial(_entry_of, saver.flow_entry))
-
-    def done(self) -> None:
-        self._patches.undo_unless_exiting()
+def patch(patches: Patches) -> None:
+    patches.replace(io, "request_to_flow", flow_of)
+    if saver := ctx.master.addons.get("savehar"):
+        patches.replace(saver, "flow_entry", partial(_entry_of, saver.flow_entry))
 
 
 def flow_of(entry: Json) -> http.HTTPFlow:

@@ -18,23 +18,14 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DETAIL_OF_BODIES = 3
 
 
-class Log:
-    name = "dsml_log"
-
-    def __init__(self) -> None:
-        self._patches = Patches()
-
-    def load(self, _: object) -> None:
-        for name in _QUOTING_LOGGERS:
-            logging.getLogger(name).addFilter(_mask_record)
-        if dumper := ctx.master.addons.get("dumper"):
-            for name in ("echo_flow", "websocket_message"):
-                self._patches.surround(dumper, name, _masked_for_printing)
-        if terminal := ctx.master.addons.get("termlog"):
-            self._patches.surround(terminal.logger, "emit", _dropped_if_no_room)
-
-    def done(self) -> None:
-        self._patches.undo_unless_exiting()
+def patch(patches: Patches) -> None:
+    for name in _QUOTING_LOGGERS:
+        logging.getLogger(name).addFilter(_mask_record)
+    if dumper := ctx.master.addons.get("dumper"):
+        for name in ("echo_flow", "websocket_message"):
+            patches.surround(dumper, name, _masked_for_printing)
+    if terminal := ctx.master.addons.get("termlog"):
+        patches.surround(terminal.logger, "emit", _dropped_if_no_room)
 
 
 def _masked_for_printing(flow: Flow) -> AbstractContextManager[None]:

@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import wraps
 from typing import Any
 
-from mitmproxy import ctx
-
 
 class Patches:
     def __init__(self) -> None:
@@ -27,7 +25,5 @@ class Patches:
 
         self.replace(holder, name, surrounded)
 
-    def undo_unless_exiting(self) -> None:
-        """At exit mitmproxy has yet to save. When the script only reloads, its next copy patches it all again."""
-        if not ctx.master.should_exit.is_set():
-            self._undo.close()
+    def undo(self) -> None:
+        self._undo.close()

@@ -14,10 +14,9 @@ _MASKED = "this flow's credentials were masked when it was saved, so it is {}. S
 _Finder = Callable[[http.HTTPFlow], http.HTTPFlow | None]
 
 
-class ClientReplay:
-    """A mask is never sent in the place of a key. A server that needs no key still answers."""
-
+class Replay:
     def requestheaders(self, flow: http.HTTPFlow) -> None:
+        """In client replay, a mask is never sent in the place of a key. A server that needs no key still answers."""
         is_being_replayed = flow.is_replay == "request" and flow.live
         if not (is_being_replayed and masking.is_masked(flow.request)):
             return
@@ -27,18 +26,6 @@ class ClientReplay:
             flow.kill()
         else:
             warn(flow, _MASKED.format("sent without them"))
-
-
-class ServerReplay:
-    def __init__(self) -> None:
-        self._patches = Patches()
-
-    def load(self, _: object) -> None:
-        if playback := ctx.master.addons.get("serverplayback"):
-            self._patches.replace(playback, "next_flow", partial(_find_saved, playback.next_flow))
-
-    def done(self) -> None:
-        self._patches.undo_unless_exiting()
 
     def request(self, flow: http.HTTPFlow) -> None:
         """Once its last saved flow is served, mitmproxy forwards every request, whatever `server_replay_extra` says."""
@@ -56,6 +43,11 @@ class ServerReplay:
         else:
             flow.response = http.Response.make(int(extra))
             flow.is_replay = "response"
+
+
+def patch(patches: Patches) -> None:
+    if playback := ctx.master.addons.get("serverplayback"):
+        patches.replace(playback, "next_flow", partial(_find_saved, playback.next_flow))
 
 
 def _find_saved(find: _Finder, flow: http.HTTPFlow) -> http.HTTPFlow | None:

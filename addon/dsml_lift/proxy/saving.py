@@ -7,7 +7,7 @@ has no hook for saving, so its own functions are wrapped.
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,6 @@ from mitmproxy.addons.save import Save
 from mitmproxy.flow import Flow
 
 from dsml_lift.common.printable import one_line
-from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import masking
 from dsml_lift.proxy.patches import Patches
 
@@ -30,79 +29,75 @@ _FILE_COMMANDS = ("save.file", "save.har", "export.file", "cut.save")
 _TEXT_COMMANDS = ("export", "export.clip", "cut", "cut.clip")
 
 
-class Saving:
-    name = "dsml_saving"
+def patch(patches: Patches) -> None:
+    addons, commands = ctx.master.addons, ctx.master.commands.commands
+    for name in commands.keys() & _FILE_COMMANDS:
+        patches.surround(commands[name], "func", _writing_file)
+    for name in commands.keys() & _TEXT_COMMANDS:
+        patches.surround(commands[name], "func", _masked_arguments)
+    if save := addons.get("save"):
+        patches.replace(save, "save_flow", partial(_append, save))
+        patches.surround(save, "maybe_rotate_to_new_file", partial(_opening_stream, save))
+        patches.surround(save, "done", partial(_closing_stream, save))
+        if save.current_path:  # It was opened before we were loaded.
+            _make_private(save.current_path)
+    if har := addons.get("savehar"):
+        patches.surround(har, "done", partial(_dumping_har, har))
+    if web := sys.modules.get("mitmproxy.tools.web.app"):
+        patches.surround(web.DumpFlows, "get", lambda download: _masked(download.view))
 
-    def __init__(self, settings: Callable[[], Settings]) -> None:
-        self._settings = settings
-        self._patches = Patches()
 
-    def load(self, _: object) -> None:
-        addons, commands = ctx.master.addons, ctx.master.commands.commands
-        for name in commands.keys() & _FILE_COMMANDS:
-            self._patches.surround(commands[name], "func", self._writing_file)
-        for name in commands.keys() & _TEXT_COMMANDS:
-            self._patches.surround(commands[name], "func", self._masked_arguments)
-        if save := addons.get("save"):
-            self._patches.replace(save, "save_flow", partial(self._append, save))
-            self._patches.surround(save, "maybe_rotate_to_new_file", partial(_opening_stream, save))
-            self._patches.surround(save, "done", partial(self._closing_stream, save))
-            if save.current_path:  # It was opened before we were loaded.
-                _make_private(save.current_path)
-        if har := addons.get("savehar"):
-            self._patches.surround(har, "done", partial(self._dumping_har, har))
-        if web := sys.modules.get("mitmproxy.tools.web.app"):
-            self._patches.surround(web.DumpFlows, "get", lambda download: self._masked(download.view))
+def _masked(flows: Sequence[Flow]) -> AbstractContextManager[None]:
+    return nullcontext() if ctx.options.dsml_keep_credentials else masking.masked(flows)
 
-    def done(self) -> None:
-        self._patches.undo_unless_exiting()
 
-    def _masked(self, flows: Sequence[Flow]) -> AbstractContextManager[None]:
-        return nullcontext() if self._settings().keep_credentials else masking.masked(flows)
+def _masked_arguments(*arguments: Any) -> AbstractContextManager[None]:
+    """A command takes one flow or a sequence of them."""
+    given: list[Any] = []
+    for argument in arguments:
+        is_many = isinstance(argument, Sequence) and not isinstance(argument, str)
+        given += argument if is_many else [argument]
+    return _masked([each for each in given if isinstance(each, Flow)])
 
-    def _masked_arguments(self, *arguments: Any) -> AbstractContextManager[None]:
-        """A command takes one flow or a sequence of them."""
-        given: list[Any] = []
-        for argument in arguments:
-            is_many = isinstance(argument, Sequence) and not isinstance(argument, str)
-            given += argument if is_many else [argument]
-        return self._masked([each for each in given if isinstance(each, Flow)])
 
-    @contextmanager
-    def _writing_file(self, *arguments: Any) -> Iterator[None]:
-        _make_private(arguments[-1].removeprefix("+"))
-        with _private_new_files(), self._masked_arguments(*arguments):
-            yield
-
-    @contextmanager
-    def _dumping_har(self, har: Any) -> Iterator[None]:
-        if ctx.options.hardump not in ("", "-"):
-            _make_private(ctx.options.hardump)
-        with _private_new_files(), self._masked(har.flows):
-            yield
-
-    @contextmanager
-    def _closing_stream(self, save: Save) -> Iterator[None]:
-        """The flows that are under way are saved too."""
-        for flow in list(save.active_flows):
-            self._append(save, flow, may_rotate=False)
+@contextmanager
+def _writing_file(*arguments: Any) -> Iterator[None]:
+    _make_private(arguments[-1].removeprefix("+"))
+    with _private_new_files(), _masked_arguments(*arguments):
         yield
 
-    def _append(self, save: Save, flow: Flow, may_rotate: bool = True) -> None:
-        """Saves a flow for -w. mitmproxy's own function ends the program if it can't."""
-        if not save.stream:
-            return
-        whole_size = None
-        try:
-            if may_rotate:
-                save.maybe_rotate_to_new_file()
-            if save.stream.fo.seekable():
-                whole_size = save.stream.fo.tell()
-            with self._masked([flow]):
-                save.stream.add(flow)
-        except OSError as error:
-            _stop_saving(save, error, whole_size)
-        save.active_flows.discard(flow)
+
+@contextmanager
+def _dumping_har(har: Any) -> Iterator[None]:
+    if ctx.options.hardump not in ("", "-"):
+        _make_private(ctx.options.hardump)
+    with _private_new_files(), _masked(har.flows):
+        yield
+
+
+@contextmanager
+def _closing_stream(save: Save) -> Iterator[None]:
+    """The flows that are under way are saved too."""
+    for flow in list(save.active_flows):
+        _append(save, flow, may_rotate=False)
+    yield
+
+
+def _append(save: Save, flow: Flow, may_rotate: bool = True) -> None:
+    """Saves a flow for -w. mitmproxy's own function ends the program if it can't."""
+    if not save.stream:
+        return
+    whole_size = None
+    try:
+        if may_rotate:
+            save.maybe_rotate_to_new_file()
+        if save.stream.fo.seekable():
+            whole_size = save.stream.fo.tell()
+        with _masked([flow]):
+            save.stream.add(flow)
+    except OSError as error:
+        _stop_saving(save, error, whole_size)
+    save.active_flows.discard(flow)
 
 
 def _stop_saving(save: Save, error: OSError, whole_size: int | None) -> None:
