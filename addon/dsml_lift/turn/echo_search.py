@@ -6,19 +6,18 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import re2
+
 from dsml_lift.common.jsontext import as_text, read_value, strings_in
 from dsml_lift.markup.pieces import RawCall
 from dsml_lift.resolve.calls import ToolCall
 
 # Letters that survive any escaping: those of a call's tags, and those of markup in any spelling or dialect.
 _CALL_WORD = "nvoke"
-_MARKUP_WORDS = ("DSML", _CALL_WORD, "▁", "arg_value", "minimax[", "|sep|")
-# Apart, since `re` is far faster at a pattern that starts with plain letters.
-_MARKUP_TAGS = [
-    re.compile(r"calls?(?:[>|\\&]|[_ ](?:begin|end))"),
-    re.compile("parameter[= ]"),
-    re.compile("function="),
-]
+# RE2 finds any of them in one pass, where `re` needs one for each.
+_MARKUP_WORD = re2.compile(
+    r"DSML|nvoke|▁|arg_value|minimax\[|\|sep\||calls?(?:[>|\\&]|[_ ](?:begin|end))|parameter[= ]|function=".encode()
+)
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4}|\\["\\/nrt])+|\\'""")
 _ESCAPE_LEVELS = 3
 # What readers, grep, diffs, quotes and comments put in front of a line.
@@ -39,7 +38,7 @@ _SOUGHT_WORDS = 8
 
 def may_hold_call(text: str) -> bool:
     """A quick test for long texts."""
-    return any(word in text for word in _MARKUP_WORDS) or any(tag.search(text) for tag in _MARKUP_TAGS)
+    return _MARKUP_WORD.search(text.encode(errors="replace")) is not None
 
 
 def searches(raw: RawCall, call: ToolCall) -> list[re.Pattern[str]]:
