@@ -1,5 +1,6 @@
 """The fast path against the full one, on events that only look like their neighbours."""
 
+import gc
 import json
 import random
 
@@ -122,3 +123,13 @@ def test_no_spelling_of_an_alarm_is_calm(alarm):
         for text in (spelling, f"先a{spelling}b"):
             assert not match_calm(f'"{text}"'.encode())
     assert match_calm('"a 先 \\u5148 \\t ｝ \\u003e"'.encode())
+
+
+def test_a_long_held_value_leaves_few_objects_for_the_garbage_collector(any_protocol):
+    case = turn(block("bash", command="word " * 4000))
+    events, reply = stream_for(case, any_protocol, 4), start(case, any_protocol)
+    gc.collect()
+    before = len(gc.get_objects())
+    assert b"word" not in b"".join(map(reply.feed, events[:4000]))
+    gc.collect()
+    assert len(gc.get_objects()) - before < 1000

@@ -91,7 +91,7 @@ class DeltaMatcher:
 
     def __init__(self, entry: Entry, parts: list[bytes], varying: dict[int, bytes], text_at: int) -> None:
         span = entry.spans[0]
-        self.block, self.slot, self.path = entry.block, span.slot, span.path
+        self.example, self.slot = entry, span.slot
         first, last = min({text_at, *varying}), max({text_at, *varying})
         self.head, self.tail = b"".join(parts[:first]), b"".join(parts[last + 1 :])
         self.middle = slice(len(self.head), -len(self.tail))

@@ -1,5 +1,6 @@
 """An upstream event while it waits to go out, and the places in it that carry the turn's text."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,8 @@ from dsml_lift.common.channel import Channel
 from dsml_lift.common.jsontext import Json, as_list
 
 Path = tuple[str | int, ...]
+# An event, and where its text starts and ends. Unlike an entry, such a tuple is no work for the garbage collector.
+Delta = tuple[bytes, int, int]
 
 
 def dig(data: Any, path: Path) -> Any:
@@ -84,6 +87,8 @@ class Entry:
     opens_block: bool = False
     # Set when the event is nothing but a delta. Neighbours with the same pattern have the same fields.
     pattern: object = None
+    # The next events, if they have its pattern too.
+    followers: deque[Delta] | None = None
     changes: tuple[Callable[[Json], object], ...] = ()
     before: tuple[Json, ...] = ()
     after: tuple[Json, ...] = ()
@@ -91,6 +96,18 @@ class Entry:
     # It ends the reply with our error, so nothing may follow.
     is_last: bool = False
     awaits_verdict: bool = False
+
+    def like(self, delta: Delta) -> "Entry":
+        """The entry of another event of its pattern."""
+        raw, start, end = delta
+        span = Span(self.spans[0].slot, start, end, self.spans[0].path)
+        return Entry(raw, (span,), self.block, pattern=self.pattern, dropped=self.dropped)
+
+    def heading(self, deltas: deque[Delta]) -> "Entry":
+        """The same for the first of several, which the others follow."""
+        first = self.like(deltas.popleft())
+        first.followers = deltas
+        return first
 
     def set(self, path: Path, value: Any) -> None:
         self.changes += (lambda data: dig(data, path[:-1]).update({path[-1]: value}),)

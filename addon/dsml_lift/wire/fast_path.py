@@ -4,9 +4,11 @@ Text is *calm* if it has no character that may start a call. While nothing is he
 the turn gets its text later.
 """
 
+from collections import deque
+
 from dsml_lift.wire.codec import Codec
 from dsml_lift.wire.delta_matcher import DeltaMatcher, Shape, unescaped
-from dsml_lift.wire.entries import Entry, Slot, Span
+from dsml_lift.wire.entries import Delta, Entry, Slot
 
 # After so many bytes of calm text, the turn gets them and the limit on prose is checked.
 _MOST_SKIMMED = 2**18
@@ -22,8 +24,8 @@ class FastPath:
         self._is_calm = False
         # Calm text that has gone out and that the turn has not had, still escaped.
         self._skimmed = bytearray()
-        # The newest delta that waits, with its text's place. The next one nearly always frees it, as in a live call.
-        self._newest: tuple[bytes, int, int] | None = None
+        # Deltas that wait behind the outbox. Most are freed by the next one, and never need an entry.
+        self._held: deque[Delta] = deque()
 
     def take(self, event: bytes) -> bytes | None:
         """What the client may have now, or None if the event is not taken. After an error it is not taken either."""
@@ -39,20 +41,20 @@ class FastPath:
             self._skimmed += calm[1]
             return event
         text = matcher.text_in(middle)
-        return self._take_text(event, text, matcher) if text else None
+        return self._take_text(event, text, matcher.slot) if text else None
+
+    def queue_held(self) -> None:
+        """Before anything else looks at the outbox."""
+        if self._held and (matcher := self._matcher):
+            self._outbox.waiting.append(matcher.example.heading(self._held))
+            self._held = deque()
 
     def catch_up(self) -> None:
-        """Before anything else looks at the outbox or the turn: give them what they have not had."""
+        """Before the full path runs: give the outbox and the turn what they have not had. Raises LimitExceeded."""
         self._is_calm = False
-        if self._matcher:
-            self._queue_newest(self._matcher)
-            if self._skimmed:
-                self._feed(self._matcher.slot, "")
-
-    def check_size(self) -> None:
-        """Raises LimitExceeded. The codec sees only the text that takes the full path."""
-        if self._matcher:
-            self._codec.check_size(self._matcher.slot.channel)
+        self.queue_held()
+        if self._skimmed and self._matcher:
+            self._feed(self._matcher.slot, "")
 
     def learn(self, delta: Entry, uses_fast_path: bool) -> None:
         """The outbox needs the shape even with no matcher, to tell which emptied deltas can be left out."""
@@ -62,18 +64,22 @@ class FastPath:
     def forget(self) -> None:
         self._shape = self._matcher = None
 
-    def _take_text(self, event: bytes, text: str, matcher: DeltaMatcher) -> bytes:
+    def _take_text(self, event: bytes, text: str, slot: Slot) -> bytes:
         """For a delta that may have to wait, or that may free those before it."""
-        channel = matcher.slot.channel
-        end = self._feed(matcher.slot, text)
-        if end > self._max_text:
-            self._codec.check_size(channel)
-        freed = self._freed(matcher)
-        if channel.cleared < end or self._outbox.waiting:
-            self._newest, self._is_calm = (event, end - len(text), end), False
-            return freed
-        self._is_calm = channel.is_calm
-        return freed + event
+        channel, held, waiting = slot.channel, self._held, self._outbox.waiting
+        end = self._feed(slot, text)
+        out: list[bytes] = []
+        if waiting:
+            self._outbox.drain(out)
+        held.append((event, end - len(text), end))
+        while held and not waiting:
+            oldest, _, its_end = held[0]
+            if its_end > channel.cleared:
+                break
+            held.popleft()
+            out.append(oldest)
+        self._is_calm = not held and channel.is_calm
+        return b"".join(out)
 
     def _feed(self, slot: Slot, text: str) -> int:
         """Give the turn the skimmed text and then this. Returns where it ends."""
@@ -82,23 +88,6 @@ class FastPath:
             self._skimmed.clear()
         slot.channel.feed(text)
         slot.end = slot.channel.length
+        if slot.end > self._max_text:
+            self._codec.check_size(slot.channel)
         return slot.end
-
-    def _freed(self, matcher: DeltaMatcher) -> bytes:
-        """The earlier events that need wait no longer."""
-        if not self._outbox.waiting:
-            event, _, end = self._newest or (b"", 0, 0)
-            if end <= matcher.slot.channel.cleared:
-                self._newest = None
-                return event
-        self._queue_newest(matcher)
-        out: list[bytes] = []
-        self._outbox.drain(out)
-        return b"".join(out)
-
-    def _queue_newest(self, matcher: DeltaMatcher) -> None:
-        if self._newest:
-            event, start, end = self._newest
-            span = Span(matcher.slot, start, end, matcher.path)
-            self._outbox.waiting.append(Entry(event, (span,), matcher.block, pattern=self._shape))
-            self._newest = None

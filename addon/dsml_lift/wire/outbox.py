@@ -1,6 +1,7 @@
 """Keeps events in order until their text is decided, then sends each as it came or with its changes."""
 
 from collections import deque
+from collections.abc import Iterator
 
 from dsml_lift.common.jsontext import Json, read_object
 from dsml_lift.wire.entries import Block, Entry, Span, dig
@@ -27,6 +28,8 @@ class Outbox:
         waiting = self.waiting
         while waiting and waiting[0].is_ready:
             entry = waiting.popleft()
+            if entry.followers:
+                waiting.appendleft(entry.heading(entry.followers))
             if entry.block and entry.block.sent_index is None:
                 self._open(entry.block)
             for span in entry.spans:
@@ -34,14 +37,14 @@ class Outbox:
             out.append(entry.raw)
 
     def release(self) -> list[bytes]:
-        raw = [entry.raw for entry in self.waiting]
+        raw = [entry.raw for entry in self._each_event()]
         self.waiting.clear()
         return raw
 
     def rewritten(self) -> bytes:
         """All that waits, with its changes. If this raises, all still waits."""
         out: list[bytes] = []
-        for entry in self.waiting:
+        for entry in self._each_event():
             out += self._encode(entry)
             if entry.is_last:
                 break
@@ -58,6 +61,11 @@ class Outbox:
         if head.block.sent_index is None:
             return None
         return head.spans[0].slot.delta("") | {self._index_key: head.block.sent_index}
+
+    def _each_event(self) -> Iterator[Entry]:
+        for entry in self.waiting:
+            yield entry
+            yield from map(entry.like, entry.followers or ())
 
     def _encode(self, entry: Entry) -> list[bytes]:
         block = entry.block

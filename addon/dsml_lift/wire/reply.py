@@ -105,6 +105,7 @@ class Reply:
             # Ollama's stream of one line reads as a whole body, and its clients take no blank line.
             blank = b" " if self.codec.request.wants_stream() else b"\n"
             return blank if is_changed else b""
+        self._fast_path.queue_held()
         event = self.codec.sign_of_life(self._last_sent)
         return self._framer.framing.encode(event) if event else self._framer.framing.filler
 
@@ -125,7 +126,7 @@ class Reply:
             while self._unread and self._is_reading:
                 self._read_next(out)
             if is_last:
-                self._catch_up()
+                self._fast_path.catch_up()
             if self._is_reading and len(self._framer.rest) > self._max_event:
                 raise LimitExceeded("max_event", self._max_event)
         except Exception as fault:
@@ -138,7 +139,7 @@ class Reply:
             self._unread.pop()
             out.append(sent)
             return
-        self._catch_up()
+        self._fast_path.catch_up()
         if len(self._unread[-1]) > self._max_event:
             raise LimitExceeded("max_event", self._max_event)
         self._outbox.waiting.append(entry := Entry(self._unread.pop()))
@@ -147,10 +148,6 @@ class Reply:
             self._complete()
         elif not self._holds_all:
             self._outbox.drain(out)
-
-    def _catch_up(self) -> None:
-        self._fast_path.catch_up()
-        self._fast_path.check_size()
 
     def _read(self, entry: Entry) -> None:
         framing, codec = self._framer.framing, self.codec

@@ -192,10 +192,10 @@ def follows_answer(text: str, prose_start: int, position: int) -> bool:
 
 def clue_pattern(request: Request, dialects: tuple[Dialect, ...]) -> re.Pattern[str]:
     """A *clue* in prose is the end of the turn (the group `turn_end`), or else the residue of a dialect's call."""
-    any_tool = "|".join(map(re.escape, request.offer.names)) or "(?!)"
     clues = [f"(?P<turn_end>(?x:{_TURN_END.pattern}))"]
     for dialect in dialects:
         if dialect.residue:
+            any_tool = "|".join(map(re.escape, request.offer.names)) or "(?!)"
             residue = dialect.residue.replace("{tool}", f"(?:{any_tool})")
             clues.append(f"(?P<{dialect.name.replace('-', '_')}>{residue})")
     return re.compile("|".join(clues))
