@@ -5,7 +5,6 @@ from enum import Enum, auto
 from functools import partial
 from math import inf
 from time import monotonic
-from typing import NamedTuple
 
 from dsml_lift.common.faults import LimitExceeded, worded
 from dsml_lift.common.jsontext import write_bytes
@@ -44,15 +43,11 @@ class _Phase(Enum):
     CLOSED = auto()
 
 
-class _NextRequest(NamedTuple):
-    ask: Ask
-    note: str
-
-
 class Exchange:
     """Make one when the first request has gone. `can_ask` says that the driver can send more."""
 
-    _next: _NextRequest
+    # Between two requests: the next one, and the attempt that will read its reply.
+    _next: tuple[Ask, Attempt]
 
     def __init__(
         self, protocol: Protocol, request: Request, can_ask: bool = False, clock: Callable[[], float] = monotonic
@@ -264,7 +259,8 @@ class Exchange:
         samples = sum(attempt.problem is not None for attempt in self._attempts)
         note = note_for(self._first.problem, samples, self.request)
         body = self.request.later_body(note, len(self._attempts))
-        self._next = _NextRequest(Ask(write_bytes(body) if body else None, self.request.is_signed), note)
+        ask = Ask(write_bytes(body) if body else None, self.request.is_signed)
+        self._next = ask, Attempt(self.protocol.codec(self.request), self._first, note)
         seconds = self._attempt.wait() if self._attempt.is_busy else _SHORT_PAUSE
         self._phase, self._due_at, self._failure = _Phase.PAUSED, self._clock() + seconds, ""
         self._actions.append(Pause(seconds))
@@ -299,10 +295,10 @@ class Exchange:
     # The rest.
 
     def _ask(self) -> None:
-        self._attempt = Attempt(self.protocol.codec(self.request), self._first, self._next.note)
+        ask, self._attempt = self._next
         self._attempts.append(self._attempt)
         self._phase, self._heard_at = _Phase.READING, self._clock()
-        self._actions.append(self._next.ask)
+        self._actions.append(ask)
 
     def _close(self) -> None:
         if self._first.reply.is_error:

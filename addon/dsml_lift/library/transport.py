@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from anyio import to_thread
 
-from dsml_lift.common.settings import Settings, settings_from
+from dsml_lift.common.settings import settings_from
 from dsml_lift.library.httpx_family import HttpRequest, HttpResponse, HttpTransport, ProxyRoutes, package_of
 from dsml_lift.library.links import AsyncLink, BlockingLink, run_blocking
 from dsml_lift.library.relay import Relay
@@ -22,7 +22,29 @@ else:
 _PROXY_ONLY = ("filter", "websocket", "keep_credentials")
 
 
-class Transport(_AnyTransport):  # type: ignore[misc]
+class _Lifting(_AnyTransport):  # type: ignore[misc]
+    """What the two transports share."""
+
+    _is_async = False
+
+    def __init__(
+        self, transport: HttpTransport | None = None, *, on_turn: OnTurn | None = None, **options: object
+    ) -> None:
+        method = "handle_async_request" if self._is_async else "handle_request"
+        if transport is not None and not hasattr(transport, method):
+            raise TypeError(f"the transport to wrap must have {method}, and {type(transport).__name__} has none")
+        if on_turn is not None and not callable(on_turn):
+            raise TypeError(f"on_turn must be a function, not {type(on_turn).__name__}")
+        if iscoroutinefunction(on_turn) and not self._is_async:
+            raise TypeError("on_turn is a coroutine function, which only AsyncTransport can wait for")
+        if names := options.keys() & _PROXY_ONLY:
+            raise ValueError(f"the option {min(names)} is only for the proxy")
+        self._settings = settings_from(options)
+        self._on_turn = on_turn
+        self._routes = ProxyRoutes(transport, "AsyncClient" if self._is_async else "Client")
+
+
+class Transport(_Lifting):
     """Lifts leaked calls out of the replies that an httpx or httpx2 client gets, and asks again after a broken turn.
 
         openai.OpenAI(http_client=openai.DefaultHttpxClient(transport=dsml_lift.Transport()))
@@ -31,16 +53,6 @@ class Transport(_AnyTransport):  # type: ignore[misc]
     `on_turn(outcome, explanation)` is called once for each turn. `options` are the `dsml_` options without that prefix.
     Raises ValueError or TypeError for a bad argument.
     """
-
-    def __init__(
-        self, transport: HttpTransport | None = None, *, on_turn: OnTurn | None = None, **options: object
-    ) -> None:
-        _check(transport, "handle_request", on_turn)
-        if iscoroutinefunction(on_turn):
-            raise TypeError("on_turn is a coroutine function, which only AsyncTransport can wait for")
-        self._settings = _settings_from(options)
-        self._on_turn = on_turn
-        self._routes = ProxyRoutes(transport, "Client")
 
     def handle_request(self, request: HttpRequest) -> HttpResponse:
         httpx = _package_for(request)
@@ -64,16 +76,10 @@ class Transport(_AnyTransport):  # type: ignore[misc]
         self.close()
 
 
-class AsyncTransport(_AnyTransport):  # type: ignore[misc]
+class AsyncTransport(_Lifting):
     """`Transport` for an async client. `on_turn` may be a coroutine function. Slow work runs in a thread."""
 
-    def __init__(
-        self, transport: HttpTransport | None = None, *, on_turn: OnTurn | None = None, **options: object
-    ) -> None:
-        _check(transport, "handle_async_request", on_turn)
-        self._settings = _settings_from(options)
-        self._on_turn = on_turn
-        self._routes = ProxyRoutes(transport, "AsyncClient")
+    _is_async = True
 
     async def handle_async_request(self, request: HttpRequest) -> HttpResponse:
         httpx = _package_for(request)
@@ -98,20 +104,6 @@ class AsyncTransport(_AnyTransport):  # type: ignore[misc]
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-def _check(wrapped: object, method: str, on_turn: object) -> None:
-    if wrapped is not None and not hasattr(wrapped, method):
-        raise TypeError(f"the transport to wrap must have {method}, and {type(wrapped).__name__} has none")
-    if on_turn is not None and not callable(on_turn):
-        raise TypeError(f"on_turn must be a function, not {type(on_turn).__name__}")
-
-
-def _settings_from(options: dict[str, object]) -> Settings:
-    for name in _PROXY_ONLY:
-        if name in options:
-            raise ValueError(f"the option {name} is only for the proxy")
-    return settings_from(options)
 
 
 def _package_for(request: HttpRequest) -> ModuleType:

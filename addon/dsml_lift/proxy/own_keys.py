@@ -12,14 +12,13 @@ from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.turn.report import Report
 from dsml_lift.wire import credentials
 
-_SIGN = re.compile(rb"[^\w-]")
-
 
 class OwnKeys:
     def __init__(self, request: http.Request) -> None:
         found = {key for key in _keys_of(request) if len(key) >= credentials.SHORTEST_KEY}
         # The longest first, since one may hold another.
-        self._patterns = [_however_escaped(key) for key in sorted(found, key=len, reverse=True)]
+        patterns = map(credentials.however_escaped, sorted(found, key=len, reverse=True))
+        self._patterns = [re.compile(each.encode("utf-8", "surrogateescape")) for each in patterns]
 
     def __bool__(self) -> bool:
         return bool(self._patterns)
@@ -50,12 +49,3 @@ def _keys_of(request: http.Request) -> Iterator[str]:
         if scheme.lower() == "basic":
             with suppress(ValueError):
                 yield from b64decode(key).decode().split(":", 1)
-
-
-def _however_escaped(key: str) -> re.Pattern[bytes]:
-    """A sign such as "/" or "=" may be escaped for a URL, for JSON, or for JSON within JSON."""
-
-    def spellings(sign: re.Match[bytes]) -> bytes:
-        return rb"(?:\\*%s|(?:%%|\\+u00)(?i:%02x))" % (re.escape(sign[0]), sign[0][0])
-
-    return re.compile(_SIGN.sub(spellings, key.encode("utf-8", "surrogateescape")))

@@ -52,3 +52,13 @@ def _is_lasting_key(name: str, value: str) -> bool:
 
 def digest(secret: str) -> str:
     return sha256(secret.encode("utf-8", "backslashreplace")).hexdigest()
+
+
+def however_escaped(key: str) -> str:
+    """A pattern. A sign such as "/" or "=" may be escaped for a URL, for JSON, or for JSON within JSON."""
+
+    def spellings(sign: re.Match[str]) -> str:
+        in_url = "".join(f"%{byte:02x}" for byte in sign[0].encode("utf-8", "surrogateescape"))
+        return rf"(?:\\*{re.escape(sign[0])}|(?i:{in_url}|\\+u{ord(sign[0]):04x}))"
+
+    return re.sub(r"[^A-Za-z0-9_-]", spellings, key)
