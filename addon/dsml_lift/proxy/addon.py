@@ -13,18 +13,19 @@ from mitmproxy.addonmanager import Loader
 from dsml_lift.common.settings import Settings
 from dsml_lift.exchange.preparing import prepare
 from dsml_lift.proxy import har, log, options, record, replay, saving, tap, view
-from dsml_lift.proxy.bodies import set_content
+from dsml_lift.proxy.bodies import content_of, set_content
 from dsml_lift.proxy.commands import Commands
 from dsml_lift.proxy.finished_flows import lift
 from dsml_lift.proxy.flow_log import contained, place, warn
 from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.live import LiveReply
-from dsml_lift.proxy.model_flow import has_client, has_long_request, model_request, protocol_of, user_agent
+from dsml_lift.proxy.model_flow import has_client, model_request, protocol_of, user_agent
 from dsml_lift.proxy.patches import Patches
 from dsml_lift.proxy.request_copy import RequestCopy
 from dsml_lift.request.agents import agent_of
 from dsml_lift.wire.framing import is_stream
 from dsml_lift.wire.protocols import protocol_at
+from dsml_lift.wire.reply import SHORT_REQUEST
 from dsml_lift.wire.signing import signs_header
 
 logger = logging.getLogger(__name__)
@@ -198,7 +199,7 @@ def _ask_for_no_compression(request: http.Request) -> None:
 
 
 async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
-    if has_long_request(flow):
+    if len(content_of(flow.request, SHORT_REQUEST) or b"") > SHORT_REQUEST:
         await asyncio.to_thread(_mend_history, flow, settings)
     else:
         _mend_history(flow, settings)

@@ -13,9 +13,9 @@ from dsml_lift.exchange.at_once import handled
 from dsml_lift.exchange.events import Data, Drop, End, Event, HangUp, Headers, Tick
 from dsml_lift.exchange.exchange import Exchange
 from dsml_lift.proxy import record
-from dsml_lift.proxy.bodies import decoded
+from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.flow_log import announce, contained, log_fault
-from dsml_lift.proxy.model_flow import delivery, has_long_request, new_exchange
+from dsml_lift.proxy.model_flow import delivery, new_exchange
 from dsml_lift.turn.report import Report
 from dsml_lift.wire.packing import unpacked_or_as_is
 
@@ -53,10 +53,13 @@ class LiveReply:
     def on_sent(self) -> None:
         """The first request has gone, as the last addon left it."""
         self.is_taken = True
-        if has_long_request(self._flow):
-            self._tap.run_aside(self._open, self._begin)
+        with contained(self._flow):
+            self._exchange = new_exchange(self._flow, self._settings, can_ask=True)
+            self._is_open = True
+        if self._is_open:
+            self._handle(Tick())
         else:
-            self._begin(self._open())
+            self._tap.step_aside()
 
     def wants(self, response: http.Response, has_body: bool) -> bool:
         """Whether we read this reply. If not, it is left to mitmproxy."""
@@ -123,18 +126,6 @@ class LiveReply:
                     self._keep_in_flow(failure)
                     self._store(self._recorded(failure))
         self._is_open = False
-
-    def _open(self) -> Exchange | None:
-        with contained(self._flow):
-            return new_exchange(self._flow, self._settings, can_ask=True)
-        return None
-
-    def _begin(self, exchange: Exchange | None) -> None:
-        if not exchange:
-            self._tap.step_aside()
-            return
-        self._exchange, self._is_open = exchange, True
-        self._handle(Tick())
 
     def _handle(self, event: Event) -> None:
         self._perform(self._exchange.handle(event))
@@ -216,18 +207,16 @@ class LiveReply:
 
     def _recorded(self, failure: str) -> http.HTTPFlow | None:
         """A copy of the flow with the turn's record, which a thread may make while the loop reads the flow."""
-        flow, settings = self._flow, self._settings
+        flow = self._flow
         if not (self._report and flow.response):
             return None
         with contained(flow):
             report = self._report.with_delivery(delivery(flow, not failure))
             draft = copy(flow)
             draft.metadata = dict(flow.metadata)
-            draft.request = decoded(flow.request, settings.max_request)
-            draft.response = decoded(flow.response, settings.max_record)
             coding = self._first.headers.get("content-encoding", "")
             original = unpacked_or_as_is(bytes(self._original), coding, self._max_record)
-            is_changed = len(original) <= self._max_record and original != draft.response.raw_content
+            is_changed = len(original) <= self._max_record and original != content_of(flow.response, self._max_record)
             status = self._first.status if self._first.status not in (0, flow.response.status_code) else None
             record.store(draft, report, original if is_changed else None, status)
             announce(flow, report)

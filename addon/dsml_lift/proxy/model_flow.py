@@ -36,10 +36,6 @@ def protocol_of(flow: http.HTTPFlow) -> Protocol | None:
     return None
 
 
-def has_long_request(flow: http.HTTPFlow) -> bool:
-    return len(content_of(flow.request, SHORT_REQUEST) or b"") > SHORT_REQUEST
-
-
 def has_turn(flow: http.HTTPFlow) -> bool:
     """Whether upstream answered a model request with something other than an error."""
     if not flow.response:

@@ -188,18 +188,16 @@ class Tap:
 
     def handle_event(self, event: Any) -> list[Any]:
         """Returns mitmproxy's commands. Nearly every event is a chunk of the reply, so that comes first."""
+        is_chunk = type(event) is core.ResponseData and event.stream_id == self._reading
         try:
-            if self._job:
-                self._take_while_busy(event)
-            elif type(event) is core.ResponseData and event.stream_id == self._reading and self._reply:
+            if is_chunk and self._reply and not self._job:
                 self._reply.on_data(event.data)
             else:
                 self._sort(event)
                 self._catch_up()
         except Exception as fault:
-            if self._job:
-                raise
-            if not (self._reply and self._owns_upstream):  # The flow is mitmproxy's own.
+            is_ours = self._owns_upstream and not self._job
+            if not (is_ours and self._reply):
                 raise
             self._reply.on_fault(fault)
             self._catch_up()
@@ -210,23 +208,6 @@ class Tap:
         hook: Any = DsmlJobHook(job)
         hook.blocking = self  # With True, it would pause the whole connection.
         self._out.append(hook)
-
-    def _take_while_busy(self, event: Any) -> None:
-        if isinstance(event, core.RequestProtocolError):
-            self._hang_up = self._hang_up or event
-        elif _is_from_upstream(event) or isinstance(event, events.Wakeup):
-            self._waiting.append(event)
-        elif isinstance(getattr(event, "command", None), DsmlJobHook):
-            self._after_job(event.command.job)
-        else:
-            self._postponed.append(event)
-
-    def _after_job(self, job: Job) -> None:
-        if not job.future.done():  # The script is being reloaded, so no addon waited.
-            self._watch(job)
-            return
-        self._take_result(job)
-        self._catch_up()
 
     def _take_result(self, job: Job) -> None:
         self._job = None
@@ -239,34 +220,33 @@ class Tap:
             elif self._postponed:
                 self._sort(self._postponed.popleft())
             elif self._waiting and not self._stream._paused:
-                self._take(self._next_waiting())
+                self._take(self._waiting.popleft())
             else:
                 return
 
-    def _next_waiting(self) -> Any:
-        """Chunks that have piled up are taken as one. One by one, they would hold up the loop."""
-        waiting = self._waiting
-        first = waiting.popleft()
-        if type(first) is not core.ResponseData:
-            return first
-        chunks = [first.data]
-        while waiting and type(waiting[0]) is core.ResponseData:
-            if waiting[0].stream_id != first.stream_id:
-                break
-            chunks.append(waiting.popleft().data)
-        return core.ResponseData(first.stream_id, b"".join(chunks))
-
     def _sort(self, event: Any) -> None:
+        """Queue an event for `_catch_up`, or give it to whoever waits for it."""
+        command = getattr(event, "command", None)
         if isinstance(event, core.RequestProtocolError):
-            self._hang_up = event
+            self._hang_up = self._hang_up or event
         elif _is_from_upstream(event) or isinstance(event, events.Wakeup):
             self._waiting.append(event)
+        elif isinstance(command, DsmlJobHook):
+            self._after_job(command.job)
+        elif self._job:
+            self._postponed.append(event)
         elif not isinstance(event, events.CommandCompleted):
             self._forward(event)
-        elif self._stream._paused and event.command is self._stream._paused.command:
+        elif self._stream._paused and command is self._stream._paused.command:
             self._resume(event)
         else:
             self._on_connection(event)
+
+    def _after_job(self, job: Job) -> None:
+        if not job.future.done():  # The script is being reloaded, so no addon waited.
+            self._watch(job)
+        elif job is self._job:  # At shutdown its result has been taken already.
+            self._take_result(job)
 
     def _forward(self, event: Any) -> None:
         """Give mitmproxy's stream an event, and take over once it has sent the first request."""

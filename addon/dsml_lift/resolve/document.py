@@ -1,6 +1,7 @@
 """What all parts of one tool's schema share: where its references lead, and what its patterns match."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -39,31 +40,20 @@ class Document:
         return bool(compiled and compiled.search(key.encode(errors="replace")))
 
     def _look_up(self, reference: str) -> Any:
-        is_pointer = reference == "#" or reference.startswith("#/")
         try:
-            resolver = self._resolver if is_pointer else self._indexed_resolver
-            return resolver.lookup(reference).contents if resolver else None
+            return self._resolver.lookup(reference).contents
         except Exception:  # The library expects a valid schema, and raises all kinds for others.
             return None
 
     @cached_property
-    def _resource(self) -> Any:
-        draft = specification_with(as_text(self._root.get("$schema")), default=DRAFT202012)
-        return draft.create_resource(self._root)
-
-    @cached_property
     def _resolver(self) -> Any:
-        # An empty registry has no way to retrieve anything.
-        return Registry[Any]().resolver_with_root(self._resource)
-
-    @cached_property
-    def _indexed_resolver(self) -> Any:
-        """It knows every `$anchor` and `$id`. The library would search the whole schema anew for each."""
-        try:
-            address = self._resource.id() or ""
-            return Registry[Any]().with_resource(address, self._resource).crawl().resolver(address)
-        except Exception:  # As above.
-            return None
+        draft = specification_with(as_text(self._root.get("$schema")), default=DRAFT202012)
+        resource, address = draft.create_resource(self._root), as_text(self._root.get("$id"))
+        # A registry that is given no way to retrieve anything fetches nothing.
+        registry = Registry[Any]().with_resource(address, resource)
+        with suppress(Exception):  # As above. Without this, each `$anchor` would be searched for anew.
+            registry = registry.crawl()
+        return registry.resolver(address)
 
 
 def _compiled(pattern: str) -> Any:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from mitmproxy import http
 from mitmproxy.utils.human import format_address
 
-from dsml_lift.common.jsontext import as_text, read_object
+from dsml_lift.common.jsontext import as_object, as_text, read_object
 from dsml_lift.common.printable import one_line, printable
 from dsml_lift.proxy.bodies import content_of
 from dsml_lift.proxy.masking import masked_line
@@ -19,8 +19,8 @@ _ID_HEADERS = (
     *("x-generation-id", "x-amzn-requestid", "apim-request-id", "cf-ray"),
 )
 _ROUTINE = ("client connect", "client disconnect", "server connect ", "server disconnect ", "Loading script ")
-# Parsing a longer request for a log line would hold up other streams.
-_LONGEST_PARSED = 2**23
+# A compressed request is inflated no further.
+_LONGEST_REQUEST = 2**26
 
 
 class LineFormat(logging.Formatter):
@@ -44,11 +44,9 @@ def quieten_routine_lines() -> None:
         logging.getLogger(name).addFilter(_demote_if_routine)
 
 
-def model_in(request: http.Request, limit: int) -> str:
-    body = content_of(request, limit) or b""
-    if len(body) > limit:
-        return ""
-    return as_text((read_object(body) or {}).get("model"))
+def model_in(request: http.Request) -> str:
+    body = read_object(content_of(request, _LONGEST_REQUEST) or b"")
+    return as_text(as_object(body).get("model"))
 
 
 def _demote_if_routine(record: logging.LogRecord) -> bool:
@@ -65,6 +63,6 @@ def _fields(record: logging.LogRecord) -> dict[str, str]:
         return {}
     headers = flow.response.headers if flow.response else http.Headers()
     request_id = next((headers[name] for name in _ID_HEADERS if name in headers), "")
-    fields = {"model": model_in(flow.request, _LONGEST_PARSED), "request_id": request_id}
+    fields = {"model": model_in(flow.request), "request_id": request_id}
     own = OwnKeys(flow.request)
     return {name: one_line(masked_line(own.masked_text(value)[:1000])) for name, value in fields.items() if value}

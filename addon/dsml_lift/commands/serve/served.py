@@ -1,7 +1,6 @@
 """Runs inside the proxy of `dsml-lift serve`: goes on through the user's own proxy, logs, and counts."""
 
 from collections import Counter
-from functools import partial
 
 from mitmproxy import ctx, http
 
@@ -14,9 +13,7 @@ from dsml_lift.commands.serve.metrics import Metrics
 from dsml_lift.common.printable import one_line
 from dsml_lift.proxy import record
 from dsml_lift.proxy.flow_log import warn
-from dsml_lift.proxy.jobs import Job
 from dsml_lift.proxy.masking import masked_line
-from dsml_lift.proxy.model_flow import has_long_request
 from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Report
 
@@ -67,17 +64,8 @@ class Served:
     def _count(self, flow: http.HTTPFlow, report: Report) -> None:
         self._totals.add(report)
         self._causes.update(report.causes[:1])
-        if not self.metrics:
-            return
-        add = partial(_add_to_metrics, self.metrics, flow.request, report)
-        if has_long_request(flow):
-            Job(add)
-        else:
-            add()
-
-
-def _add_to_metrics(metrics: Metrics, request: http.Request, report: Report) -> None:
-    metrics.add(report, model_in(request, record.LONGEST_BODY))
+        if self.metrics:
+            self.metrics.add(report, model_in(flow.request))
 
 
 # mitmproxy takes a script only by its path, so the command and the script meet here.
