@@ -152,7 +152,7 @@ def test_a_fault_of_ours_at_the_finish(any_protocol, prose, native):
 def test_a_verdict_that_could_not_be_written_is_not_reported(any_protocol):
     case = turn(MARKUP)
     events = stream_for(case, any_protocol)
-    with mock.patch("dsml_lift.wire.outbox.Outbox._inserted", side_effect=RuntimeError("broken")):
+    with mock.patch("dsml_lift.wire.numbering.Numbering.added", side_effect=RuntimeError("broken")):
         sent = sent_by(pump := start(case, any_protocol), events)
     assert (pump.report().calls, pump.outcome) == ([], "fault")
     assert sent == b"".join(events)

@@ -219,4 +219,4 @@ def _labelled(label: str, text: str) -> Iterator[str]:
 
 def _quoted(text: str) -> str:
     """Indented, so that nothing a model writes can pass for a heading."""
-    return "    " + printable(text).strip("\n").replace("\n", "\n    ")
+    return "    " + text.strip("\n").replace("\n", "\n    ")

@@ -17,7 +17,7 @@ from dsml_lift.markup.whole_text.named_objects import objects_anywhere
 from dsml_lift.request.request import Request
 from dsml_lift.resolve.calls import NotACall, ToolCall
 from dsml_lift.turn.echo_search import WORD, around, may_hold_call, plain, readings_of, searches
-from dsml_lift.turn.echo_values import calls_anywhere
+from dsml_lift.turn.echo_values import calls_anywhere, is_copy, is_part
 
 # Less markup than this is a tag or two, which any page about DSML has.
 _SHORTEST_ECHO = 40
@@ -45,32 +45,10 @@ class Echoes:
 
     def refuse_echo(self, raw: RawCall, call: ToolCall) -> None:
         """Raises NotACall if the call is an echo, or if that can't be ruled out."""
-        self._refuse_repeated_object(raw, call)
-        if not self._texts:
-            return
-        markup = plain(raw.markup)
-        self._work -= _MOST_SWELLING * self._work_of(raw.markup)
-        with_a_part: set[str] = set()
-        for text, stretch in self._places(raw, call, self._texts):
-            copies = self._check(stretch, markup, call)
-            if stretch != text and any(self._is_part(each, call) for each in copies):
-                with_a_part.add(text)
-        # Padding may have put the rest of the call out of the stretch.
-        for text in sorted(with_a_part):
-            self._spend(len(text) // _READ_PER_UNIT)
-            self._check(text, markup, call)
-
-    def _refuse_repeated_object(self, raw: RawCall, call: ToolCall) -> None:
-        """A name and an object have no word by which markup is known, so each place with the call's own is read."""
-        if raw.dialect not in _WRITTEN_AS_JSON:
-            return
-        texts = [text for text in self._outside if raw.name in text and "{" in text]
-        for _, stretch in self._places(raw, call, texts):
-            readings = readings_of(stretch) if raw.name in stretch else ()
-            self._spend(len(stretch) // _SEARCHED_FOR_OBJECTS_PER_UNIT)
-            copies = (copy for reading in readings for copy in objects_anywhere(reading, self._request))
-            if any(self._is_copy(copy, call) for copy in copies):
-                raise NotACall(Reason.ECHOED, _ECHOED)
+        if raw.dialect in _WRITTEN_AS_JSON:
+            self._refuse_repeated_object(raw, call)
+        if self._texts_with_markup:
+            self._refuse_repeated_markup(raw, call)
 
     def has_part(self, markup: str) -> bool:
         """Whether markup that could not be read stands in the outside text, or has the values of a call there."""
@@ -81,6 +59,29 @@ class Echoes:
         if len(bare) >= _SHORTEST_ECHO and any(bare in _bare(reading) for reading in readings):
             return True
         return any(self._is_echo(replace(raw, markup=markup)) for raw in self._calls_in(markup) if raw.arguments)
+
+    def _refuse_repeated_markup(self, raw: RawCall, call: ToolCall) -> None:
+        markup = plain(raw.markup)
+        self._work -= _MOST_SWELLING * self._work_of(raw.markup)  # A long call earns the work of reading its copy.
+        texts_with_a_part: set[str] = set()
+        for text, stretch in self._places(raw, call, self._texts_with_markup):
+            found = self._check(stretch, markup, call)
+            if stretch != text and any(is_part(each, call, self._request.offer) for each in found):
+                texts_with_a_part.add(text)
+        # Padding may have put the rest of the call out of the stretch.
+        for text in sorted(texts_with_a_part):
+            self._spend(len(text) // _READ_PER_UNIT)
+            self._check(text, markup, call)
+
+    def _refuse_repeated_object(self, raw: RawCall, call: ToolCall) -> None:
+        """A name and an object have no word by which markup is known, so each place with the call's own is read."""
+        texts = [text for text in self._outside if raw.name in text and "{" in text]
+        for _, stretch in self._places(raw, call, texts):
+            readings = readings_of(stretch) if raw.name in stretch else ()
+            self._spend(len(stretch) // _SEARCHED_FOR_OBJECTS_PER_UNIT)
+            copies = (copy for reading in readings for copy in objects_anywhere(reading, self._request))
+            if any(is_copy(copy, call, self._request.offer) for copy in copies):
+                raise NotACall(Reason.ECHOED, _ECHOED)
 
     def _is_echo(self, raw: RawCall) -> bool:
         call = self._request.offer.try_resolve(raw.name, raw.arguments)
@@ -97,21 +98,16 @@ class Echoes:
         self._spend(1 + sum(map(self._work_of, readings)))
         copies = [copy for reading in readings for copy in self._calls_in(reading)]
         is_verbatim = any(markup in plain(reading) for reading in readings)
-        if is_verbatim or any(self._is_copy(each, call) for each in copies):
+        if is_verbatim or any(is_copy(each, call, self._request.offer) for each in copies):
             raise NotACall(Reason.ECHOED, _ECHOED)
         return copies
-
-    def _is_part(self, copy: RawCall, call: ToolCall) -> bool:
-        """Whether it has some of the call's values, and no other."""
-        theirs = self._request.offer.try_resolve(call.tool.full_name, copy.arguments)
-        return theirs is not None and set() < _values(theirs) < _values(call)
 
     @cached_property
     def _outside(self) -> list[str]:
         return list(strings_in([*self._request.outside_input(), *self._fetched]))
 
     @cached_property
-    def _texts(self) -> list[str]:
+    def _texts_with_markup(self) -> list[str]:
         return list(filter(may_hold_call, self._outside))
 
     def _places(self, raw: RawCall, call: ToolCall, texts: list[str]) -> Iterator[tuple[str, str]]:
@@ -139,27 +135,6 @@ class Echoes:
         if text not in self._copies:
             self._copies[text] = list(calls_anywhere(text, self._request))
         return self._copies[text]
-
-    def _is_copy(self, copy: RawCall, call: ToolCall) -> bool:
-        """Whether the copy names no other tool, and either call has all the values of the other."""
-        as_named = self._request.offer.try_resolve(copy.name, copy.arguments) if copy.name else None
-        if as_named and as_named.offered and as_named.tool.full_name != call.tool.full_name:
-            return False
-        theirs = self._request.offer.try_resolve(call.tool.full_name, copy.arguments)
-        if theirs is None:
-            return False
-        their_values, our_values = _values(theirs), _values(call)
-        if not (their_values and our_values):
-            is_same_tool = as_named is not None and as_named.tool.full_name == call.tool.full_name
-            return is_same_tool and their_values == our_values
-        if our_values <= their_values:
-            return True
-        is_whole_call = call.tool.shape.fits(theirs.written) and bool(call.tool.shape.required)
-        return is_whole_call and their_values <= our_values
-
-
-def _values(call: ToolCall) -> set[tuple[str, str]]:
-    return {(key, plain(value)) for key, value in call.written.items()}
 
 
 def _bare(text: str) -> str:

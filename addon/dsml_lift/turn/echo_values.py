@@ -1,4 +1,4 @@
-"""Finds the names and values in text from outside, which a model might repeat and repair.
+"""Finds the names and values in text from outside, which a model might repeat and repair, and compares them.
 
 Nothing here runs, so it takes what the reader would refuse: quoted, nested, nameless and unfinished calls.
 """
@@ -14,7 +14,9 @@ from dsml_lift.markup.pieces import RawCall
 from dsml_lift.markup.tags import Tags, tags_for
 from dsml_lift.markup.whole_text.forms import dialects_of
 from dsml_lift.request.request import Request
-from dsml_lift.resolve.calls import NotACall, RawArgument
+from dsml_lift.resolve.calls import NotACall, RawArgument, ToolCall
+from dsml_lift.resolve.offer import Offer
+from dsml_lift.turn.echo_search import plain
 
 _UP_TO_NEXT_TAG = re.compile(r"(?:(?!</|<?[｜|]{1,2} ?DSML).)*+", re.DOTALL)
 
@@ -23,6 +25,34 @@ def calls_anywhere(text: str, request: Request) -> Iterator[RawCall]:
     """A call with no name that can be read has an empty one."""
     for dialects in {(), dialects_of(text, request, turned_on(request))}:
         yield from _tagged_calls(text, tags_for(dialects), request)
+
+
+def is_copy(found: RawCall, call: ToolCall, offer: Offer) -> bool:
+    """Whether what was found names no other tool, and either of the two has all the values of the other."""
+    as_named = offer.try_resolve(found.name, found.arguments) if found.name else None
+    names_same_tool = as_named is not None and as_named.tool.full_name == call.tool.full_name
+    if as_named and as_named.offered and not names_same_tool:
+        return False
+    theirs = offer.try_resolve(call.tool.full_name, found.arguments)
+    if theirs is None:
+        return False
+    their_values, our_values = _values(theirs), _values(call)
+    if not (their_values and our_values):
+        return names_same_tool and their_values == our_values
+    if our_values <= their_values:
+        return True
+    is_whole_call = call.tool.shape.fits(theirs.written) and bool(call.tool.shape.required)
+    return is_whole_call and their_values <= our_values
+
+
+def is_part(found: RawCall, call: ToolCall, offer: Offer) -> bool:
+    """Whether what was found has some of the call's values, and no other."""
+    theirs = offer.try_resolve(call.tool.full_name, found.arguments)
+    return theirs is not None and set() < _values(theirs) < _values(call)
+
+
+def _values(call: ToolCall) -> set[tuple[str, str]]:
+    return {(key, plain(value)) for key, value in call.written.items()}
 
 
 def _tagged_calls(text: str, tags: Tags, request: Request) -> Iterator[RawCall]:

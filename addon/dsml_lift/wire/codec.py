@@ -21,7 +21,8 @@ from dsml_lift.wire.entries import Entry, Path, Slot, Span
 from dsml_lift.wire.framing import Framer
 from dsml_lift.wire.framing.base import Framing
 from dsml_lift.wire.framing.sse import ServerSentEvents
-from dsml_lift.wire.outbox import SEQUENCE, Outbox
+from dsml_lift.wire.numbering import SEQUENCE
+from dsml_lift.wire.outbox import Outbox
 from dsml_lift.wire.usage import Tokens, tokens_in
 
 _SEQUENCE_NUMBER = re.compile(rb'"%s": ?(\d{1,18})' % SEQUENCE.encode())
