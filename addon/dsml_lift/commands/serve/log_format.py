@@ -19,8 +19,8 @@ _ID_HEADERS = (
     *("x-generation-id", "x-amzn-requestid", "apim-request-id", "cf-ray"),
 )
 _ROUTINE = ("client connect", "client disconnect", "server connect ", "server disconnect ", "Loading script ")
-# A compressed request is inflated no further.
-_LONGEST_REQUEST = 2**26
+# Parsing a longer request would hold up other streams.
+_LONGEST_PARSED = 2**26
 
 
 class LineFormat(logging.Formatter):
@@ -45,8 +45,10 @@ def quieten_routine_lines() -> None:
 
 
 def model_in(request: http.Request) -> str:
-    body = read_object(content_of(request, _LONGEST_REQUEST) or b"")
-    return as_text(as_object(body).get("model"))
+    body = content_of(request, _LONGEST_PARSED) or b""
+    if len(body) > _LONGEST_PARSED:
+        return ""
+    return as_text(as_object(read_object(body)).get("model"))
 
 
 def _demote_if_routine(record: logging.LogRecord) -> bool:
