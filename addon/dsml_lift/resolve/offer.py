@@ -24,7 +24,8 @@ class Offer:
         self._by_local_name = defaultdict(list)
         for tool in self.tools:
             self._by_spelling[spelling(tool.full_name)].append(tool)
-            self._by_local_name[spelling(tool.name)].append(tool)
+            if tool.namespace:
+                self._by_local_name[spelling(tool.name)].append(tool)
 
     def named(self, name: str) -> list[Tool]:
         """The tool with exactly this name, else those that differ from it only in spelling."""
