@@ -110,8 +110,6 @@ class Settings(BaseModel):
 
 
 _SIZE_LIMITS = ("max_request", "max_event", "max_held", "max_prose", "max_record")
-
-
 LISTS = frozenset(field for field, info in Settings.model_fields.items() if isinstance(info.default, list))
 # One string, which may hold several names.
 COMMA_LISTS = frozenset({"dialects"})

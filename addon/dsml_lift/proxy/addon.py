@@ -3,9 +3,9 @@
 A reply that a client waits for is read through a tap (tap.py). Any other is lifted whole (finished_flows.py).
 """
 
-import asyncio
 import logging
 from dataclasses import dataclass
+from functools import partial
 
 from mitmproxy import ctx, flowfilter, http
 from mitmproxy.addonmanager import Loader
@@ -133,9 +133,8 @@ class DsmlLift:
 
     def done(self) -> None:
         view.unregister()
-        if (
-            not ctx.master.should_exit.is_set()
-        ):  # The script only reloads: flows go on, and its next copy patches again.
+        if not ctx.master.should_exit.is_set():
+            # The script only reloads. Its flows go on, and its next copy patches mitmproxy again.
             self._patches.undo()
             return
         # mitmproxy is about to save the flows that are under way.
@@ -200,7 +199,9 @@ def _ask_for_no_compression(request: http.Request) -> None:
 
 async def _prepare(flow: http.HTTPFlow, settings: Settings) -> None:
     if len(content_of(flow.request, SHORT_REQUEST) or b"") > SHORT_REQUEST:
-        await asyncio.to_thread(_mend_history, flow, settings)
+        job = Job(partial(_mend_history, flow, settings))
+        await job.wait()
+        job.future.result()
     else:
         _mend_history(flow, settings)
 
