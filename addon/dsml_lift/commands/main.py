@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from dsml_lift.commands.launch.start import SCRIPT, launch
+from dsml_lift.commands.launch.start import launch
 from dsml_lift.commands.terminal import Refusal, say
 
 # Each is a folder beside this file, whose command.py has `declare` and `main`. One that takes arguments that it
@@ -19,6 +19,7 @@ _COMMANDS = {
     "serve": "Run a reverse proxy in front of one provider.",
     "run": "Run an agent behind a proxy of its own, with no change to its settings.",
     "report": "Say how often the turns in sessions, flow files or HAR files leak.",
+    "script": "Print the path of the addon's script, for mitmproxy's -s and config.yaml.",
 }
 # pipx and uv expose no command of a dependency, and ours must not replace a user's own. Each has its `ui`.
 _MITMPROXY = {"mitmdump": None, "mitmproxy": "console", "mitmweb": "web"}
@@ -36,9 +37,6 @@ def main() -> int:
         options.further = rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if options.command == "script":
-        print(SCRIPT)
-        return 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal's encoding has the marker's bars.
     try:
@@ -61,7 +59,6 @@ def _parser(chosen: str, command: Any) -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if name == chosen:
             command.declare(subparser)
-    commands.add_parser("script", help="Print the path of the addon's script, for mitmproxy's -s and config.yaml.")
     for name in _MITMPROXY:
         commands.add_parser(name, help=f"Start {name} with the addon loaded. It takes {name}'s own arguments.")
     return parser

@@ -1,4 +1,4 @@
-"""How every command takes options, speaks to the user, and refuses to go on."""
+"""What the commands share: taking `--set` and `--json`, saying one line, and refusing to go on."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -1,1 +1,1 @@
-"""What a client's request says, whatever its protocol, and which agent sent it. It knows no reply."""
+"""What a client's request says, whatever its protocol, and which agent sent it."""

@@ -61,9 +61,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _check(options: argparse.Namespace) -> Check:
-    key = os.environ.get(options.key_env or "", "").strip()
-    if options.key_env is not None and not key:  # What was given is not shown, since it may be the key itself.
-        raise Refusal("the variable that --key-env names is not set, or empty. Give its name, with no $", BAD_USAGE)
+    key = _key_in(options.key_env)
     if not options.model.strip():
         raise Refusal("--model is empty", BAD_USAGE)
     try:
@@ -71,6 +69,15 @@ def _check(options: argparse.Namespace) -> Check:
     except ValueError as error:
         raise Refusal(error, BAD_USAGE) from None
     return Check(endpoint, options.model, settings_in(options), options.repeat, options.max_tokens, options.timeout)
+
+
+def _key_in(variable: str | None) -> str:
+    if variable is None:
+        return ""
+    if key := os.environ.get(variable, "").strip():
+        return key
+    # What was given is not shown, since it may be the key itself.
+    raise Refusal("the variable that --key-env names is not set, or empty. Give its name, with no $", BAD_USAGE)
 
 
 def _run(check: Check, keep: Callable[[bytes, Answer], None] | None) -> bool:

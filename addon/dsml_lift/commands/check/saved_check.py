@@ -19,9 +19,8 @@ class SavedCheck:
     """If the file can't be written to the end, the check goes on."""
 
     def __init__(self, path: Path, endpoint: Endpoint) -> None:
-        self.last_line = f"The flows are in {path}."
         self._path, self._endpoint = path, endpoint
-        self._has_failed = False
+        self._error: OSError | None = None
         try:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, OWNER_ONLY)
             if path.is_file():  # It may have been there before.
@@ -32,15 +31,20 @@ class SavedCheck:
         self.file = os.fdopen(descriptor, "wb", buffering=0)
 
     def keep(self, body: bytes, answer: Answer) -> None:
-        if self._has_failed:
+        if self._error:
             return
         made = _flow(self._endpoint, body, answer)
         try:
             with masked([made]):
                 io.FlowWriter(self.file).add(made)
         except OSError as error:
-            self._has_failed = True
-            self.last_line = f"dsml-lift: {self._path} is incomplete: {error.strerror}"
+            self._error = error
+
+    @property
+    def last_line(self) -> str:
+        if self._error:
+            return f"dsml-lift: {self._path} is incomplete: {self._error.strerror}"
+        return f"The flows are in {self._path}."
 
 
 def _flow(endpoint: Endpoint, body: bytes, answer: Answer) -> http.HTTPFlow:

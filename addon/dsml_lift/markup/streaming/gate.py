@@ -21,11 +21,12 @@ class Gate(Channel):
     def __init__(self, request: Request) -> None:
         super().__init__()
         self._request = request
-        self._prose = ProseWatcher(request, turned_on(request))
+        dialects = turned_on(request)
+        self._prose = ProseWatcher(request, dialects)
         self._tags = self._prose.tags
-        self._names = request.possible_names if JSON in turned_on(request) else frozenset()
+        self._names = request.possible_names if JSON in dialects else frozenset()
         # A tag starts with one of these. One that has lost its start is found only when the text is read.
-        tag_starts = "".join({"<", "｜", *(head[0] for each in turned_on(request) for head in each.heads)})
+        tag_starts = "".join({"<", "｜", *(head[0] for each in dialects for head in each.heads)})
         self.alarms = tag_starts + "\n" if self._names else tag_starts
         self._find_alarm = re.compile(f"[{re.escape(self.alarms)}]").search
         self._lead_starts = {name[0] for name in self._names} | LEAD_STARTS

@@ -16,8 +16,9 @@ _PLAIN_TURN = TurnFacts()
 def read(text: str, request: Request, turn: TurnFacts = _PLAIN_TURN) -> Reading:
     if request.is_closed_vendors:
         return read_tags(text, request, turn, ())
-    reading = _read_in(turned_on(request), text, request, turn)
-    if len(turned_on(request)) == len(DIALECTS) or _calls_of(reading):
+    allowed = turned_on(request)
+    reading = _read_in(allowed, text, request, turn)
+    if len(allowed) == len(DIALECTS) or _calls_of(reading):
         return reading
     for call in _calls_of(_read_in(tuple(DIALECTS.values()), text, request, replace(turn, sent=0)))[:1]:
         left = Unread(0, 0, Reason.DIALECT_OFF, f"the dialect is {call.dialect}", call.place, call.dialect)

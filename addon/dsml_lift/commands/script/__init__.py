@@ -1,0 +1,1 @@
+"""`dsml-lift script`."""
