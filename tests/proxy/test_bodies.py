@@ -12,7 +12,7 @@ import zstandard
 from mitmproxy import http
 from mitmproxy.net import encoding
 
-from dsml_lift.proxy.bodies import content_of, set_content
+from dsml_lift.proxy.bodies import content_of, scan_content, set_content
 from dsml_lift.wire.packing import unpack
 
 CODINGS = ["gzip", "deflate", "br", "zstd"]
@@ -54,6 +54,18 @@ def test_a_body_that_cannot_be_decoded_stays_as_it_came(coding):
     response = http.Response.make()
     response.headers["content-encoding"], response.raw_content = coding, b"\xff" * 50
     assert content_of(response, 1000) == b"\xff" * 50
+
+
+@pytest.mark.parametrize("coding", [*CODINGS, "identity", "unknown"])
+@pytest.mark.parametrize("limit", [0, 2**18 - 1, 2**18, len(BODY)])
+def test_a_scan_gets_the_same_bytes(coding, limit):
+    """The digests in saved flows depend on it."""
+    response = http.Response.make()
+    response.headers["content-encoding"] = coding
+    packed = QUICK_PACKERS.get(coding, bytes)(BODY)
+    for body in (None, b"", packed, packed[:-20], packed[:-20] + b"\xff" * 20):
+        response.raw_content = body
+        assert scan_content(response, limit, b"".join) == (content_of(response, limit) or b"")
 
 
 @pytest.mark.parametrize("coding", [*CODINGS, "identity", "unknown"])

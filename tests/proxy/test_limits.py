@@ -27,6 +27,8 @@ from tests.support.upstream import Answer, Script, answer_for
 GATED = Path(__file__).parent / "addons" / "gated.py"
 GZIP = {"content-encoding": "gzip"}
 CAPPED = {"preexec_fn": partial(cap_memory_and_time, megabytes=400, seconds=30)}
+# Less than a body of `record.LONGEST_BODY` needs beside the program.
+TIGHTLY_CAPPED = {"preexec_fn": partial(cap_memory_and_time, megabytes=300, seconds=30)}
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +76,19 @@ def test_a_long_turn_after_a_long_request_is_lifted_whole(proxy, upstream, proto
     assert [call["arguments"]["command"] for call in seen.calls] == [f"echo {n}" for n in range(50)]
 
 
-def test_a_compressed_body_is_not_inflated_past_its_limit(upstream, bomb):
+def test_a_compressed_body_is_not_inflated_past_its_limit(upstream, bomb, tmp_path):
     limits = {"dsml_max_request": "10MB", "dsml_max_record": "10MB"}
-    with mitmdump(upstream.url, "--flow-detail", "0", popen=CAPPED, **limits) as proxy:
+    file = tmp_path / "out.flow"
+    with mitmdump(upstream.url, "--flow-detail", "0", "-w", file, popen=TIGHTLY_CAPPED, **limits) as proxy:
         answer = answer_for(LEAK, "chat")
         assert post(proxy.url + upstream.serve(answer) + PATHS["chat"], bomb, GZIP) == b"".join(answer.parts)
         assert ask(proxy, upstream, LEAK, "chat", Answer([bomb], "application/json", headers=GZIP)) == bomb
         packed = Answer([gzip.compress(b"".join(answer.parts))], headers=GZIP)
         assert read(ask(proxy, upstream, LEAK, "chat", packed), "chat").calls == [LS]
-        assert [len(proxy.said(limit)) for limit in limits] == [1, 1]
         assert "MemoryError" not in proxy.log
+        assert [len(proxy.said(limit)) for limit in limits] == [1, 1], proxy.log
+    long_request, long_reply, _ = saved_flows(file)
+    assert long_request.request.raw_content == long_reply.response.raw_content == bomb
 
 
 @pytest.mark.parametrize(

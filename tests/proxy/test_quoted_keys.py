@@ -13,6 +13,7 @@ from dsml_lift.common.settings import Settings
 from dsml_lift.proxy import record
 from dsml_lift.proxy.inspection import examine
 from dsml_lift.proxy.masking import masked
+from dsml_lift.proxy.own_keys import OwnKeys
 from tests.support.cases import LEAK, PATHS, block, request_for, turn
 from tests.support.proxy import mitmdump, post, saved_flows, wait_until
 from tests.support.replies import sse, stream_for
@@ -99,6 +100,14 @@ def test_wherever_it_was_sent_and_however_it_is_escaped(headers, query, quoted):
     with masked([flow]):
         assert flow.response.text == "bad key masked-by-dsml-lift."
     assert flow.get_state() == before
+
+
+@pytest.mark.parametrize("cut", [0, 1, 20, len(KEY) - 1, len(KEY)])
+def test_a_key_is_found_wherever_a_long_body_is_cut(cut):
+    own = OwnKeys(flow_with("", {"x-api-key": KEY}).request)
+    long, start, end = bytes(5 * 2**20), KEY[:cut].encode(), KEY[cut:].encode()
+    assert own.occur_in([long, long + start, end, long, long])
+    assert not own.occur_in([long, long + start[1:], end[:-1], long, long])
 
 
 def test_the_prompt_and_other_keys_in_a_reply_stay():

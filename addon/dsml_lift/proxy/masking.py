@@ -12,7 +12,7 @@ from mitmproxy import http
 from mitmproxy.flow import Flow
 
 from dsml_lift.proxy import record
-from dsml_lift.proxy.bodies import content_of
+from dsml_lift.proxy.bodies import content_of, scan_content
 from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.wire import credentials
 from dsml_lift.wire.protocols import protocol_at
@@ -140,7 +140,7 @@ def _message_replacements(message: http.Message, saved: http.Message, own: OwnKe
 def _with_masked_bodies(flow: http.HTTPFlow, own: OwnKeys) -> tuple[http.Request, http.Response | None]:
     """A model's prompt stays whole, and its reply loses only the request's own keys: they are what is being saved."""
     request, reply = flow.request, flow.response
-    if reply and own:
+    if reply and own and scan_content(reply, record.LONGEST_BODY, own.occur_in):
         reply = _changed(reply, content_of(reply, record.LONGEST_BODY) or b"", own.masked)
     if reply and reply.status_code >= 400:
         reply = _changed(reply, _short_body(reply), partial(_BARE_KEY.sub, URL_MASK))

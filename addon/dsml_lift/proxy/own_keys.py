@@ -3,7 +3,7 @@
 import json
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from mitmproxy import http
@@ -11,6 +11,10 @@ from mitmproxy import http
 from dsml_lift.common.jsontext import write_bytes
 from dsml_lift.turn.report import Report
 from dsml_lift.wire import credentials
+
+# A long body is searched in stretches. They overlap by more than any key's length, however it is escaped.
+_STRETCH = 2**22
+_OVERLAP = 2**18
 
 
 class OwnKeys:
@@ -22,6 +26,16 @@ class OwnKeys:
 
     def __bool__(self) -> bool:
         return bool(self._patterns)
+
+    def occur_in(self, pieces: Iterable[bytes]) -> bool:
+        stretch = bytearray()
+        for piece in pieces:
+            if len(stretch) > _STRETCH:
+                if self._match(stretch):
+                    return True
+                del stretch[:-_OVERLAP]
+            stretch += piece
+        return self._match(stretch)
 
     def masked(self, data: bytes) -> bytes:
         for pattern in self._patterns:
@@ -36,6 +50,9 @@ class OwnKeys:
         written = write_bytes(report.model_dump())
         safe = self.masked(written)
         return report if safe == written else Report.model_validate(json.loads(safe))
+
+    def _match(self, data: bytearray) -> bool:
+        return any(pattern.search(data) for pattern in self._patterns)
 
 
 def _keys_of(request: http.Request) -> Iterator[str]:

@@ -7,17 +7,18 @@ A flow that a release saved must always open: old_records.py fills in what its r
 import gzip
 import json
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from mitmproxy import http
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64
 
 from dsml_lift.common.jsontext import Json, as_object, as_text, read_object, write_bytes
 from dsml_lift.common.printable import one_line
 from dsml_lift.explain.cost import cost_of
 from dsml_lift.explain.describe import headline, summary
-from dsml_lift.proxy.bodies import content_of
+from dsml_lift.proxy.bodies import content_of, scan_content
 from dsml_lift.proxy.own_keys import OwnKeys
 from dsml_lift.turn.report import Outcome, Report
 from dsml_lift.wire.packing import unpacked_or_as_is
@@ -232,8 +233,14 @@ def _digests(flow: http.HTTPFlow) -> dict[str, str]:
 
 
 def _digest(message: http.Message | None) -> str:
-    body = content_of(message, LONGEST_BODY) if message else None
-    return xxh3_64_hexdigest(body or b"")
+    return scan_content(message, LONGEST_BODY, _hashed) if message else _hashed([])
+
+
+def _hashed(pieces: Iterable[bytes]) -> str:
+    digest = xxh3_64()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def _without(comment: str, ours: str) -> str:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from io import BytesIO
 
 import brotli
@@ -20,28 +21,33 @@ def is_packed(coding: str) -> bool:
 
 def unpacked_or_as_is(body: bytes, coding: str, limit: int) -> bytes:
     """As `unpack`, for a body that may be plain, or not what its Content-Encoding says."""
-    if not is_packed(coding):
-        return body
-    try:
-        return unpack(body, coding, limit)
-    except ValueError:
-        return body
+    if is_packed(coding):
+        with suppress(ValueError):
+            return unpack(body, coding, limit)
+    return body
 
 
 def unpack(packed: bytes, coding: str, limit: int) -> bytes:
     """A longer body is cut one byte past the limit. Raises ValueError."""
+    body = BytesIO()
+    body.writelines(unpacked_pieces(packed, coding, limit))
+    return body.getvalue()
+
+
+def unpacked_pieces(packed: bytes, coding: str, limit: int) -> Iterator[bytes]:
+    """As `unpack`, for a reader that need not hold the whole."""
     decoder = _DECODERS.get(coding.lower())
     if not decoder:
         raise ValueError(f"unknown content encoding {coding!r}")
-    body = BytesIO()
+    room = limit + 1
     try:
         for piece in decoder(packed):
-            body.write(piece[: limit + 1 - body.tell()])
-            if body.tell() > limit:
-                break
+            yield piece[:room]
+            room -= len(piece)
+            if room <= 0:
+                return
     except (zlib.error, brotli.error, zstandard.ZstdError) as error:
         raise ValueError(f"not valid {coding}: {error}") from error
-    return body.getvalue()
 
 
 def _inflate(packed: bytes, window: int = _GZIP_OR_ZLIB) -> Iterator[bytes]:
